@@ -152,7 +152,7 @@ class Machine(BaseModel):
     system: str
     device: str
     device_name: str
-    resize: str  # "avx2", "portable" or "torch"
+    resize: str  # "avx512", "avx2", "portable" or "torch"
     versions: dict[str, str]
     commit: str | None = None
 

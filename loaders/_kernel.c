@@ -15,6 +15,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define ROUND_UP(n, step) (((n) + (step) - 1) / (step) * (step))
+#define WINDOW_BYTES 128 /* the most that a pass loads at once */
 
 /* Source pixels start..stop become `resized` pixels, the first of which lands at `offset` in the output. */
 typedef struct { double start, stop; Py_ssize_t resized, offset; } Span;
@@ -25,6 +26,7 @@ typedef struct {
     Py_ssize_t *first;       /* the source pixel that each output's first weight applies to */
     int16_t *weights;
     int bits;                /* an output's weights add up to 1 << bits */
+    struct Group *groups;    /* the same weights as AVX-512 takes them, or NULL */
 } Filter;
 
 typedef struct {
@@ -34,6 +36,8 @@ typedef struct {
 } Output;
 
 typedef struct {
+    const char *name;
+    void (*prepare)(Filter *); /* for `across`; may be NULL */
     void (*across)(const Filter *, const uint8_t *source[2], uint8_t *planes[2], Py_ssize_t pitch);
     void (*down)(const uint8_t **rows, const int16_t *weights, Py_ssize_t taps, int bits, uint8_t *line, Py_ssize_t n);
     void (*floats)(const uint8_t *line, char *out, Py_ssize_t step, Py_ssize_t n, float scale, float shift);
@@ -71,15 +75,27 @@ static void floats(const uint8_t *line, char *out, Py_ssize_t step, Py_ssize_t n
     for (Py_ssize_t x = 0; x < n; x++) *(float *)(out + x * step) = line[x] * scale + shift;
 }
 
-static const Passes PORTABLE = {across, down, floats};
+static const Passes PORTABLE = {"portable", NULL, across, down, floats};
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include "_kernel_avx2.h"
+#if __GNUC__ >= 9 || __clang_major__ >= 9
+#include "_kernel_avx512.h"
+#endif
 #else
-#define AVX2 PORTABLE
-static int has_avx2(void) { return 0; }
 static void finish_stores(void) {}
 #endif
+
+/* The fastest passes that this CPU runs, among those with vectors of at most so many bits. */
+static const Passes *passes_within(int bits) {
+#ifdef WIDEST
+    if (bits >= 512 && has_avx512()) return &AVX512;
+#endif
+#ifdef WIDE
+    if (bits >= 256 && has_avx2()) return &AVX2;
+#endif
+    return &PORTABLE;
+}
 
 /* ---- Weights ---- */
 
@@ -140,12 +156,13 @@ static void store(const Passes *passes, const Output *out, int c, Py_ssize_t y, 
     }
 }
 
-static int render(const Passes *passes, const Py_buffer *source, const Output *out, const Filter *fy, const Filter *fx,
+static int render(const Passes *passes, const Py_buffer *source, const Output *out, const Filter *fy, Filter *fx,
                   int padding) {
+    if (passes->prepare) passes->prepare(fx);
     const Py_ssize_t height = out->view.shape[1], width = out->view.shape[2];
     const Py_ssize_t pitch = ROUND_UP(fx->count, 32), planar = 3 * pitch, depth = fy->taps + 2;
     const Py_ssize_t last = source->shape[0] - 1, stride = 3 * source->shape[1];
-    const Py_ssize_t touched = stride + 3 * fx->taps + 16; /* zero weights and wide loads read past a row's end */
+    const Py_ssize_t touched = stride + 3 * fx->taps + WINDOW_BYTES; /* zero weights and wide loads read past a row's end */
     uint8_t *ring = calloc((depth + 1) * planar + 2 * touched + width, 1);
     const uint8_t **rows = malloc(fy->taps * sizeof *rows);
     if (!ring || !rows) return free(ring), free((void *)rows), 0;
@@ -221,9 +238,9 @@ static PyObject *resize(PyObject *module, PyObject *args) {
     Output out = {0};
     Span y, x;
     Filter fy = {0}, fx = {0};
-    int bicubic, padding, simd = 1, done;
-    if (!PyArg_ParseTuple(args, "OOO(ddnn)(ddnn)pi|p", &from, &to, &levels, &y.start, &y.stop, &y.resized, &y.offset,
-                          &x.start, &x.stop, &x.resized, &x.offset, &bicubic, &padding, &simd) ||
+    int bicubic, padding, vector_bits = 512, done;
+    if (!PyArg_ParseTuple(args, "OOO(ddnn)(ddnn)pi|i", &from, &to, &levels, &y.start, &y.stop, &y.resized, &y.offset,
+                          &x.start, &x.stop, &x.resized, &x.offset, &bicubic, &padding, &vector_bits) ||
         !get_pixels(from, &source) || !get_output(to, levels, &out))
         return release(&source, &out);
     const Py_ssize_t *size = out.view.shape;
@@ -233,8 +250,8 @@ static PyObject *resize(PyObject *module, PyObject *args) {
     }
     Py_BEGIN_ALLOW_THREADS
     done = make_filter(&fy, y, size[1], bicubic) && make_filter(&fx, x, size[2], bicubic) &&
-           render(simd && has_avx2() ? &AVX2 : &PORTABLE, &source, &out, &fy, &fx, padding);
-    free(fy.first), free(fy.weights), free(fx.first), free(fx.weights);
+           render(passes_within(vector_bits), &source, &out, &fy, &fx, padding);
+    free(fy.first), free(fy.weights), free(fx.first), free(fx.weights), free(fx.groups);
     Py_END_ALLOW_THREADS
     if (!done) PyErr_NoMemory();
     return release(&source, &out);
@@ -251,7 +268,7 @@ static PyObject *normalise(PyObject *module, PyObject *args) {
         PyErr_SetString(PyExc_ValueError, "the source and the output must have the same shape");
         return release(&source, &out);
     }
-    const Passes *passes = has_avx2() ? &AVX2 : &PORTABLE;
+    const Passes *passes = passes_within(512);
     const Py_ssize_t height = source.shape[1], width = source.shape[2];
     Py_BEGIN_ALLOW_THREADS
     for (int c = 0; c < 3; c++)
@@ -263,7 +280,7 @@ static PyObject *normalise(PyObject *module, PyObject *args) {
 }
 
 static PyObject *instructions(PyObject *module, PyObject *unused) {
-    return PyUnicode_FromString(has_avx2() ? "avx2" : "portable");
+    return PyUnicode_FromString(passes_within(512)->name);
 }
 
 static PyMethodDef methods[] = {

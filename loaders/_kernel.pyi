@@ -11,7 +11,7 @@ def resize(
     columns: Span,
     bicubic: bool,
     padding: int,
-    simd: bool = True,
+    vector_bits: int = 512,
     /,
 ) -> None: ...
 def normalise(source: np.ndarray, out: np.ndarray, levels: Levels, /) -> None: ...

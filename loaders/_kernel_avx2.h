@@ -121,4 +121,4 @@ static WIDE void floats_avx2(const uint8_t *line, char *out, Py_ssize_t step, Py
     if (x < n) floats(line + x, out + x * step, step, n - x, scale, shift);
 }
 
-static const Passes AVX2 = {across_avx2, down_avx2, floats_avx2};
+static const Passes AVX2 = {"avx2", NULL, across_avx2, down_avx2, floats_avx2};

@@ -8,7 +8,12 @@ from .caveats import caveats
 from .document import Document, figure
 from .standings import workers
 
-KERNELS = {"avx2": "the C kernel, with AVX2", "portable": "the C kernel, without SIMD", "torch": "torch"}
+KERNELS = {
+    "avx512": "the C kernel, with AVX-512",
+    "avx2": "the C kernel, with AVX2",
+    "portable": "the C kernel, without SIMD",
+    "torch": "torch",
+}
 
 
 def document(results: Results) -> Document:

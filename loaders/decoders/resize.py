@@ -21,7 +21,7 @@ except ImportError:
 
 
 def backend() -> str:
-    """ "avx2" or "portable" for the kernel's two builds, or "torch"."""
+    """The kernel's passes on this CPU, which are "avx512", "avx2" or "portable"; or else "torch"."""
     return _kernel.instructions() if _kernel else "torch"
 
 

@@ -99,15 +99,28 @@ views = {
 }
 
 
-@pytest.mark.skipif(_kernel.instructions() != "avx2", reason="this CPU runs only the portable passes")
+@pytest.mark.skipif(_kernel.instructions() == "portable", reason="this CPU runs only the portable passes")
 @settings(max_examples=200)
 @given(data=st.data(), source=shapes, size=st.tuples(side, side), bicubic=st.booleans(), seed=seeds, **views)
-def test_avx2_and_portable_c_are_identical(data, source, size, bicubic, seed, dtype, channels_last, steps):
+def test_simd_and_portable_c_are_identical(data, source, size, bicubic, seed, dtype, channels_last, steps):
     rows, columns = (data.draw(spans(*pair)) for pair in zip(source, size, strict=True))
-    wide, portable = view_of(size, dtype, channels_last, steps), np.zeros((3, *size), dtype)
-    _kernel.resize(noise(source, seed), wide, LEVELS, rows, columns, bicubic, 114, True)
-    _kernel.resize(noise(source, seed), portable, LEVELS, rows, columns, bicubic, 114, False)
-    assert np.array_equal(wide, portable)
+    portable = np.zeros((3, *size), dtype)
+    _kernel.resize(noise(source, seed), portable, LEVELS, rows, columns, bicubic, 114, 0)
+    for vector_bits in (256, 512):
+        wide = view_of(size, dtype, channels_last, steps)
+        _kernel.resize(noise(source, seed), wide, LEVELS, rows, columns, bicubic, 114, vector_bits)
+        assert np.array_equal(wide, portable)
+
+
+@pytest.mark.skipif(_kernel.instructions() != "avx512", reason="this CPU has no AVX-512 with VBMI and VNNI")
+@pytest.mark.parametrize("bicubic", [False, True])
+def test_avx512_is_exact_at_every_width_that_it_takes(bicubic):
+    wide, portable = np.empty((2, 3, 3, 70), np.uint8)
+    for width in range(1, 300):
+        arguments = LEVELS, Span(0, 3, 3, 0), Span(0, width, 70, 0), bicubic, 114
+        _kernel.resize(noise((3, width), width), wide, *arguments, 512)
+        _kernel.resize(noise((3, width), width), portable, *arguments, 0)
+        assert np.array_equal(wide, portable), width
 
 
 @settings(max_examples=150)
