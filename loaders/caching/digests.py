@@ -9,14 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from ..decoders.picture import MAX_FILE_BYTES
+from ..decoders import picture
 from . import stamps
 from .stamps import Stamp
 from .table import Table
 
 T = TypeVar("T")
-
-CHUNK_BYTES = 1 << 20
 
 
 class Content(NamedTuple):
@@ -54,7 +52,7 @@ def identify(groups: Iterable[tuple[T, list[str]]], memo: Table, threads: int) -
             for at, stamp in enumerate(taken):
                 if stamp and stamp.id in known:
                     contents[at] = Content(paths[at], stamp, bytes(known[stamp.id]))
-                elif stamp and stamp.size <= MAX_FILE_BYTES:
+                elif stamp and stamp.size <= picture.MAX_FILE_BYTES:
                     unknown[at] = paths[at], stamp
             started.append((tag, contents, pool.submit(_hash_all, unknown) if unknown else None))
             while started and (len(started) > threads or started[0][2] is None):
@@ -70,10 +68,8 @@ def _hash_all(files: dict[int, tuple[str, Stamp]]) -> dict[int, Content | None]:
 
 
 def _hash(path: str, stamp: Stamp) -> Content | None:
-    md5 = hashlib.md5(usedforsecurity=False)
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        while chunk := file.read(min(stamp.size + 1, CHUNK_BYTES)):
-            md5.update(chunk)
+    with suppress(OSError):
+        md5 = hashlib.md5(picture.read(path), usedforsecurity=False)
         if stamps.holds(path, stamp):
             return Content(path, stamp, md5.digest())
     return None

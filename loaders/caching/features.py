@@ -72,6 +72,7 @@ class FeatureCache:
     def close(self) -> None:
         """Batches that you still hold stay valid, and the loader stays open."""
         self._closed = True
+        self._flush()
         self._entries.close()
         self._digests.close()
 
@@ -82,6 +83,12 @@ class FeatureCache:
         self.close()
 
     def _load(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
+        try:
+            yield from self._answer(loader, recipe, tasks)
+        finally:
+            self._flush()
+
+    def _answer(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
         paths, device = loader.dataset.paths, loader._options.device
         groups = ((task, [paths[index] for index in task.indices]) for task in tasks)
         identified = digests.identify(groups, self._digests, min(max(1, loader.num_workers), MOST_HASHING_THREADS))
@@ -132,6 +139,10 @@ class FeatureCache:
             message = f"{self._folder} has reached size_limit={self._size_limit:,} bytes, and is evicting entries."
             warnings.warn(message, RuntimeWarning, 2)
         self.evictions += evicted
+
+    def _flush(self) -> None:
+        self._entries.flush()
+        self._digests.flush()
 
     def _check_open(self) -> None:
         if self._closed:

@@ -9,6 +9,7 @@ A record is written before the index names it, and checked each time it is read,
 
 from __future__ import annotations
 
+import io
 import math
 import mmap
 import os
@@ -32,7 +33,6 @@ from .table import Table
 INDEX = "index"
 CONTENT, STAMP, TITLE = b"c", b"s", b"t"  # what a key begins with; the fingerprint follows
 PLACE = struct.Struct("<2Q5I")  # offset, checksum, the array's three sides, the picture's height and width
-UNSAVED_KEYS = 128  # written to the index together; a crash loses no more
 
 
 class Stored(NamedTuple):
@@ -51,6 +51,7 @@ class Records:
     def __init__(self, store: Path, fingerprint: bytes) -> None:
         self.path = store / f"{fingerprint.hex()}.pixels"
         self._map: mmap.mmap | bytes = b""
+        self._file: io.FileIO | None = None
         self._lock = threading.Lock()  # appending is not atomic on Windows
 
     def size(self) -> int:
@@ -73,21 +74,30 @@ class Records:
             return None
         pixels = np.ndarray(shape, np.uint8, mapped, offset)
         if xxhash.xxh3_64_intdigest(pixels.data) != checksum:
-            self.close()  # the file may have been replaced by another
+            self._map = b""  # the file may have been replaced by another
             return None
         return Stored(pixels, (height, width))
 
     def append(self, stored: Stored) -> bytes:
         """Returns the record's place. It uses write(): on a full disk, a store through a map kills the process."""
         data = stored.pixels.data
-        with forks.delayed(), self._lock, open(self.path, "ab", buffering=0) as file:
+        with forks.delayed(), self._lock:
+            file = self._file = self._file or io.FileIO(self.path, "a")
             if file.write(data) != data.nbytes:
                 raise OSError("the disk is full")
             offset = file.tell() - data.nbytes
         return PLACE.pack(offset, xxhash.xxh3_64_intdigest(data), *stored.pixels.shape, *stored.size)
 
+    def stop_appending(self) -> None:
+        """The next `append` opens whichever file then has the path."""
+        with forks.delayed(), self._lock:
+            file, self._file = self._file, None
+        if file:
+            file.close()
+
     def close(self) -> None:
         self._map = b""
+        self.stop_appending()
 
 
 class PixelStore:
@@ -104,9 +114,8 @@ class PixelStore:
         self._title = {TITLE + self._fingerprint: recipe.encode()}
         self._records = Records(self._folder, self._fingerprint)
         self._index = Table(self._folder / INDEX)
-        self._unsaved: dict[bytes, bytes] = {}
-        self._lock = threading.Lock()
         self._writable = True
+        self._began_empty = False
         self._check_room(expected_bytes)
 
     @contextmanager
@@ -128,7 +137,8 @@ class PixelStore:
         data = picture.read(path)
         by_content = CONTENT + self._fingerprint + xxhash.xxh3_128_digest(data)
         keys = [by_stamp] if by_stamp and stamp and stamps.holds(path, stamp) else []
-        place = self._find(by_content)
+        # In the very first epoch the query would find only copies, and the disk was checked for room for those too.
+        place = None if keys and self._began_empty else self._index.get([by_content]).get(by_content)
         stored = self._records.read(place)
         if stored is None:
             pixels, size = render(path, data)
@@ -136,10 +146,7 @@ class PixelStore:
             place = self._append(stored)
             keys.append(by_content)
         if place and keys:
-            with forks.delayed(), self._lock:
-                self._unsaved.update(dict.fromkeys(keys, bytes(place)))
-            if len(self._unsaved) >= UNSAVED_KEYS:
-                self.flush()
+            self._index.put(dict.fromkeys(keys, bytes(place)) | self._title)
         return stored
 
     def refresh(self) -> None:
@@ -148,14 +155,12 @@ class PixelStore:
             self._index.close()
             self._records.close()
             folder.prepare(self._folder.parent, folder.PIXELS)
-        self._writable = True
+        self._records.stop_appending()  # a forked process must not share its parent's position in the file
+        self._writable, self._began_empty = True, not self._records.size()
 
     def flush(self) -> None:
         """Let other processes find all that was stored so far."""
-        with forks.delayed(), self._lock:
-            unsaved, self._unsaved = self._unsaved, {}
-        if unsaved:
-            self._index.put(unsaved | self._title)
+        self._index.flush()
 
     def close(self) -> None:
         """A later `fetch` opens the store again."""
@@ -166,12 +171,8 @@ class PixelStore:
     def _look_up(self, paths: Sequence[str]) -> dict[str, _Found]:
         taken = {path: stamps.take(path) for path in paths}
         keys = {path: STAMP + self._fingerprint + stamp.id for path, stamp in taken.items() if stamp and stamp.proof}
-        saved = self._index.get(list(keys.values()))
-        places = {path: self._unsaved.get(key) or saved.get(key) for path, key in keys.items()}
-        return {path: (stamp, keys.get(path), places.get(path)) for path, stamp in taken.items()}
-
-    def _find(self, key: bytes) -> bytes | memoryview | None:
-        return self._unsaved.get(key) or self._index.get([key]).get(key)
+        places = self._index.get(list(keys.values()))
+        return {path: (stamp, keys.get(path), places.get(keys.get(path, b""))) for path, stamp in taken.items()}
 
     def _append(self, stored: Stored) -> bytes | None:
         if self._writable:

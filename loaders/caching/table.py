@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sqlite3
+import threading
+import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +20,8 @@ from . import forks
 CHECKSUM_BYTES = 8
 LOCK_SECONDS = 20
 KEYS_IN_A_QUERY = 256  # older builds of SQLite take 999 parameters
+# A transaction for each batch would keep the model waiting. Values wait for one of these limits; a crash loses no more.
+UNSAVED_KEYS, UNSAVED_BYTES, UNSAVED_SECONDS = 512, 4 << 20, 1.0
 ABOVE_ALL = b"\xff" * 64  # appended to a prefix, it sorts after every key with that prefix
 
 _SETTINGS = diskcache.DEFAULT_SETTINGS | {
@@ -56,10 +60,16 @@ class Table:
         self.folder = folder
         self.trouble: str | None = None
         self._cache: _Cache | None = None
+        self._lock = threading.RLock()  # for the three below
+        self._unsaved: dict[bytes, bytes] = {}
+        self._unsaved_bytes = 0
+        self._saved_at = time.monotonic()
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, memoryview]:
         """The values that are present and whole."""
-        found = {}
+        unsaved = self._unsaved
+        found = {key: memoryview(unsaved[key]) for key in keys if key in unsaved}
+        keys = [key for key in keys if key not in found] if found else keys
         with self._guard():
             for start in range(0, len(keys), KEYS_IN_A_QUERY):
                 some = keys[start : start + KEYS_IN_A_QUERY]
@@ -72,8 +82,20 @@ class Table:
         return found
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
-        """All of them or none."""
-        if not values:
+        """`get` finds them at once. Other processes do after a `flush`, which comes by itself once enough wait."""
+        with forks.delayed(), self._lock:
+            self._unsaved.update(values)
+            self._unsaved_bytes += sum(map(len, values.values()))
+        if (
+            len(self._unsaved) >= UNSAVED_KEYS
+            or self._unsaved_bytes >= UNSAVED_BYTES
+            or time.monotonic() - self._saved_at >= UNSAVED_SECONDS
+        ):
+            self.flush()
+
+    def flush(self) -> None:
+        """Save all that was put, or none of it."""
+        if not (values := self._take_unsaved()):
             return
         sealed = ((key, _checksum(key, value) + value) for key, value in values.items())
         with self._guard(), (cache := self._open()).transact():
@@ -86,6 +108,7 @@ class Table:
 
     def trim(self, limit: int, ranges: Sequence[tuple[bytes, bytes]]) -> int:
         """Delete the lowest keys of each range in turn, until the values fit in `limit` bytes. Returns how many."""
+        self.flush()
         with self._guard(), (cache := self._open()).transact():
             excess, doomed = int(cache.reset("size")) - limit, []
             for bounds in ranges:
@@ -115,7 +138,8 @@ class Table:
                 yield key, _unseal(key, sealed)
 
     def close(self) -> None:
-        """A later call opens the table again."""
+        """What was not flushed is dropped. A later call opens the table again."""
+        self._take_unsaved()
         cache, self._cache = self._cache, None
         if cache is not None:
             with forks.delayed(), suppress(sqlite3.Error):
@@ -125,6 +149,11 @@ class Table:
         if self.trouble is None:
             self.trouble = str(cause)
             warnings.warn(f"{self.folder}: {cause}. What is not cached is computed again.", RuntimeWarning, 2)
+
+    def _take_unsaved(self) -> dict[bytes, bytes]:
+        with forks.delayed(), self._lock:
+            values, self._unsaved, self._unsaved_bytes, self._saved_at = self._unsaved, {}, 0, time.monotonic()
+        return values
 
     def _open(self) -> _Cache:
         cache = self._cache

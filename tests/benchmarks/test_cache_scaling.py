@@ -1,4 +1,4 @@
-"""A warm pass over 100,000 entries against one over 10,000. Time and memory should agree within 30%.
+"""Filling and reading 100,000 entries against 10,000. Time and memory should agree within 30%.
 
     pytest tests/benchmarks/test_cache_scaling.py --benchmark-only -s
 
@@ -6,6 +6,7 @@ The pictures are synthetic and tiny, so that the stores' own work is all that is
 """
 
 import multiprocessing
+import shutil
 import statistics
 import time
 from contextlib import contextmanager
@@ -72,7 +73,7 @@ def memory(store, folder, directory):
 @pytest.mark.parametrize("store", ["feature-cache", "pixel-cache"])
 def test_ten_times_the_entries_cost_the_same_for_each_image(benchmark, folders, tmp_path, store):
     data = {size: loaders.ImageDataset(folder, loaders.Preprocess(16)) for size, folder in folders.items()}
-    cold, warm = {}, {size: [] for size in SIZES}
+    rates = {state: {size: [] for size in SIZES} for state in ("cold", "warm")}
 
     def one_pass(size):
         with opened(store, data[size], tmp_path / str(size)) as start:
@@ -80,21 +81,21 @@ def test_ten_times_the_entries_cost_the_same_for_each_image(benchmark, folders, 
 
     def one_round():
         for size in SIZES:
-            warm[size].append(one_pass(size))
+            shutil.rmtree(tmp_path / str(size), ignore_errors=True)
+            for by_size in rates.values():
+                by_size[size].append(one_pass(size))
 
-    for size in SIZES:
-        cold[size] = one_pass(size)
     benchmark.pedantic(one_round, rounds=ROUNDS)
 
     for size in SIZES:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             before, peak = pool.apply(memory, (store, folders[size], tmp_path / str(size)))
         benchmark.extra_info[str(size)] = {
-            "cold img/s": round(cold[size]),
-            "warm img/s": round(statistics.median(warm[size])),
+            **{f"{state} img/s": round(statistics.median(by_size[size])) for state, by_size in rates.items()},
             "peak MB": round(peak / 1e6, 1),
             "MB added by the loader and the store": round((peak - before) / 1e6, 1),
         }
-    ratios = [small / large for small, large in zip(*warm.values(), strict=True)]
-    benchmark.extra_info["warm time per image, large over small"] = round(statistics.median(ratios), 2)
+    for state, by_size in rates.items():
+        ratios = [small / large for small, large in zip(*by_size.values(), strict=True)]
+        benchmark.extra_info[f"{state} time per image, large over small"] = round(statistics.median(ratios), 2)
     print(f"\n{store}: {benchmark.extra_info}")

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from loaders import FeatureCache, Preprocess
-from loaders.caching import contents, pixel_store
+from loaders.caching import contents, table
 
 
 class Subject:
@@ -52,7 +52,7 @@ def subject(request, originals, over, new_model):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_fifty_kills_during_a_fill_leave_no_wrong_entry(subject, tmp_path, fork, monkeypatch):
-    monkeypatch.setattr(pixel_store, "UNSAVED_KEYS", 4)  # so that a small fill commits often
+    monkeypatch.setattr(table, "UNSAVED_KEYS", 4)  # so that a small fill commits often
     draws, cut_short = random.Random(0), 0
     for kill in range(50):
         # Every fifth kill lands about when the store is being created.

@@ -7,7 +7,7 @@ import torch
 
 import loaders
 from loaders import FeatureCache, Preprocess
-from loaders.caching import contents, lookahead, stamps
+from loaders.caching import contents, lookahead, stamps, table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -48,9 +48,9 @@ def hashed(monkeypatch):
 def test_a_hit_skips_reading_hashing_and_the_model(images, store, over, model, joined, reads, hashed):
     loader, cache = over(images), FeatureCache(store, model)
     first = joined(cache.encode(loader))
-    assert (len(reads), len(hashed), sum(model.batches)) == (24, 24, 24)
+    assert (len(reads), len(hashed), sum(model.batches)) == (48, 24, 24)  # read to hash, and to decode
     assert torch.equal(joined(cache.encode(loader)), first)
-    assert (len(reads), len(hashed), sum(model.batches)) == (24, 24, 24)
+    assert (len(reads), len(hashed), sum(model.batches)) == (48, 24, 24)
     assert (cache.hits, cache.misses) == (24, 24)
 
 
@@ -174,6 +174,21 @@ def test_a_pass_can_be_left_and_resumed(originals, store, over, model):
     resumed = over(originals, shuffle=True)
     resumed.load_state_dict(loader.state_dict())
     assert taken + [batch.paths for batch in cache.encode(resumed)] == expected
+
+
+@pytest.mark.parametrize("ending", ["drop", "close", "UNSAVED_KEYS", "UNSAVED_BYTES", "UNSAVED_SECONDS"])
+def test_a_pass_that_is_left_saves_what_it_computed(originals, store, over, model, check, monkeypatch, ending):
+    monkeypatch.setattr(table, "UNSAVED_SECONDS", 1000)
+    if ending.isupper():
+        monkeypatch.setattr(table, ending, 0)
+    cache = FeatureCache(store, model)
+    batches = cache.encode(over(originals))
+    next(batches)
+    if ending == "drop":
+        del batches
+    elif ending == "close":
+        cache.close()
+    assert check(over(originals)) == (4, 20)
 
 
 def test_the_limit_is_the_users_and_part_of_the_data_still_hits(originals, store, over, check, model):
