@@ -21,7 +21,7 @@ CHECKSUM_BYTES = 8
 LOCK_SECONDS = 20
 KEYS_IN_A_QUERY = 256  # older builds of SQLite take 999 parameters
 # A transaction for each batch would keep the model waiting. Values wait for one of these limits; a crash loses no more.
-UNSAVED_KEYS, UNSAVED_BYTES, UNSAVED_SECONDS = 512, 4 << 20, 1.0
+UNSAVED_KEYS, UNSAVED_BYTES, UNSAVED_SECONDS = 8192, 4 << 20, 1.0
 ABOVE_ALL = b"\xff" * 64  # appended to a prefix, it sorts after every key with that prefix
 
 _SETTINGS = diskcache.DEFAULT_SETTINGS | {
@@ -97,7 +97,8 @@ class Table:
         """Save all that was put, or none of it."""
         if not (values := self._take_unsaved()):
             return
-        sealed = ((key, _checksum(key, value) + value) for key, value in values.items())
+        # In order, so that each page of the index is written once.
+        sealed = ((key, _checksum(key, value) + value) for key, value in sorted(values.items()))
         with self._guard(), (cache := self._open()).transact():
             while some := list(islice(sealed, KEYS_IN_A_QUERY)):
                 cache._sql(
