@@ -99,16 +99,27 @@ static const Passes *passes_within(int bits) {
 
 /* ---- Weights ---- */
 
-static inline double shape(double x, int bicubic) {
+/* BLOCKS is bilinear for a reduced decode, whose pixels are each the mean of a block. It gives a block the triangle's
+ * area over it, and narrows the triangle by the blur that the blocks add. */
+enum { BILINEAR, BICUBIC, BLOCKS };
+
+static inline double area_to(double x) {
+    x = MAX(-1, MIN(x, 1));
+    return x - x * fabs(x) / 2;
+}
+
+static inline double shape(double x, double pixel, int kind) {
     x = fabs(x);
-    if (!bicubic) return x < 1 ? 1 - x : 0;
+    if (kind == BILINEAR) return x < 1 ? 1 - x : 0;
+    if (kind == BLOCKS) return area_to(x + pixel / 2) - area_to(x - pixel / 2);
     if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
     return x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0;
 }
 
-static int make_filter(Filter *f, Span span, Py_ssize_t outputs, int bicubic) {
+static int make_filter(Filter *f, Span span, Py_ssize_t outputs, int kind) {
     const double scale = (span.stop - span.start) / (double)span.resized;
-    const double stretch = MAX(scale, 1.0), shrink = 1 / stretch, reach = (bicubic ? 2 : 1) * stretch;
+    const double stretch = kind == BLOCKS ? sqrt(MAX(scale * scale - 0.75, 1.0)) : MAX(scale, 1.0), shrink = 1 / stretch;
+    const double reach = kind == BILINEAR ? stretch : kind == BLOCKS ? stretch + 0.5 : 2 * stretch;
     const Py_ssize_t low = (Py_ssize_t)span.start, high = (Py_ssize_t)ceil(span.stop);
     f->begin = MAX(span.offset, 0);
     f->count = MIN(span.offset + span.resized, outputs) - f->begin;
@@ -124,12 +135,12 @@ static int make_filter(Filter *f, Span span, Py_ssize_t outputs, int bicubic) {
         const Py_ssize_t taps = MIN(f->taps, high - first);
         const double left = (double)first + 0.5 - centre;
         double total = 0, running = 0.5 + (1 << 23); /* the bias keeps it positive, so that a cast rounds it */
-        for (Py_ssize_t t = 0; t < taps; t++) total += shape((left + (double)t) * shrink, bicubic);
+        for (Py_ssize_t t = 0; t < taps; t++) total += shape((left + (double)t) * shrink, shrink, kind);
         const double unit = (1 << f->bits) / total;
         /* Round the running sum, not each weight: then they add up exactly, and a flat colour stays as it is. */
         for (Py_ssize_t t = 0; t < taps; t++) {
             const int32_t before = (int32_t)running;
-            running += shape((left + (double)t) * shrink, bicubic) * unit;
+            running += shape((left + (double)t) * shrink, shrink, kind) * unit;
             f->weights[i * f->taps + t] = (int16_t)((int32_t)running - before);
         }
         f->first[i] = first;
@@ -238,9 +249,9 @@ static PyObject *resize(PyObject *module, PyObject *args) {
     Output out = {0};
     Span y, x;
     Filter fy = {0}, fx = {0};
-    int bicubic, padding, vector_bits = 512, done;
-    if (!PyArg_ParseTuple(args, "OOO(ddnn)(ddnn)pi|i", &from, &to, &levels, &y.start, &y.stop, &y.resized, &y.offset,
-                          &x.start, &x.stop, &x.resized, &x.offset, &bicubic, &padding, &vector_bits) ||
+    int kind, padding, vector_bits = 512, done;
+    if (!PyArg_ParseTuple(args, "OOO(ddnn)(ddnn)ii|i", &from, &to, &levels, &y.start, &y.stop, &y.resized, &y.offset,
+                          &x.start, &x.stop, &x.resized, &x.offset, &kind, &padding, &vector_bits) ||
         !get_pixels(from, &source) || !get_output(to, levels, &out))
         return release(&source, &out);
     const Py_ssize_t *size = out.view.shape;
@@ -249,7 +260,7 @@ static PyObject *resize(PyObject *module, PyObject *args) {
         return release(&source, &out);
     }
     Py_BEGIN_ALLOW_THREADS
-    done = make_filter(&fy, y, size[1], bicubic) && make_filter(&fx, x, size[2], bicubic) &&
+    done = make_filter(&fy, y, size[1], kind) && make_filter(&fx, x, size[2], kind) &&
            render(passes_within(vector_bits), &source, &out, &fy, &fx, padding);
     free(fy.first), free(fy.weights), free(fx.first), free(fx.weights), free(fx.groups);
     Py_END_ALLOW_THREADS

@@ -9,7 +9,7 @@ def resize(
     levels: Levels,
     rows: Span,
     columns: Span,
-    bicubic: bool,
+    kind: int,
     padding: int,
     vector_bits: int = 512,
     /,

@@ -19,6 +19,8 @@ try:
 except ImportError:
     _kernel = None  # type: ignore[assignment]
 
+BILINEAR, BICUBIC, BLOCKS = range(3)  # the kernel's filters
+
 
 def backend() -> str:
     """The kernel's passes on this CPU, which are "avx512", "avx2" or "portable"; or else "torch"."""
@@ -33,10 +35,11 @@ class Resizer:
         self._levels = levels_of(preprocess)
         self._bicubic = preprocess.interpolation == "bicubic"
 
-    def resize(self, pixels: np.ndarray, rows: Span, columns: Span, out: np.ndarray) -> None:
-        """From contiguous [H, W, 3] bytes."""
+    def resize(self, pixels: np.ndarray, rows: Span, columns: Span, out: np.ndarray, *, reduced: bool = False) -> None:
+        """From contiguous [H, W, 3] bytes, which may be those of a `reduced` decode."""
         if _kernel:
-            _kernel.resize(pixels, out, self._levels, rows, columns, self._bicubic, PADDING)
+            kind = BICUBIC if self._bicubic else BLOCKS if reduced else BILINEAR
+            _kernel.resize(pixels, out, self._levels, rows, columns, kind, PADDING)
         elif pillow.is_strip(rows, columns, out.shape[1:]):  # torch cannot resize a part with fractional edges
             shape = replace(self._preprocess, size=(out.shape[1], out.shape[2]))
             image = pillow.resize(Image.fromarray(pixels), Layout(rows, columns, False), shape)

@@ -16,7 +16,7 @@ from . import jpeg, picture
 from .levels import as_array
 from .resize import Resizer
 
-DRAFT_MARGIN = 2  # a reduced decode leaves at least this much shrinking to the filter
+DRAFT_MARGIN = 2  # a reduced decode leaves this much shrinking to the filter, on average over the two axes
 MAX_SCRATCH_BYTES = 48 << 20  # a worker keeps a buffer for photos of up to 16 megapixels
 
 # To stand a stored picture upright: transpose it or not, then mirror its rows or not, and its columns or not.
@@ -82,7 +82,7 @@ class TurboDecoder:
             rows, columns, out = columns, rows, out.transpose(0, 2, 1)
         if factor > 1:
             rows, columns = rows.scaled(1 / factor, pixels.shape[0]), columns.scaled(1 / factor, pixels.shape[1])
-        self._resizer.resize(pixels, rows, columns, out)
+        self._resizer.resize(pixels, rows, columns, out, reduced=factor > 1)
 
 
 def plain_orientation(header: jpeg.Header, data: bytes, *, exif: bool) -> int:
@@ -115,5 +115,6 @@ def decode_jpeg(data: bytes, header: jpeg.Header, factor: int = 1) -> np.ndarray
 
 def _reduction(layout: Layout) -> int:
     """Only 1/2, 1/4 and 1/8 have SIMD paths; the other ratios are slower than a full decode."""
-    spare = min(layout.rows.shrink, layout.columns.shrink) / DRAFT_MARGIN
-    return next(factor for factor in (8, 4, 2, 1) if factor <= max(spare, 1))
+    # Each axis adds an error that falls with its shrinking, so a wide picture has more to spare than its height shows.
+    spare = math.sqrt(2) / math.hypot(1 / layout.rows.shrink, 1 / layout.columns.shrink) / DRAFT_MARGIN
+    return next(factor for factor in (8, 4, 2, 1) if factor <= max(spare + 1e-9, 1))

@@ -17,6 +17,7 @@ from loaders.decoders.levels import as_array, levels_of, normalise
 from loaders.geometry import Span, lay_out
 
 LEVELS = levels_of(Preprocess(1, mean=(0.1, 0.5, 0.9), std=(0.2, 0.3, 1.5), dtype=torch.float16))
+KINDS = [resize.BILINEAR, resize.BICUBIC, resize.BLOCKS]
 side = st.one_of(st.integers(1, 9), st.integers(1, 300))
 strip = st.tuples(st.integers(1, 4), st.integers(300, 16_384)).flatmap(st.permutations).map(tuple)
 shapes = st.one_of(st.tuples(side, side), st.tuples(side, side), strip)
@@ -101,35 +102,45 @@ views = {
 
 @pytest.mark.skipif(_kernel.instructions() == "portable", reason="this CPU runs only the portable passes")
 @settings(max_examples=200)
-@given(data=st.data(), source=shapes, size=st.tuples(side, side), bicubic=st.booleans(), seed=seeds, **views)
-def test_simd_and_portable_c_are_identical(data, source, size, bicubic, seed, dtype, channels_last, steps):
+@given(data=st.data(), source=shapes, size=st.tuples(side, side), kind=st.sampled_from(KINDS), seed=seeds, **views)
+def test_simd_and_portable_c_are_identical(data, source, size, kind, seed, dtype, channels_last, steps):
     rows, columns = (data.draw(spans(*pair)) for pair in zip(source, size, strict=True))
     portable = np.zeros((3, *size), dtype)
-    _kernel.resize(noise(source, seed), portable, LEVELS, rows, columns, bicubic, 114, 0)
+    _kernel.resize(noise(source, seed), portable, LEVELS, rows, columns, kind, 114, 0)
     for vector_bits in (256, 512):
         wide = view_of(size, dtype, channels_last, steps)
-        _kernel.resize(noise(source, seed), wide, LEVELS, rows, columns, bicubic, 114, vector_bits)
+        _kernel.resize(noise(source, seed), wide, LEVELS, rows, columns, kind, 114, vector_bits)
         assert np.array_equal(wide, portable)
 
 
 @pytest.mark.skipif(_kernel.instructions() != "avx512", reason="this CPU has no AVX-512 with VBMI and VNNI")
-@pytest.mark.parametrize("bicubic", [False, True])
-def test_avx512_is_exact_at_every_width_that_it_takes(bicubic):
+@pytest.mark.parametrize("kind", KINDS)
+def test_avx512_is_exact_at_every_width_that_it_takes(kind):
     wide, portable = np.empty((2, 3, 3, 70), np.uint8)
     for width in range(1, 300):
-        arguments = LEVELS, Span(0, 3, 3, 0), Span(0, width, 70, 0), bicubic, 114
+        arguments = LEVELS, Span(0, 3, 3, 0), Span(0, width, 70, 0), kind, 114
         _kernel.resize(noise((3, width), width), wide, *arguments, 512)
         _kernel.resize(noise((3, width), width), portable, *arguments, 0)
         assert np.array_equal(wide, portable), width
 
 
 @settings(max_examples=150)
-@given(data=st.data(), source=shapes, bicubic=st.booleans(), colour=st.tuples(*[st.integers(0, 255)] * 3))
-def test_a_flat_colour_stays_as_it_is(data, source, bicubic, colour):
+@given(data=st.data(), source=shapes, kind=st.sampled_from(KINDS), colour=st.tuples(*[st.integers(0, 255)] * 3))
+def test_a_flat_colour_stays_as_it_is(data, source, kind, colour):
     rows, columns = (data.draw(spans(inputs, 1))._replace(offset=0) for inputs in source)
     out = np.empty((3, rows.resized, columns.resized), np.uint8)
-    _kernel.resize(np.full((*source, 3), colour, np.uint8), out, LEVELS, rows, columns, bicubic, 114)
+    _kernel.resize(np.full((*source, 3), colour, np.uint8), out, LEVELS, rows, columns, kind, 114)
     assert (out.transpose(1, 2, 0) == colour).all()
+
+
+@pytest.mark.parametrize("outputs", [34, 41, 55])
+def test_means_of_blocks_come_closer_to_pillow_with_their_own_filter(outputs):
+    picture = Image.fromarray(noise((60, 60), 0)).resize((400, 400), Image.Resampling.BICUBIC)
+    expected = np.asarray(picture.resize((outputs, outputs), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+    span, (plain, own) = Span(0, 100, outputs, 0), np.empty((2, *expected.shape), np.uint8)
+    _kernel.resize(np.asarray(picture.reduce(4)), plain, LEVELS, span, span, resize.BILINEAR, 114)
+    _kernel.resize(np.asarray(picture.reduce(4)), own, LEVELS, span, span, resize.BLOCKS, 114)
+    assert np.abs(own - expected.astype(int)).mean() < 0.8 * np.abs(plain - expected.astype(int)).mean()
 
 
 @given(size=st.tuples(side, side), seed=seeds, **views)
@@ -162,9 +173,9 @@ def test_arguments_that_do_not_fit_are_refused(change):
     whole = Span(0, 4, 4, 0)
     good = {"source": noise((4, 4), 0), "out": np.zeros((3, 4, 4), np.uint8), "levels": LEVELS}
     good.update(rows=whole, columns=whole)
-    _kernel.resize(*good.values(), False, 114)
+    _kernel.resize(*good.values(), resize.BILINEAR, 114)
     with pytest.raises(ValueError, match=r"must|contiguous|read-only"):
-        _kernel.resize(*{**good, **change}.values(), False, 114)
+        _kernel.resize(*{**good, **change}.values(), resize.BILINEAR, 114)
 
 
 def test_threads_share_nothing():
