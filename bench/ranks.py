@@ -44,10 +44,9 @@ def joined(device: str) -> Iterator[Ranks]:
     """Under torchrun: take this rank's device and its share of the host's cores, and join the vendor's backend."""
     resolved = devices.resolve(device)
     alone = int(os.environ.get("WORLD_SIZE", "1")) == 1
-    if resolved.type != "cpu":
-        if not alone:
-            resolved = devices.resolve(f"{resolved.type}:{os.environ.get('LOCAL_RANK', '0')}")
-        torch.get_device_module(resolved).set_device(resolved)
+    if not alone:
+        resolved = devices.resolve(f"{resolved.type}:{os.environ.get('LOCAL_RANK', '0')}")
+    devices.make_current(resolved)
     if alone:
         yield Ranks(resolved)
         return

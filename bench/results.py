@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
@@ -13,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError, computed_field
 
+from .drafts import draft_of
 from .telemetry import Trace
 
 FORMAT = 1
@@ -172,10 +172,9 @@ class Results(BaseModel):
     rows: list[Row] = []
 
     def save(self, folder: Path) -> Path:
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f".{FILE_NAME}.{os.getpid()}"
-        draft.write_text(json.dumps(self.model_dump(), separators=(",", ":"), default=str) + "\n", encoding="ascii")
-        return draft.replace(folder / FILE_NAME)
+        with draft_of(folder / FILE_NAME) as draft:
+            draft.write_text(json.dumps(self.model_dump(), separators=(",", ":"), default=str) + "\n", encoding="ascii")
+        return folder / FILE_NAME
 
     @classmethod
     def load(cls, path: Path) -> Results:

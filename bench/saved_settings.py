@@ -18,6 +18,8 @@ from loaders.decoders import DECODERS
 from loaders.files import read_text
 from loaders.options import MAX_PREFETCH, MAX_WORKERS
 
+from .drafts import draft_of
+
 FORMAT = 1
 MAX_BYTES = 1 << 16
 NUMBERS = {"batch_size": (1, None), "num_workers": (0, MAX_WORKERS), "prefetch_factor": (1, MAX_PREFETCH)}
@@ -26,10 +28,9 @@ KEYS = ("name", *NUMBERS, "pin_memory", "decoder")
 
 def save(path: Path, arguments: Mapping[str, Any]) -> Path:
     text = json.dumps(_checked(arguments), indent=2)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text + "\n", encoding="ascii")
-    return draft.replace(path)
+    with draft_of(path) as draft:
+        draft.write_text(text + "\n", encoding="ascii")
+    return path
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from numbers import Real
 from pathlib import Path
 from typing import TextIO
 
+from .drafts import draft_of
+
 XLSX_ROWS = 1_048_576
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -33,16 +35,12 @@ def check_path(path: str | os.PathLike[str]) -> Path:
 def write(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Row]) -> None:
     """Save in the format that the suffix names. An earlier file is replaced only once the new one is whole."""
     path = check_path(path)
-    draft = path.with_name(f".{os.getpid()}-{path.name}")
-    try:
+    with draft_of(path) as draft:
         if path.suffix.lower() == ".xlsx":
             write_xlsx(draft, header, rows)
         else:
             with open_csv(draft) as file:
                 append_csv(file, chain([header], rows))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def open_csv(path: Path) -> TextIO:
@@ -79,9 +77,8 @@ def write_xlsx(path: Path, header: Sequence[str], rows: Iterable[Row]) -> None:
                 for x, value in enumerate(map(cell, row)):
                     if not isinstance(value, str):
                         sheet.write(y, x, value)
-                    elif value.startswith("<r>") and value.endswith(
-                        "</r>"
-                    ):  # XlsxWriter would take it for its own XML.
+                    elif value.startswith("<r>") and value.endswith("</r>"):
+                        # XlsxWriter would take it for its own XML.
                         sheet.write_rich_string(y, x, value[0], value[1], value[2:])
                     else:
                         sheet.write_string(y, x, value)

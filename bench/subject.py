@@ -47,8 +47,7 @@ class Subject:
     def __init__(self, workload: Workload, folder: Path, waiting_since: Any) -> None:
         self._workload, self._folder, self._waiting_since = workload, folder, waiting_since
         self._device = devices.resolve(workload.device)
-        if self._device.type != "cpu":
-            torch.get_device_module(self._device).set_device(self._device)
+        devices.make_current(self._device)
         self._stopwatch = Stopwatch(self._device, waiting_since)
         self._stack = ExitStack()
         self._feed: Iterable[Any] = ()

@@ -30,6 +30,12 @@ def resolve(name: str | torch.device) -> torch.device:
     return torch.device(kind, int(index) if index else torch.get_device_module(kind).current_device())
 
 
+def make_current(device: torch.device) -> None:
+    """Do this first in a new process, or pinning memory would make a context on device 0."""
+    if device.type != "cpu":
+        torch.get_device_module(device).set_device(device)
+
+
 def synchronize(device: torch.device) -> None:
     """Wait for all the work that is queued on the device."""
     torch.get_device_module(device).synchronize(device)
