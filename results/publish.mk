@@ -5,18 +5,20 @@ MACHINE ?= epyc-2-cores
 
 PUBLISHED = results/$(MACHINE)
 PHOTOS = --data "$(SAMPLES)/imagenet"
-ALONE = --encoder none --images 2000 --repeats 7
+ALONE = --encoder none --images 2000 --repeats 11
 FAST = pipeline,threads,tuned-dataloader,decode-only
 
 RUN_imagenet = $(PHOTOS) $(ALONE) --loaders baseline,prefetch,$(FAST),dali,spdl
 RUN_embedded = $(ALONE) --loaders prefetch,$(FAST),dali,spdl
 RUN_augment = $(PHOTOS) $(ALONE) --augment --loaders prefetch,pipeline,threads,tuned-dataloader
-RUN_camera = --data "$(SAMPLES)/camera" --encoder none --images 64 --repeats 7 --draft --loaders $(FAST)
+RUN_camera = --data "$(SAMPLES)/camera" --encoder none --images 64 --repeats 15 --draft --loaders $(FAST)
 RUN_workers = $(PHOTOS) $(ALONE) --num-workers 1,2 --loaders pipeline,threads,decode-only
-RUN_caches = --encoder simulated:2000 --images 1000 --repeats 7 --loaders baseline,threads,pixel-cache,feature-cache
+RUN_caches = --encoder simulated:2000 --images 1000 --repeats 15 --loaders baseline,threads,pixel-cache,feature-cache
+RUN_slow-device = --encoder simulated:500 --images 1000 --seconds 2 --repeats 7 --loaders threads,pixel-cache,feature-cache
+RUN_ofa-tiny = $(PHOTOS) --encoder ofa-tiny --repeats 9 --loaders prefetch,pipeline,threads,pixel-cache
 RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 2 --repeats 7 --loaders baseline,prefetch,pipeline,threads,pixel-cache,feature-cache,tuned-dataloader
 RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,pipeline,threads,tuned-dataloader
-RUNS = imagenet embedded augment camera workers caches yolov8n pillow-simd
+RUNS = imagenet embedded augment camera workers caches slow-device yolov8n ofa-tiny pillow-simd
 
 .NOTPARALLEL:
 .PHONY: publish

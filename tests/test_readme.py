@@ -1,4 +1,4 @@
-"""The README's examples run as they stand, and no link in the docs is broken."""
+"""The README's examples and the guide's first one run as they stand, and no link in the docs is broken."""
 
 import re
 from pathlib import Path
@@ -8,13 +8,14 @@ import torch
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_readmes_examples_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "root", "most"), [("README.md", "photos", None), ("docs/guide.md", "train", 1)])
+def test_the_examples_run(tmp_path, monkeypatch, page, root, most):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[:most]
     for number in range(6):
-        folder = tmp_path / "photos" / ("cats", "dogs")[number % 2]
+        folder = tmp_path / root / ("cats", "dogs")[number % 2]
         folder.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (300, 200), (40 * number, 90, 200)).save(folder / f"{number}.jpg")
     monkeypatch.chdir(tmp_path)
@@ -22,8 +23,8 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
     model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).eval()
     model.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
     names = {"model": model, "train_step": lambda images, labels: model(images)}
-    assert EXAMPLES
-    for example in EXAMPLES:
+    assert examples
+    for example in examples:
         seen.clear()
         exec(example, names)
         assert sum(seen) >= 6, example

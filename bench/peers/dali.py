@@ -26,7 +26,7 @@ class Dali:
         assert dataset.preprocess
         paths = [np.frombuffer(path.encode(errors="surrogateescape"), np.uint8) for path in dataset.paths]
         batches = [paths[at : at + batch_size] for at in range(0, len(paths), batch_size)]
-        self._dtype, self._steps = dataset.preprocess.dtype, len(batches)
+        self._dtype = dataset.preprocess.dtype
         self._pipeline = _graph(
             batches,
             dataset.preprocess,
