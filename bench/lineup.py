@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 
 import loaders
 from loaders.checks import whole_number
+from loaders.cpus import default_workers
 from loaders.options import MAX_WORKERS
 
 from .encoders import EncoderSpec, user
@@ -65,12 +66,18 @@ def cases(names: Sequence[str], batch_sizes: Sequence[int], workers: Sequence[in
     return found
 
 
-def tuned(arguments: dict[str, Any], batch_size: int, workers: int) -> Case:
-    """The row for saved settings."""
+def case_of(arguments: Mapping[str, Any], cores: int | None = None) -> Case:
+    """From keyword arguments for `loaders.create`."""
     options = dict(arguments)
-    name, size, count = options.pop("name"), options.pop("batch_size", batch_size), options.pop("num_workers", workers)
-    cache = "warm" if name in CACHES else None
-    return Case(name, size, 0 if name == "baseline" else count, options, cache, f"{name} (saved)")  # type: ignore[arg-type]
+    name, size = options.pop("name"), options.pop("batch_size")
+    workers = options.pop("num_workers", cores or default_workers())
+    return Case(name, size, 0 if name == "baseline" else workers, options)
+
+
+def tuned(arguments: Mapping[str, Any], batch_size: int, workers: int) -> Case:
+    """The row for saved settings."""
+    case = case_of({"batch_size": batch_size, "num_workers": workers, **arguments})
+    return replace(case, cache="warm" if case.loader in CACHES else None, title=f"{case.loader} (saved)")
 
 
 def _obstacle(name: str, settings: Settings, device: torch.device) -> str | None:

@@ -11,14 +11,9 @@ The watching is done from outside, so it takes no time under the measured proces
 
 from __future__ import annotations
 
-import gc
 import math
-import multiprocessing
 import os
-import signal
-import sys
 import tempfile
-import threading
 import time
 import traceback
 from contextlib import suppress
@@ -27,17 +22,14 @@ from typing import Any
 
 import numpy as np
 import psutil
-import torch
 
-from loaders.cpus import default_workers
-
+from . import processes
 from .results import Window
 from .subject import Description, Subject, WarmUp
 from .telemetry import Sampler
 from .telemetry.cpu import ProcessTree
 from .workload import Case, Workload
 
-POLL_SECONDS = 0.2
 GRACE_SECONDS = 5.0
 
 
@@ -50,7 +42,7 @@ class Probe:
         self.workload = workload
         self._folder = tempfile.TemporaryDirectory(prefix="loaderbench-", ignore_cleanup_errors=True)
         self._peak = 0
-        context = start_context()
+        context = processes.start_context()
         self._waiting_since = context.RawValue("d", math.inf)
         self._pipe, theirs = context.Pipe()
         arguments = theirs, workload, Path(self._folder.name), self._waiting_since
@@ -62,6 +54,10 @@ class Probe:
     @property
     def alive(self) -> bool:
         return not self._pipe.closed
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def describe(self) -> Description:
         """Builds the encoder."""
@@ -102,6 +98,10 @@ class Probe:
         window.memory_bytes = self._peak or None
         return window
 
+    def kill(self) -> None:
+        """From another thread. The call in progress finds the process dead, ends its workers and raises."""
+        self._process.kill()
+
     def close(self) -> None:
         if not self.alive:
             return
@@ -111,9 +111,7 @@ class Probe:
         for process in family:
             with suppress(psutil.Error):
                 process.kill()
-        if sys.platform != "win32":  # workers whose parent has died are no longer found as its children
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        processes.kill_group(self.pid)
         self._process.join()
         self._folder.cleanup()
 
@@ -124,8 +122,8 @@ class Probe:
         self.close()
 
     def _observe(self, method: str, *arguments: Any) -> Window:
-        with Sampler(self.workload.device, pid=self._process.pid) as sampler:
-            tree = ProcessTree(self._process.pid) if self._process.is_alive() else None
+        with Sampler(self.workload.device, pid=self.pid) as sampler:
+            tree = ProcessTree(self.pid) if self._process.is_alive() else None
             if tree:
                 tree.advance()
             with sampler.window() as observed:
@@ -139,7 +137,7 @@ class Probe:
         try:
             self._busy = True
             self._pipe.send((method, arguments))
-            while not self._pipe.poll(POLL_SECONDS):
+            while not self._pipe.poll(processes.POLL_SECONDS):
                 if not self._process.is_alive():  # its workers may hold the pipe open
                     raise EOFError
                 if time.monotonic() - self._waiting_since.value > self.workload.patience:
@@ -151,7 +149,7 @@ class Probe:
         except (EOFError, ConnectionError):
             self._process.join(GRACE_SECONDS)
             self.close()
-            raise ProbeError(_death(self._process.exitcode)) from None
+            raise ProbeError(processes.cause_of_death(self._process.exitcode)) from None
         self._busy = False
         if failure:
             raise ProbeError(failure)
@@ -169,28 +167,13 @@ class Probe:
     def _family(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
             if self._process.is_alive():
-                root = psutil.Process(self._process.pid)
+                root = psutil.Process(self.pid)
                 return [root, *root.children(recursive=True)]
         return []
 
 
-def start_context() -> Any:
-    """On Linux, processes fork from a server that has imported torch, which saves each of them three seconds."""
-    context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-    if sys.platform == "linux":
-        context.set_forkserver_preload([__name__])
-    return context
-
-
-def _death(code: int) -> str:
-    if code >= 0:
-        return f"its process exited with status {code}"
-    name = signal.Signals(-code).name
-    return f"its process was killed by {name}{', as when memory runs out' if name == 'SIGKILL' else ''}"
-
-
 def _serve(pipe: Any, workload: Workload, folder: Path, waiting_since: Any) -> None:
-    _become_ordinary(workload)
+    processes.become_ordinary(workload.cpus)
     subject = None
     with suppress(EOFError, ConnectionError):
         while True:
@@ -201,39 +184,8 @@ def _serve(pipe: Any, workload: Workload, folder: Path, waiting_since: Any) -> N
             except Exception as error:
                 if os.environ.get("LOADERBENCH_DEBUG"):
                     traceback.print_exc()
-                reply = _reason(error), None  # type: ignore[assignment]
+                reply = processes.one_line(error), None  # type: ignore[assignment]
             waiting_since.value = math.inf
             pipe.send(reply)
     if subject:
         subject.close()
-
-
-def _become_ordinary(workload: Workload) -> None:
-    """Make this process like a user's own script, on the cores that it may use, and end it with the harness."""
-    multiprocessing.set_start_method(None, force=True)  # else loaders would inherit the harness's way to start workers
-    gc.freeze()  # collecting torch's own objects would take a tenth of a second, and copy their shared pages
-    if workload.cpus and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, workload.cpus)
-    share = default_workers()  # torch's own default ignores a container's quota, and torchrun's is 1
-    torch.set_num_threads(share if "LOCAL_WORLD_SIZE" in os.environ else min(share, torch.get_num_threads()))
-    if sys.platform == "win32":
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    else:
-        os.setsid()  # Ctrl-C is for the harness
-        threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent and sys.platform != "win32"
-    parent.join()
-    os.killpg(0, signal.SIGKILL)
-
-
-def _reason(error: Exception) -> str:
-    """One line. DataLoader puts a worker's whole traceback in its message, with the cause last."""
-    lines = str(error).strip().splitlines() or [""]
-    if "Original Traceback" in str(error):
-        return lines[-1]
-    text = " ".join(" ".join(lines).split())[:500]
-    return text if text and isinstance(error, ValueError | OSError | ImportError) else f"{type(error).__name__}: {text}"

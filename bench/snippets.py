@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from loaders import Preprocess
 
+# `workload.TRAINING` as text, since importing it would bring torch into the reports.
+TRAINING = "loaders.Augment(crop_scale=(0.08, 1.0), flip=0.5)"
+
 
 def preprocess_code(preprocess: Preprocess) -> str:
     usual = type(preprocess)(preprocess.size)
@@ -18,8 +21,13 @@ def preprocess_code(preprocess: Preprocess) -> str:
     return f"loaders.Preprocess({', '.join([_literal(preprocess.size), *_keywords(changed)])})"
 
 
-def create_code(name: str, arguments: Mapping[str, Any]) -> str:
-    return f"loaders.create({', '.join([_literal(name), 'data', *_keywords(arguments)])})"
+def loader_code(preprocess: str, name: str, arguments: Mapping[str, Any], *, augment: bool, device: str) -> list[str]:
+    """The lines that make the dataset and the loader. `preprocess` is from `preprocess_code`."""
+    keywords = _keywords({**arguments, **({} if device == "cpu" else {"device": device})})
+    return [
+        f"data = loaders.ImageDataset(folder, {preprocess}{f', augment={TRAINING}' if augment else ''})",
+        f"loader = loaders.create({', '.join([_literal(name), 'data', *keywords])})",
+    ]
 
 
 def _keywords(arguments: Mapping[str, Any]) -> list[str]:

@@ -6,25 +6,19 @@ experiment <-- what rank 0 passes to `send`, or any rank's error --- function(se
 from __future__ import annotations
 
 import os
-import signal
 import socket
-import sys
 import time
 import traceback
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from loaders import devices
 
-from .. import probe
-from ..tuning.timing import OUT_OF_TIME, die_first
+from .. import processes
+from ..tuning.alarm import OUT_OF_TIME
 from ..tuning.trial import TrialFailed
-from ..workload import Workload
 from .lanes import Lane
 
 
@@ -32,22 +26,22 @@ def apart(
     function: Callable[..., None], arguments: tuple[Any, ...], lane: Lane, log: Path, deadline: float
 ) -> Generator[Any]:
     """Closing the generator kills the processes, with their children. What they print goes to `log`."""
-    context = probe.start_context()
+    context = processes.start_context()
     log.parent.mkdir(parents=True, exist_ok=True)
-    processes: dict[Any, Any] = {}
+    started: dict[Any, Any] = {}
     try:
         for rank, environment in enumerate(_environments(lane)):
             ours, theirs = context.Pipe(duplex=False)
             process = context.Process(target=_serve, args=(function, arguments, theirs, rank, environment, lane, log))
             process.start()
             theirs.close()
-            processes[ours] = process
-            die_first(process.pid)
-        working = dict(processes)
+            started[ours] = process
+            processes.die_first(process.pid)
+        working = dict(started)
         while working:
             if time.monotonic() > deadline:
                 raise TrialFailed(OUT_OF_TIME)
-            wait(list(working), probe.POLL_SECONDS)
+            wait(list(working), processes.POLL_SECONDS)
             for pipe, process in list(working.items()):
                 if message := _receive(pipe, process):
                     kind, content = message
@@ -58,11 +52,9 @@ def apart(
                     else:
                         del working[pipe]
     finally:
-        for pipe, process in processes.items():
+        for pipe, process in started.items():
             process.kill()
-            if sys.platform != "win32":
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            processes.kill_group(process.pid)
             process.join()
             pipe.close()
 
@@ -75,7 +67,7 @@ def _receive(pipe: Any, process: Any) -> tuple[str, Any] | None:
     except (EOFError, OSError):
         process.join()
         alive = False
-    return None if alive else ("failed", probe._death(process.exitcode))
+    return None if alive else ("failed", processes.cause_of_death(process.exitcode))
 
 
 def _environments(lane: Lane) -> list[dict[str, str]]:
@@ -98,17 +90,15 @@ def _serve(
     log: Path,
 ) -> None:
     os.environ.update(environment)
-    probe._become_ordinary(Workload((), cpus=lane.cpus))
+    processes.become_ordinary(lane.cpus)
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     try:
-        if lane.kind != "cpu":  # or pinning memory would make a context on device 0, which another trial has
-            device = devices.resolve(f"{lane.kind}:{lane.indices[rank]}")
-            torch.get_device_module(device).set_device(device)
+        devices.make_current(devices.resolve(f"{lane.kind}:{lane.indices[rank]}"))
         function(lambda content: rank or pipe.send(("sent", content)), *arguments)
         reply = "done", ""
     except Exception as error:
         traceback.print_exc()
-        reply = "failed", probe._reason(error)
+        reply = "failed", processes.one_line(error)
     pipe.send(reply)

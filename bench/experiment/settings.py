@@ -12,6 +12,7 @@ from loaders.decoders import DECODERS
 from loaders.options import MAX_PREFETCH, MAX_WORKERS
 
 from ..encoders.spec import PRECISIONS, EncoderSpec
+from ..lineup import MAX_BATCH
 from ..tuning.sections import Count, Real, Section, Whole, among, choose
 from ..tuning.space import NO_NAS, Sample
 
@@ -29,7 +30,7 @@ class Loading(Section):
     """The arguments of `loaders.create`."""
 
     loader: Annotated[str, BeforeValidator(lambda name: choose(name, loaders.names()))] = "threads"
-    batch_size: Annotated[Count, Field(le=1 << 16)] = 16
+    batch_size: Annotated[Count, Field(le=MAX_BATCH)] = 16
     num_workers: Annotated[Whole, Field(le=MAX_WORKERS)] | None = None
     prefetch_factor: Annotated[Count, Field(le=MAX_PREFETCH)] | None = None
     pin_memory: bool | None = None

@@ -13,17 +13,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loaders import DetectionDataset
+from loaders.detection.description import is_yaml
 
 from .. import harness, reports, sample
 from ..feeds import CACHES, FEATURE_CACHE
+from ..lineup import case_of
 from ..reports import standings
 from ..results import Results
 from ..settings import Settings as RunSettings
 from ..tuning import folder as stored
 from ..tuning import page
+from ..tuning.alarm import OUT_OF_TIME, alarm
 from ..tuning.quota import Quota
 from ..tuning.space import Sample
-from ..tuning.timing import OUT_OF_TIME, alarm, case_of, figures_of
+from ..tuning.timing import figures_of
 from ..tuning.trial import Figures, Trial, in_words
 from ..workload import Case
 from . import costs
@@ -204,7 +207,7 @@ def _within(quota: Quota, figures: Figures) -> Figures:
 def _images(stage: Stage) -> str | None:
     """What the harness takes as data. A YOLO data set becomes a list of its training images."""
     source = Settings.of(stage.fixed).dataset.data_path
-    if not source or Path(source).suffix.lower() not in (".yaml", ".yml"):
+    if not source or not is_yaml(source):
         return source
     listed = stage.workers / f"{Path(source).stem}.txt"
     listed.write_text(

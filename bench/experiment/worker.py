@@ -14,12 +14,13 @@ from loaders import Preprocess
 from .. import encoders
 from ..encoders import EncoderSpec
 from ..encoders.spec import DEFAULT_SIZE, PRECISIONS
+from ..lineup import case_of
 from ..results import Results, Window
 from ..training import TrainSettings
 from ..tuning import folder as stored
 from ..tuning.limits import Limits
 from ..tuning.space import Sample
-from ..tuning.timing import Timing, case_of, figures_of
+from ..tuning.timing import Timing, figures_of
 from ..tuning.trial import Figures, Unfit
 from ..workload import Workload
 from . import costs, training

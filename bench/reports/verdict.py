@@ -7,7 +7,7 @@ from statistics import fmean
 
 from ..ratios import paired
 from ..results import Results, Row, Window, middle
-from ..snippets import create_code
+from ..snippets import loader_code
 from . import standings
 from .document import figure, percent
 from .standings import label, rate
@@ -44,17 +44,12 @@ def code(results: Results) -> list[str]:
     if results.task != "run" or not best or not results.encoder.preprocess or best.loader == "feature-cache":
         return []
     preprocess = results.encoder.preprocess[:-1] + ", draft=True)" if best.draft else results.encoder.preprocess
-    augment = ", augment=loaders.Augment(crop_scale=(0.08, 1.0), flip=0.5)" if results.settings.get("augment") else ""
     arguments = {"batch_size": best.batch_size, "num_workers": best.num_workers, **best.options}
     if best.cache:
         arguments["cache_dir"] = "cache/"
-    if results.machine.device != "cpu":
-        arguments["device"] = results.machine.device.partition(":")[0]
-    return [
-        *([] if best is standings.leaders(results)[0] else ["# The best of loaderbench's own loaders:"]),
-        f"data = loaders.ImageDataset(folder, {preprocess}{augment})",
-        f"loader = {create_code(best.loader, arguments)}",
-    ]
+    augment, device = bool(results.settings.get("augment")), results.machine.device.partition(":")[0]
+    remark = [] if best is standings.leaders(results)[0] else ["# The best of loaderbench's own loaders:"]
+    return remark + loader_code(preprocess, best.loader, arguments, augment=augment, device=device)
 
 
 def bound_by(results: Results, row: Row) -> str:

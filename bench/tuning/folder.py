@@ -11,6 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..drafts import draft_of
+
 FORMAT = 1
 
 
@@ -38,10 +40,8 @@ def held(folder: Path, record: str, settings: Mapping[str, Any], *, resumed: boo
 
 
 def write(path: Path, content: Mapping[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}")
-    draft.write_text(json.dumps({"format": FORMAT, **content}, indent=2) + "\n", encoding="ascii")
-    draft.replace(path)
+    with draft_of(path) as draft:
+        draft.write_text(json.dumps({"format": FORMAT, **content}, indent=2) + "\n", encoding="ascii")
 
 
 def read(path: Path) -> dict[str, Any] | None:

@@ -8,8 +8,7 @@ from .. import ratios, reports, saved_settings
 from ..reports import Document, Table
 from ..reports.document import figure, percent
 from ..reports.standings import rate
-from ..snippets import create_code, preprocess_code
-from ..workload import TRAINING
+from ..snippets import loader_code, preprocess_code
 from . import page
 from .trial import describe
 from .tuner import Tuned
@@ -21,12 +20,8 @@ OBJECTIVES = ["throughput"]
 
 def save(tuned: Tuned, folder: Path) -> Document:
     saved_settings.save(folder / SETTINGS, tuned.chosen)
-    arguments = dict(tuned.chosen) | ({} if tuned.device == "cpu" else {"device": tuned.device})
-    augment = f", augment=loaders.Augment(crop_scale={TRAINING.crop_scale}, flip={TRAINING.flip})" * tuned.augment
-    code = [
-        f"data = loaders.ImageDataset(path, {preprocess_code(tuned.preprocess)}{augment})",
-        f"loader = {create_code(arguments.pop('name'), arguments)}",
-    ]
+    arguments, preprocess = dict(tuned.chosen), preprocess_code(tuned.preprocess)
+    code = loader_code(preprocess, arguments.pop("name"), arguments, augment=tuned.augment, device=tuned.device)
     trials = tuned.trials
     best = [trial for trial in trials if trial.sample == tuned.chosen and trial.figures][:1]
     tried = page.table(trials, best, OBJECTIVES)

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
-
-from loaders.cpus import default_workers
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 
 from ..lineup import GPU_DECODERS
 from ..probe import Probe, ProbeError
+from ..processes import die_first
 from ..results import EQUIVALENT_LEVELS, Row, Window
 from ..workload import Case, Workload
+from .alarm import OUT_OF_TIME, alarm
 from .limits import MIB
 from .trial import Figures, TrialFailed
-
-AGAIN_SECONDS = 0.2
-OUT_OF_TIME = "it ran out of time"
 
 
 class Timing:
@@ -56,8 +49,8 @@ class Timing:
         """The probe, which is killed at the deadline. Whatever goes wrong in it is a TrialFailed."""
         if self._probe is None or not self._probe.alive:
             self._probe, self._warm = Probe(self.workload), set()
-            die_first(self._probe._process.pid)
-        with alarm(deadline, self._probe._process.kill) as rang:  # seeing it dead, the probe ends its workers
+            die_first(self._probe.pid)
+        with alarm(deadline, self._probe.kill) as rang:
             try:
                 yield self._probe
             except ProbeError as error:
@@ -75,41 +68,6 @@ class Timing:
         if batch_size not in self._warm:
             probe.reference_features(batch_size)
             self._warm.add(batch_size)
-
-
-@contextmanager
-def alarm(deadline: float, action: Callable[[], None]) -> Iterator[threading.Event]:
-    """Once `time.monotonic()` reaches the deadline, call `action` again and again until the block ends."""
-    rang, ended = threading.Event(), threading.Event()
-
-    def ring() -> None:
-        pause = min(deadline - time.monotonic(), threading.TIMEOUT_MAX)
-        while not ended.wait(pause):
-            rang.set()
-            action()
-            pause = AGAIN_SECONDS
-
-    thread = threading.Thread(target=ring, name="alarm", daemon=True)
-    thread.start()
-    try:
-        yield rang
-    finally:
-        ended.set()
-        thread.join()
-
-
-def die_first(pid: int) -> None:
-    """When memory runs out, Linux is to kill this process or its children, and not the search."""
-    with suppress(OSError):
-        Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
-
-
-def case_of(arguments: Mapping[str, Any], cores: int | None = None) -> Case:
-    """From keyword arguments for `loaders.create`."""
-    options = dict(arguments)
-    name, size = options.pop("name"), options.pop("batch_size")
-    workers = options.pop("num_workers", cores or default_workers())
-    return Case(name, size, 0 if name == "baseline" else workers, options)
 
 
 def figures_of(windows: Sequence[Window]) -> Figures:

@@ -21,7 +21,7 @@ from loaders.strategies import STRATEGIES
 
 from .. import ratios, sample
 from ..feeds import CACHES, decoder_of
-from ..lineup import GPU_DECODERS
+from ..lineup import GPU_DECODERS, case_of
 from ..results import Window
 from ..settings import Settings
 from ..workload import Workload
@@ -30,7 +30,7 @@ from .algorithm import Algorithm
 from .limits import Limits
 from .search import FILE_NAME, Plan, Search
 from .space import Sample, Space
-from .timing import Timing, case_of, figures_of
+from .timing import Timing, figures_of
 from .trial import Figures, Trial, TrialFailed, Unfit, describe
 
 RECORD, SIZING = "tune.json", "sizing.json"

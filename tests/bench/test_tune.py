@@ -172,7 +172,7 @@ def test_the_command_prints_code_and_saves_settings_that_create_takes(photos, tm
     )
 
     saved = json.loads((tmp_path / "out" / "settings.json").read_text())
-    scope = {"loaders": loaders, "path": photos}
+    scope = {"loaders": loaders, "folder": photos}
     exec("\n".join(line.strip() for line in result.stdout.splitlines() if " = loaders." in line), scope)
     with scope["loader"] as printed, loaders.create(dataset=scope["data"], **saved) as stored:
         assert next(iter(printed)).images.shape == next(iter(stored)).images.shape == (4, 3, 16, 16)

@@ -13,7 +13,8 @@ import pytest
 
 from bench import sample, saved_settings
 from bench.encoders import EncoderSpec
-from bench.tuning.timing import Timing, case_of
+from bench.lineup import case_of
+from bench.tuning.timing import Timing
 from bench.tuning.trial import describe
 from bench.workload import Workload
 
