@@ -11,6 +11,7 @@ from loaders import files
 from loaders.detection import description
 
 from .. import encoders
+from ..feeds import FEATURE_CACHE
 from ..lineup import GPU_DECODERS
 from ..telemetry import sampler
 from ..tuning.sections import Misplaced
@@ -81,6 +82,9 @@ def _check_settings(settings: Settings, step: Step, lane: Lane) -> None:
         encoders.check(settings.model.spec)
     except (ValueError, OSError) as error:
         raise Misplaced(str(error), "model") from None
+    for number, row in enumerate(step.loaders):
+        if row.loader == FEATURE_CACHE and settings.model.name == "none":
+            raise Misplaced(f"{FEATURE_CACHE} needs a model other than none.", "loaders", number, "loader")
     if step.trains:
         if (loader := settings.dataset.loader) in GPU_DECODERS:
             message = f"training can't use {loader}, which this step or an earlier one may choose. Set another here."

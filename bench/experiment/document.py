@@ -25,6 +25,13 @@ Place = tuple[str | int, ...]
 class Loader(yaml.SafeLoader):
     """With YAML 1.2's numbers. To PyYAML's 1.1, `1e-3` is text and `010` is eight."""
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, TypeError, LookupError, AttributeError):  # as from the date 2024-13-01, or `!!bool soon`
+            problem = f"this is not a valid !!{node.tag.rpartition(':')[2]}. Put text in quotes, without a tag"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
 
 def _integer(_: Loader, node: yaml.ScalarNode) -> int | str:
     """`1:30` stays text, so that the key that holds it is the one to refuse it."""
@@ -34,10 +41,15 @@ def _integer(_: Loader, node: yaml.ScalarNode) -> int | str:
         return node.value
 
 
+def _real(loader: Loader, node: yaml.ScalarNode) -> float | str:
+    return node.value if ":" in node.value else loader.construct_yaml_float(node)
+
+
 Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
 Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+Loader.add_constructor("tag:yaml.org,2002:float", _real)
 
 
 class Document:
@@ -111,6 +123,6 @@ def explain(error: Exception) -> tuple[Place, str]:
     if first["type"] == "too_short":
         return first["loc"], "this list is empty."
     wanted = "should hold keys and values" if first["type"] == "model_type" else first["msg"].removeprefix("Input ")
-    return first[
-        "loc"
-    ], f"{wanted.partition(', ')[0] if 'parsing' in first['type'] else wanted}, not {first['input']!r:.60}."
+    if "parsing" in first["type"]:
+        wanted = wanted.partition(", ")[0]
+    return first["loc"], f"{wanted}, not {first['input']!r:.60}."

@@ -152,7 +152,7 @@ def test_a_model_has_one_latency_whichever_lane_tries_it(tmp_path, monkeypatch):
 
 def test_work_in_its_own_process_starts_on_its_lanes_device(tmp_path, monkeypatch):
     calls, pipe = [], SimpleNamespace(send=lambda reply: None)
-    monkeypatch.setattr("bench.probe._become_ordinary", lambda workload: None)
+    monkeypatch.setattr("bench.processes.become_ordinary", lambda cpus: None)
     monkeypatch.setattr(lanes.devices, "count", lambda kind: 4)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     with monkeypatch.context() as patch:
@@ -212,6 +212,11 @@ FIT = TRAIN | {"dataset": {"data_path": "set.yaml"}, "model": {"name": "yolov8n"
         ),
         ({}, {"later": TRAIN | {"dataset": {"data_path": "gone.yml"}}}, "gone.yml does not exist"),
         ({}, {"later": BENCH | {"dataset": {"data_path": "empty"}}}, "later.dataset.data_path: .*empty"),
+        (
+            {},
+            {"later": BENCH | {"loaders": [{"loader": "threads"}, {"loader": "feature-cache"}]}},
+            r"later.loaders\[1\].loader: feature-cache needs a model other than none",
+        ),
         ({}, {"later": FIT}, "later.dataset.data_path: .*the val images are not at"),
         (
             {},
