@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -67,14 +68,17 @@ class Search:
                     self._study.enqueue_trial(trial.params)
         # If nothing finished, the user has since mended the cause or raised the timeout: the search starts over.
         begun = any(trial.state == TrialState.COMPLETE for trial in stored)
-        self._void = 0 if begun else len(self.trials)
+        if not begun:
+            self._study.set_user_attr("void", len(self.trials))
+        self._void: int = self._study.user_attrs.get("void", 0)  # the first trials, which count towards no total
         for sample in () if begun else plan.first:
             self._study.enqueue_trial(sample)
 
     @property
     def trials(self) -> list[Trial]:
         stored = self._study.get_trials(deepcopy=False)
-        return sorted((Trial(**t.user_attrs["trial"]) for t in stored if "trial" in t.user_attrs), key=_worker)
+        trials = [Trial(**trial.user_attrs["trial"]) for trial in stored if "trial" in trial.user_attrs]
+        return sorted(trials, key=attrgetter("worker"))
 
     @property
     def best(self) -> list[Trial]:
@@ -168,10 +172,6 @@ class Search:
             if ticket.should_prune() and trial.epochs < plan.epochs:
                 return replace(trial, outcome="stopped early")
         return replace(trial, outcome="finished")
-
-
-def _worker(trial: Trial) -> int:
-    return trial.worker
 
 
 def _open(plan: Plan, path: Path) -> optuna.Study:

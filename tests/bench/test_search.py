@@ -178,6 +178,21 @@ def test_a_search_in_which_nothing_finished_starts_over_on_resuming(tmp_path):
     assert [trial.outcome for trial in resumed.trials] == ["failed"] * 10 + ["finished"] * 10
 
 
+def test_trials_from_before_starting_over_never_count_towards_the_total(tmp_path):
+    def figures(sample):
+        if len(cut.ran) == 3:
+            raise KeyboardInterrupt
+        return {"throughput": sample["x"]}
+
+    cut = Formula(figures)
+    search(tmp_path).run(Formula(lambda sample: {}))
+    with pytest.raises(KeyboardInterrupt):
+        search(tmp_path).run(cut)
+    resumed = search(tmp_path)
+    resumed.run(Formula())
+    assert sum(trial.outcome == "finished" for trial in resumed.trials) == 10
+
+
 def test_stored_trials_of_a_newer_format_are_refused(tmp_path):
     search(tmp_path)
     journal = tmp_path / FILE_NAME
