@@ -26,7 +26,8 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
 
     Args:
         source: a data set's yaml; or a folder of images, a text file that lists them, or a list of any of those.
-        preprocess: a Preprocess with fit="letterbox", or only the size, which gives floats from 0 to 1.
+        preprocess: a Preprocess with fit="letterbox", or only the size, which gives floats from 0 to 1. Its `draft`
+            is switched off: pictures are always decoded at full size.
         split: which of the yaml's splits to read: "train", "val" or "test".
         augment: a DetectionAugment, or True for its defaults.
 
@@ -46,7 +47,8 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
     ) -> None:
         if importlib.util.find_spec("cv2") is None:
             raise ImportError("DetectionDataset needs OpenCV. Install it with: pip install opencv-python-headless")
-        self.preprocess = preprocess if isinstance(preprocess, Preprocess) else Preprocess(preprocess, fit="letterbox")
+        preprocess = preprocess if isinstance(preprocess, Preprocess) else Preprocess(preprocess, fit="letterbox")
+        self.preprocess = replace(preprocess, draft=False)
         if self.preprocess.fit != "letterbox":
             raise ValueError(f'Detection needs a Preprocess with fit="letterbox", not "{self.preprocess.fit}".')
         if not isinstance(augment, DetectionAugment | bool | None):

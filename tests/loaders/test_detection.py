@@ -205,6 +205,14 @@ def test_preprocess_sets_the_values_and_layout(folder, dtype, memory_format):
     torch.testing.assert_close(batch.images, ((pixels.images / 255 - 0.5) / 0.25).to(dtype))
 
 
+def test_draft_changes_no_pixel_so_the_loader_is_not_approximate(tmp_path):
+    Image.effect_noise((512, 512), 64).convert("RGB").save(tmp_path / "large.jpg")
+    (tmp_path / "large.txt").touch()
+    with loaders.create("threads", DetectionDataset(tmp_path, replace(raw(32), draft=True)), num_workers=0) as loader:
+        assert not loader.approximate
+        assert same(*loader, *epoch(DetectionDataset(tmp_path, raw(32))))
+
+
 @pytest.mark.parametrize("name", ["threads", "pixel-cache"])
 def test_a_stand_in_accelerator_gets_the_same_batches(folder, tmp_path, monkeypatch, name):
     dataset = DetectionDataset(folder, 64, augment=True)
