@@ -68,19 +68,26 @@ def build(spec: EncoderSpec) -> Encoder:
         seeded.calibrate(model, preprocess)
         return Encoder(model, preprocess, spec.name, "seeded")
 
-    tasks, path = ultralytics_import.load("nn.tasks"), checkpoints.existing_file(file)
-    with checkpoints.reading(path), tempfile.TemporaryDirectory() as folder:
-        # Ultralytics rewrites some paths (it drops quotes, and renames yolov5n.pt) and downloads what it then misses.
-        copy = shutil.copyfile(path, Path(folder, "weights.pt"))
-        checkpoint, _ = tasks.torch_safe_load(copy, safe_only=True)
-        yolo = checkpoint.get("ema") or checkpoint["model"]
-        model = Backbone(yolo, pooled=spec.pooled)
+    yolo = read_checkpoint(file)
+    model = Backbone(yolo, pooled=spec.pooled)
     if any(layer.f != -1 for layer in model.layers):
         raise ValueError(f"{file}: the backbone has skip connections. Wrap the model as package.module:callable.")
     if spec.weights and _kernels(model) != _kernels(_untrained(spec)):
         raise ValueError(f"{file} does not hold the weights of {spec.name}. Give the file itself as the encoder.")
-    preprocess = Preprocess(size, fit="crop" if isinstance(yolo, tasks.ClassificationModel) else "letterbox")
-    return Encoder(model, preprocess, Path(spec.name).name, file)
+    classifies = isinstance(yolo, ultralytics_import.load("nn.tasks").ClassificationModel)
+    return Encoder(model, Preprocess(size, fit="crop" if classifies else "letterbox"), Path(spec.name).name, file)
+
+
+def read_checkpoint(file: str) -> Any:
+    """The whole model in a .pt file that Ultralytics saved."""
+    tasks, path = ultralytics_import.load("nn.tasks"), checkpoints.existing_file(file)
+    with checkpoints.reading(path), tempfile.TemporaryDirectory() as folder:
+        # Ultralytics rewrites some paths (it drops quotes, and renames yolov5n.pt) and downloads what it then misses.
+        checkpoint, _ = tasks.torch_safe_load(shutil.copyfile(path, Path(folder, "weights.pt")), safe_only=True)
+    yolo = checkpoint.get("ema") or checkpoint.get("model")
+    if not (isinstance(yolo, tasks.BaseModel) and "backbone" in getattr(yolo, "yaml", ())):
+        raise ValueError(f"{file} holds no YOLO model. Give a checkpoint that Ultralytics saved, not a state dict.")
+    return yolo
 
 
 def _file(spec: EncoderSpec) -> str | None:

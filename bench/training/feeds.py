@@ -44,7 +44,7 @@ class Ours:
             device=ranks.device,
             on_error="skip",
             shard="even",
-            cache_dir=(settings.cache_dir or scratch) if name == "pixel-cache" else None,
+            cache_dir=scratch if name == "pixel-cache" else None,
         )
         self.steps = len(self.loader)
 

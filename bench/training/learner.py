@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import shutil
-import tempfile
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,8 @@ import torch
 from torch import nn
 
 from .. import ipex, ultralytics_import
-from ..encoders import checkpoints, yolo
+from ..drafts import draft_of
+from ..encoders import yolo
 from ..encoders.spec import PRECISIONS
 from ..ranks import Ranks
 from .settings import OPTIMIZERS, TrainSettings
@@ -27,12 +26,8 @@ def build_model(settings: TrainSettings, classes: list[str]) -> Any:
     tasks = ultralytics_import.load("nn.tasks")
     layout, trained = f"{settings.encoder}.yaml", None
     if yolo.is_checkpoint(settings.encoder):
-        path = checkpoints.existing_file(settings.encoder)
-        with checkpoints.reading(path), tempfile.TemporaryDirectory() as folder:
-            # Ultralytics rewrites some paths, and downloads what it then misses.
-            checkpoint, _ = tasks.torch_safe_load(shutil.copyfile(path, Path(folder, "weights.pt")), safe_only=True)
-            trained = checkpoint.get("ema") or checkpoint["model"]
-            layout = trained.yaml
+        trained = yolo.read_checkpoint(settings.encoder)
+        layout = trained.yaml
         if (task := tasks.guess_model_task(trained)) != "detect":
             raise ValueError(f"{settings.encoder} is a model for the task {task}. Only a detector can be trained.")
     torch.manual_seed(settings.seed)
@@ -115,8 +110,5 @@ def _scaler(device: torch.device, *, enabled: bool) -> Any:
 
 def save(model: Any, path: Path, size: int) -> None:
     """As a checkpoint that `YOLO(path)` loads. A crash leaves the last whole one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
-    with draft.open("wb") as file:
+    with draft_of(path) as draft, draft.open("wb") as file:
         torch.save({"model": deepcopy(model).cpu(), "train_args": {"task": "detect", "imgsz": size}}, file)
-    draft.replace(path)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +38,13 @@ def build_loader(
     options = {"imgsz": max(dataset.preprocess.size), "cache": cache, "deterministic": False}
     arguments = ultralytics_import.load("cfg").get_cfg(overrides=options)
     described = {"names": dict(enumerate(dataset.classes)), "nc": len(dataset.classes), "channels": 3}
+    folder = str(_mirror(dataset.paths, scratch))
     try:
-        theirs = data.build_yolo_dataset(arguments, str(_mirror(dataset.paths, scratch)), batch_size, described)
-    except RuntimeError as error:
-        raise ValueError(f"Ultralytics cannot read the data set: {' '.join(str(error).split())[:300]}") from error
+        with redirect_stdout(io.StringIO()):  # it draws the progress of cache="ram" even when told to be quiet
+            theirs = data.build_yolo_dataset(arguments, folder, batch_size, described)
+    except (FileNotFoundError, RuntimeError, ValueError) as error:
+        cause = " ".join(ultralytics_import.load("utils").remove_colorstr(str(error)).split())
+        raise ValueError(f"Ultralytics cannot read the data set: {cause[:300]}") from error
     loader = data.build_dataloader(theirs, batch_size, num_workers, shuffle=True, rank=rank, device=device)
     if loader.num_workers:  # it divides the cores among all the host's devices, used or not, and ours do not
         loader.num_workers = min(num_workers, len(loader))

@@ -33,8 +33,8 @@ from .feeds import TENSORS, Ours, Theirs, as_ultralytics, workers_of
 from .scoring import score
 from .settings import PEERS, TrainSettings
 
-# Given the loader's name, the epoch from 1 and its totals, on every rank. True on any rank ends that loader's training.
-OnEpoch = Callable[[str, int, Window], bool | None]
+# Given the loader's name, the epoch from 1 and its totals, on every rank.
+OnEpoch = Callable[[str, int, Window], None]
 
 NAMED_BAD_FILES = 3
 
@@ -159,8 +159,8 @@ class _Run:
                 return
             if settings.weights_dir and not ranks.rank:
                 learner.save(model, Path(settings.weights_dir, f"{row.loader}.pt"), settings.size)
-            if any(ranks.gather(bool(self.on_epoch and self.on_epoch(row.loader, epoch + 1, total)))):
-                return
+            if self.on_epoch:
+                self.on_epoch(row.loader, epoch + 1, total)
 
     def timed(self, feed: Ours | Theirs, student: learner.Learner, epoch: int) -> Window:
         device, tree = self.ranks.device, ProcessTree(os.getpid())

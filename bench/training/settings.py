@@ -44,7 +44,6 @@ class TrainSettings:
     end_factor: float = 0.01  # the last learning rate as a share of the first
     warmup_epochs: float | None = None  # None is a tenth of the run, and at most 3
     seed: int = 0
-    cache_dir: Path | None = None  # for pixel-cache; None is a temporary folder
     weights_dir: Path | None = None  # where each loader's trained model is saved as LOADER.pt; None saves nothing
 
     def __post_init__(self) -> None:

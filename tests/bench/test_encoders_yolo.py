@@ -98,6 +98,12 @@ def test_a_damaged_checkpoint_is_refused_and_kept(tmp_path, monkeypatch):
     assert Path("yolov8n.pt").read_text() == "half a download"
 
 
+def test_a_state_dict_is_not_called_damaged(tmp_path):
+    torch.save(torch.nn.Linear(1, 1).state_dict(), tmp_path / "own.pt")
+    with pytest.raises(ValueError, match="holds no YOLO model"):
+        build(EncoderSpec(str(tmp_path / "own.pt")), CPU)
+
+
 @pytest.mark.parametrize(
     "spec, message",
     [

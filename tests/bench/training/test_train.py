@@ -68,10 +68,18 @@ def test_the_command_reports_each_loader_and_leaves_the_data_alone(data, tmp_pat
         assert model.predict(data.parent / "images/val/9.jpg", verbose=False)[0].names == {0: "even", 1: "odd"}
 
 
-def test_ultralytics_gets_as_many_workers_as_ours(settings, monkeypatch):
+def test_ultralytics_gets_as_many_workers_as_ours_and_prints_nothing(settings, monkeypatch, capsys):
     monkeypatch.setattr(os, "cpu_count", lambda: 1)  # as when it divides the cores among a host's devices
-    rows = train(replace(settings, epochs=1, num_workers=2, loaders=("threads", "ultralytics"))).rows
+    rows = train(replace(settings, epochs=1, num_workers=2, loaders=("threads", "ultralytics-ram"))).rows
     assert [(row.num_workers, row.fed[0].images) for row in rows] == [(2, 9), (2, 9)]
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:No image has a label file")
+def test_what_ultralytics_refuses_is_reported_in_plain_text(settings, data):
+    shutil.rmtree(data.parent / "labels")
+    (row,) = train(replace(settings, loaders=("ultralytics",))).rows
+    assert row.error.startswith("Ultralytics cannot read the data set: train: No labels found")
 
 
 def test_every_shape_of_batch_is_met_before_the_clock_starts(settings, monkeypatch):
@@ -103,12 +111,12 @@ def test_mixed_precision_trains(settings, precision):
     assert mixed.fed[0].loss == pytest.approx(full.fed[0].loss, rel=0.2)
 
 
-def test_a_callback_or_ctrl_c_ends_training_and_keeps_the_epochs(settings):
+def test_ctrl_c_ends_training_and_keeps_the_epochs(settings):
     def interrupt(loader, epoch, window):
         raise KeyboardInterrupt
 
-    stopped, interrupted = train(settings, lambda loader, epoch, window: epoch == 1), train(settings, interrupt)
-    assert [(len(each.rows[0].fed), each.complete) for each in (stopped, interrupted)] == [(1, True), (1, False)]
+    results = train(settings, interrupt)
+    assert (len(results.rows[0].fed), results.complete) == (1, False)
 
 
 def test_a_run_that_diverges_says_so(settings):
