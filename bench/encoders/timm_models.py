@@ -71,7 +71,7 @@ def _network(spec: EncoderSpec) -> tuple[Any, str]:
 
     network, path = timm.create_model(name, **options), checkpoints.existing_file(weights)
     with checkpoints.reading(path):
-        state = timm.models.load_state_dict(str(path))
+        state = timm.models.load_state_dict(str(path), weights_only=True)  # not the default in older releases
     heads = network.pretrained_cfg.get("classifier") or ()
     heads = (heads,) if isinstance(heads, str) else heads
     state = {key: tensor for key, tensor in state.items() if key.rpartition(".")[0] not in heads}
