@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -27,18 +26,15 @@ class Synthetic:
     yaml: Path  # the same images as an Ultralytics data set
 
 
-def ensure(count: int = 1000, root: Path | None = None, progress: Callable[[int], None] | None = None) -> Synthetic:
-    """The data set of `count` images under `root`, generated unless it is there.
-
-    While it is generated, `progress` is called in the caller's thread with the number of images written so far.
-    """
+def ensure(count: int = 1000, root: Path | None = None) -> Synthetic:
+    """The data set of `count` images under `root`, generated unless it is there."""
     whole_number("The number of synthetic images", count, 1)
     folder = Path(root or _default_root()).expanduser().absolute() / f"synthetic-v{VERSION}-{count}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
             if not folder.exists():
-                _generate(folder, count, progress)
+                _generate(folder, count)
 
     data = Synthetic(folder / "images", folder / "data.yaml")
     if sum(1 for _ in data.images.glob("*/*.jpg")) != count or not data.yaml.is_file():
@@ -51,7 +47,7 @@ def _default_root() -> Path:
     return Path(os.environ.get("LOADERBENCH_DATASETS") or cache / "loaderbench" / "datasets")
 
 
-def _generate(folder: Path, count: int, progress: Callable[[int], None] | None) -> None:
+def _generate(folder: Path, count: int) -> None:
     draft = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)  # A killed process leaves one.
     needed, free = count * BYTES_PER_IMAGE, shutil.disk_usage(folder.parent).free
@@ -62,12 +58,7 @@ def _generate(folder: Path, count: int, progress: Callable[[int], None] | None) 
         )
     pool = ThreadPoolExecutor(min(8, default_workers()))
     try:
-        names = []
-        for name in pool.map(partial(_write_picture, draft), range(count)):
-            names.append(name)
-            if progress:
-                progress(len(names))
-        _write_splits(draft, names)
+        _write_splits(draft, list(pool.map(partial(_write_picture, draft), range(count))))
         draft.rename(folder)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from bench import synthetic
+from bench.synthetic import dataset
 from bench.synthetic.dataset import VERSION
 from bench.synthetic.pictures import CLASSES, SHAPES, draw
 
@@ -26,6 +27,14 @@ def costs(jpegs):
 @pytest.fixture(scope="module")
 def pictures():
     return [draw(number) for number in range(120)]
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The number of each picture that is drawn for a data set."""
+    numbers = []
+    monkeypatch.setattr(dataset, "draw", lambda number: numbers.append(number) or draw(number))
+    return numbers
 
 
 def test_pictures_cost_what_imagenet_photos_cost(pictures):
@@ -54,11 +63,9 @@ def test_each_box_is_inside_its_picture_and_tight_around_a_shape_of_its_class(pi
 
 
 def test_the_folder_has_classes_labels_and_disjoint_splits(tmp_path):
-    counts = []
-    data = synthetic.ensure(10, tmp_path, counts.append)
+    data = synthetic.ensure(10, tmp_path)
     folder = data.yaml.parent
     train, val = ((folder / f"{split}.txt").read_text().split() for split in ("train", "val"))
-    assert counts == list(range(1, 11))
     assert (len(train), len(val)) == (8, 2)
     assert sorted(folder / name for name in train + val) == sorted(data.images.glob("*/*"))
     for image in data.images.glob("*/*"):
@@ -67,20 +74,23 @@ def test_the_folder_has_classes_labels_and_disjoint_splits(tmp_path):
         np.testing.assert_allclose(rows[:, 1:], draw(int(image.stem)).boxes, atol=1e-6)
 
 
-def test_it_is_generated_once_and_the_same_every_time(tmp_path, monkeypatch):
+def test_it_is_generated_once_and_the_same_every_time(tmp_path, monkeypatch, drawn):
     monkeypatch.setenv("LOADERBENCH_DATASETS", str(tmp_path / "chosen"))
     first = synthetic.ensure(3)
     assert first.images == tmp_path / "chosen" / f"synthetic-v{VERSION}-3" / "images"
-    assert synthetic.ensure(3, progress=lambda done: pytest.fail("generated again")) == first
+    assert synthetic.ensure(3) == first and len(drawn) == 3
     assert contents(synthetic.ensure(3, tmp_path).yaml.parent) == contents(first.yaml.parent)
 
 
-def test_an_interrupted_generation_leaves_nothing(tmp_path):
-    def interrupt(done):
-        raise KeyboardInterrupt
+def test_an_interrupted_generation_leaves_nothing(tmp_path, monkeypatch):
+    def interrupt(number):
+        if number == 2:
+            raise KeyboardInterrupt
+        return draw(number)
 
+    monkeypatch.setattr(dataset, "draw", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        synthetic.ensure(50, tmp_path, interrupt)
+        synthetic.ensure(50, tmp_path)
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
 
 
@@ -91,11 +101,10 @@ def test_what_a_killed_process_left_is_not_used(tmp_path):
     assert [path.name for path in synthetic.ensure(1, tmp_path).images.glob("*/*")] == ["000000.jpg"]
 
 
-def test_concurrent_callers_share_one_generation(tmp_path):
-    counts = []
+def test_concurrent_callers_share_one_generation(tmp_path, drawn):
     with ThreadPoolExecutor(3) as pool:
-        results = set(pool.map(lambda _: synthetic.ensure(6, tmp_path, counts.append), range(3), timeout=30))
-    assert (len(results), counts) == (1, [1, 2, 3, 4, 5, 6])
+        results = set(pool.map(lambda _: synthetic.ensure(6, tmp_path), range(3), timeout=30))
+    assert (len(results), sorted(drawn)) == (1, [0, 1, 2, 3, 4, 5])
 
 
 def test_a_set_that_lost_files_is_refused(tmp_path):
