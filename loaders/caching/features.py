@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import weakref
 from collections.abc import Iterator
 from functools import partial
 
@@ -51,9 +52,9 @@ class FeatureCache:
         self._model = model
         self._version = version
         self._size_limit = None if size_limit is None else whole_number("size_limit", size_limit, 1)
-        self._folder = folder.prepare(directory, folder.FEATURES)
-        self._entries, self._digests = Table(self._folder / ENTRIES), Table(self._folder / DIGESTS)
-        self._closed = False
+        self._folder = folder.Prepared(directory, folder.FEATURES)
+        self._entries, self._digests = Table(self._folder.path / ENTRIES), Table(self._folder.path / DIGESTS)
+        self._close = weakref.finalize(self, _save_and_close, self._entries, self._digests)  # at exit, too
 
     def encode(self, loader: Loader) -> Iterator[FeatureBatch]:
         """The loader's next epoch, with features in place of images, on the loader's device and without gradients."""
@@ -61,20 +62,16 @@ class FeatureCache:
         if not isinstance(loader, Loader):
             raise TypeError(f"encode() needs a loader from loaders.create, not {type(loader).__name__}.")
         recipe = Recipe(self._model, self._version, loader._job, loader._options)
-        if not folder.mark(self._folder).exists():  # it has been cleared
+        if self._folder.renew():
             self._entries.close()
             self._digests.close()
-            folder.prepare(self._folder.parent, folder.FEATURES)
         self._trim(recipe)
         epoch = loader._epoch(partial(self._load, loader, recipe))
         return (FeatureBatch(*loaded.data, *recipe.job.origin(loaded.indices)) for loaded in epoch)  # type: ignore[call-arg]
 
     def close(self) -> None:
         """Batches that you still hold stay valid, and the loader stays open."""
-        self._closed = True
-        self._flush()
-        self._entries.close()
-        self._digests.close()
+        self._close()
 
     def __enter__(self) -> FeatureCache:
         return self
@@ -86,7 +83,8 @@ class FeatureCache:
         try:
             yield from self._answer(loader, recipe, tasks)
         finally:
-            self._flush()
+            self._entries.flush()
+            self._digests.flush()
 
     def _answer(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
         paths, device = loader.dataset.paths, loader._options.device
@@ -136,14 +134,16 @@ class FeatureCache:
         ranges = [(ENTRY, ours), (ours + ABOVE_ALL, ENTRY + ABOVE_ALL), (ours, ours + ABOVE_ALL)]
         evicted = self._entries.trim(self._size_limit, ranges)
         if evicted and not self.evictions:
-            message = f"{self._folder} has reached size_limit={self._size_limit:,} bytes, and is evicting entries."
-            warnings.warn(message, RuntimeWarning, 2)
+            message = f"has reached size_limit={self._size_limit:,} bytes, and is evicting entries."
+            warnings.warn(f"{self._folder.path} {message}", RuntimeWarning, 2)
         self.evictions += evicted
 
-    def _flush(self) -> None:
-        self._entries.flush()
-        self._digests.flush()
-
     def _check_open(self) -> None:
-        if self._closed:
+        if not self._close.alive:
             raise ValueError("This cache is closed. Create another.")
+
+
+def _save_and_close(*tables: Table) -> None:
+    for table in tables:
+        table.flush()
+        table.close()

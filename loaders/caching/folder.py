@@ -29,17 +29,40 @@ def locate(directory: str | os.PathLike[str], store: str) -> Path:
     return folder
 
 
-def prepare(directory: str | os.PathLike[str], store: str) -> Path:
-    """Make the store's folder. The version is the name of an empty file, which no crash can leave half written."""
-    folder = locate(directory, store)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not mark(folder).exists():
-            mark(folder).touch()
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk only means that nothing gets stored
-            raise type(error)(f"{folder.parent} cannot hold a cache ({error.strerror}).") from error
-    return folder
+class Prepared:
+    """A store's folder, made if need be. Its version is the name of an empty file, which cannot be half written."""
+
+    def __init__(self, directory: str | os.PathLike[str], store: str) -> None:
+        self.path = locate(directory, store)
+        self._make()
+
+    def renew(self) -> bool:
+        """Whether the store has been cleared, so that its open files are stale. The folder is then made again.
+
+        Another process may have made it already, so it is not enough that a mark exists.
+        """
+        if self._mark is not None and self._mark == self._identify_mark():
+            return False
+        locate(self.path.parent, self.path.name)
+        self._make()
+        return True
+
+    def _make(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not mark(self.path).exists():
+                mark(self.path).touch()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk only means that nothing gets stored
+                raise type(error)(f"{self.path.parent} cannot hold a cache ({error.strerror}).") from error
+        self._mark = self._identify_mark()
+
+    def _identify_mark(self) -> tuple[int, int] | None:
+        try:
+            status = mark(self.path).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
 
 
 def mark(folder: Path) -> Path:

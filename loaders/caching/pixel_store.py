@@ -52,7 +52,8 @@ class Records:
         self.path = store / f"{fingerprint.hex()}.pixels"
         self._map: mmap.mmap | bytes = b""
         self._file: io.FileIO | None = None
-        self._lock = threading.Lock()  # appending is not atomic on Windows
+        # Appending is not atomic on Windows. Re-entrant, since the collector may close a loader inside `append`.
+        self._lock = threading.RLock()
 
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
@@ -109,11 +110,11 @@ class PixelStore:
     """
 
     def __init__(self, directory: str | os.PathLike[str], recipe: str, expected_bytes: int) -> None:
-        self._folder = folder.prepare(directory, folder.PIXELS)
+        self._folder = folder.Prepared(directory, folder.PIXELS)
         self._fingerprint = digest(recipe)
         self._title = {TITLE + self._fingerprint: recipe.encode()}
-        self._records = Records(self._folder, self._fingerprint)
-        self._index = Table(self._folder / INDEX)
+        self._records = Records(self._folder.path, self._fingerprint)
+        self._index = Table(self._folder.path / INDEX)
         self._writable = True
         self._began_empty = False
         self._check_room(expected_bytes)
@@ -151,10 +152,9 @@ class PixelStore:
 
     def refresh(self) -> None:
         """Call between epochs. The store may have been cleared or cut short, and reading past a map's file is fatal."""
-        if self._records.has_shrunk() or not folder.mark(self._folder).exists():
+        if self._folder.renew() or self._records.has_shrunk():
             self._index.close()
             self._records.close()
-            folder.prepare(self._folder.parent, folder.PIXELS)
         self._records.stop_appending()  # a forked process must not share its parent's position in the file
         self._writable, self._began_empty = True, not self._records.size()
 
@@ -188,8 +188,8 @@ class PixelStore:
         free = shutil.disk_usage(next(place for place in self._records.path.parents if place.exists())).free
         if needed > free:
             raise OSError(
-                f"pixel-cache needs {needed / 1e6:,.0f} MB more in {self._folder.parent}, and {free / 1e6:,.0f} MB are "
-                "free. Choose another cache_dir or a smaller size."
+                f"pixel-cache needs {needed / 1e6:,.0f} MB more in {self._folder.path.parent}, and "
+                f"{free / 1e6:,.0f} MB are free. Choose another cache_dir or a smaller size."
             )
 
 

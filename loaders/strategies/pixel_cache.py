@@ -42,8 +42,10 @@ class _OnStore:
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
         self._store.refresh()
-        yield from self._threads.load(tasks)
-        self._store.flush()
+        try:
+            yield from self._threads.load(tasks)
+        finally:
+            self._store.flush()
 
     def close(self) -> None:
         try:

@@ -1,6 +1,7 @@
 import hashlib
 import os
 import shutil
+import weakref
 
 import pytest
 import torch
@@ -191,6 +192,20 @@ def test_a_pass_that_is_left_saves_what_it_computed(originals, store, over, mode
     assert check(over(originals)) == (4, 20)
 
 
+def test_a_pass_that_is_open_at_exit_saves_what_it_computed(originals, store, over, model, check, fork, monkeypatch):
+    monkeypatch.setattr(table, "UNSAVED_SECONDS", 1000)
+
+    def script(pipe):
+        weakref.finalize._registry.clear()  # those of the parent
+        batches = FeatureCache(store, model).encode(over(originals))
+        next(batches)
+        weakref.finalize._exitfunc()  # as the interpreter does at exit
+        os._exit(0)
+
+    fork(script)[0].join(30)
+    assert check(over(originals)) == (4, 20)
+
+
 def test_the_limit_is_the_users_and_part_of_the_data_still_hits(originals, store, over, check, model):
     assert check(over(originals)) == (0, 24)
     (whole,) = contents.read(store / "feature-cache", verify=False).groups
@@ -205,10 +220,13 @@ def test_the_limit_is_the_users_and_part_of_the_data_still_hits(originals, store
     assert cache.evictions == 24 + cache.misses - kept.entries
 
 
-def test_clearing_an_open_cache_takes_effect(originals, store, over, model):
+@pytest.mark.parametrize("made_again", [False, True])
+def test_clearing_an_open_cache_takes_effect(originals, store, over, model, made_again):
     loader, cache = over(originals), FeatureCache(store, model)
     list(cache.encode(loader))
     contents.clear(store / "feature-cache")
+    if made_again:
+        FeatureCache(store, model).close()
     for _ in range(2):
         list(cache.encode(loader))
     assert (cache.hits, cache.misses) == (24, 48)

@@ -8,7 +8,7 @@ import torch
 
 import loaders
 from loaders import Augment, Preprocess
-from loaders.caching import contents, forks
+from loaders.caching import contents, forks, table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -38,6 +38,14 @@ def test_another_loader_reads_the_pixels_of_one_that_is_still_open(originals, ov
     reads.clear()
     assert torch.equal(joined(cached(originals, preprocess=other)), expected)
     assert not reads
+
+
+def test_an_epoch_that_is_left_saves_what_it_stored(originals, cached, reads, monkeypatch):
+    monkeypatch.setattr(table, "UNSAVED_SECONDS", 1000)
+    first = cached(originals)
+    next(iter(first))
+    list(cached(originals))
+    assert len(reads) == 24
 
 
 def test_settings_that_change_pixels_get_their_own(originals, cached, reads):
@@ -93,6 +101,16 @@ def test_a_store_that_is_harmed_between_epochs_fills_again(originals, store, cac
         contents.clear(store / "pixel-cache")
     for _ in range(2):
         assert torch.equal(joined(loader), expected)
+    assert len(reads) == 48
+
+
+def test_an_open_loader_joins_a_store_that_was_cleared_and_made_again(originals, store, cached, reads):
+    loader = cached(originals)
+    list(loader)
+    contents.clear(store / "pixel-cache")
+    other = cached(originals)
+    list(loader)
+    list(other)
     assert len(reads) == 48
 
 
