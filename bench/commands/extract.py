@@ -18,6 +18,9 @@ def extract(
     weights: Annotated[str | None, Option(help="The encoder's checkpoint: a file, folder or hub name.")] = None,
     seeded: Annotated[bool, Option("--seeded", help="Accept untrained weights, whose features mean nothing.")] = False,
     tokens: Annotated[bool, Option("--tokens", help="Save all tokens, or the feature map, not the mean.")] = False,
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="On a rerun, delete the features of images that can no longer be read.")
+    ] = False,
     size: Annotated[int | None, Option(help="The images' side in pixels.", show_default="the encoder's")] = None,
     precision: Annotated[str, Option(help="float32, float16 or bfloat16.")] = "float32",
     device: Annotated[str, Option(help="auto, cpu, cuda, xpu or npu, with an index as in cuda:1.")] = "auto",
@@ -36,7 +39,7 @@ def extract(
     from ..ranks import joined
 
     spec = EncoderSpec(encoder, weights, size, precision, compile, ipex, pooled=not tokens)
-    request = Request(data, out.expanduser(), spec, seeded, loader, batch_size, num_workers)
+    request = Request(data, out.expanduser(), spec, seeded, loader, batch_size, num_workers, drop_missing)
     with joined(device) as ranks, Progress(Console(stderr=True) if ranks.rank == 0 else None).shown() as progress:
         summary = run(request, ranks, progress)
     if summary:

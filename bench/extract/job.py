@@ -38,6 +38,7 @@ class Request:
     loader: str = "threads"
     batch_size: int = 32
     num_workers: int | None = None
+    drop_missing: bool = False  # whether the saved features of files that cannot be read any more may go
 
 
 def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
@@ -47,7 +48,7 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     encoders.check(request.encoder)
     output.read_manifest(folder)
     dataset = loaders.ImageDataset(request.data)
-    if not any(map(os.path.exists, dataset.paths)):  # going on would replace saved features with skips
+    if not any(map(os.path.exists, dataset.paths)):
         raise FileNotFoundError(f"None of the images of {request.data} exists. The first is {dataset.paths[0]}.")
     encoder = _build(request, ranks.device)
     dataset.preprocess = encoder.preprocess
@@ -65,7 +66,10 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
         parts = [part for part in every if part.indices]
         unsaved = [part.number for part in parts[ranks.rank :: ranks.count] if not part.is_done()]
         left = [parts[number] for number in sorted(number for some in ranks.gather(unsaved) for number in some)]
+        if not request.drop_missing:
+            _protect_saved(left, folder, ranks)
         if ranks.rank == 0:
+            before = sum(receipt.images for part in every if (receipt := part.saved()))
             output.reopen(folder)
             for part in every[len(parts) :]:
                 part.remove()
@@ -81,8 +85,26 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     earlier = len(dataset) - sum(len(part.indices) for part in left)
     lines = [*encoder.notes, f"Saved the features of {len(dataset) - skipped:,} images; see {folder / output.INDEX}."]
     lines += [f"{earlier:,} of {len(dataset):,} files were done by an earlier run."] if earlier else []
+    if before > len(dataset):
+        lines += [f"The data set has shrunk from {before:,} files. The features of those that left it were deleted."]
     lines += [f"Skipped {skipped:,}; see {folder / output.SKIPPED}."] if skipped else []
     return "\n".join(lines)
+
+
+def _protect_saved(left: list[Part], folder: Path, ranks: Ranks) -> None:
+    """Stop every rank if doing these parts again would turn saved features into skips."""
+    known = output.skipped_before(folder)  # an added image moves these into places that have features
+    ours = [
+        file
+        for part in left[ranks.rank :: ranks.count]
+        for file in part.out_of_reach()
+        if os.path.abspath(file.path) not in known
+    ]
+    if files := [file for some in ranks.gather(ours) for file in some]:
+        raise OSError(
+            f"{len(files):,} of the images cannot be read now, and going on could delete their features from {folder}. "
+            f"One is {files[0].path}: {files[0].reason}. Bring them back, or give --drop-missing to skip them."
+        )
 
 
 def _build(request: Request, device: torch.device) -> Encoder:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -96,6 +97,13 @@ def parts_of(folder: Path, manifest: Manifest, dataset: ImageDataset) -> list[Pa
     """The last ones are empty if the data set has shrunk."""
     everything, size = range(len(dataset)), manifest.part_size
     return [Part(folder, n, everything[n * size : (n + 1) * size], dataset.paths) for n in range(manifest.parts)]
+
+
+def skipped_before(folder: Path) -> set[str]:
+    """The absolute paths that the last complete run skipped."""
+    with suppress(OSError, ValueError, csv.Error), (folder / SKIPPED).open(encoding="utf-8", newline="") as file:
+        return {row[0] for row in csv.reader(file) if row}
+    return set()
 
 
 def reopen(folder: Path) -> None:

@@ -19,6 +19,7 @@ import xxhash
 from loaders import BadImageError
 from loaders.caching import stamps
 from loaders.decoders import picture
+from loaders.errors import Skipped
 
 RECEIPTS = "receipts"
 
@@ -50,13 +51,29 @@ class Part:
     def receipt_file(self) -> Path:
         return self.folder / RECEIPTS / f"{self.number:06}.json"
 
-    def receipt(self) -> Receipt | None:
-        """None unless the part was saved, and its file is still there in full."""
+    def saved(self) -> Receipt | None:
+        """None unless a part was saved under this number, and its file is still there in full."""
         with suppress(FileNotFoundError, pydantic.ValidationError):
             receipt = Receipt.model_validate_json(self.receipt_file.read_bytes())
-            if receipt.images == len(self.indices) and (not receipt.size or receipt.size == self.file.stat().st_size):
+            if not receipt.size or receipt.size == self.file.stat().st_size:
                 return receipt
         return None
+
+    def receipt(self) -> Receipt | None:
+        """Like `saved`, but None if the part had another length then."""
+        receipt = self.saved()
+        return receipt if receipt and receipt.images == len(self.indices) else None
+
+    def out_of_reach(self) -> list[Skipped]:
+        """The files that cannot be read now, in places that have saved features."""
+        receipt, found = self.saved(), []
+        for at, index in enumerate(self.indices):
+            if receipt and at < receipt.images and at not in receipt.skipped:
+                try:
+                    picture.read(self.all_paths[index])
+                except BadImageError as error:
+                    found.append(Skipped(error.path, error.reason))
+        return found
 
     def is_done(self) -> bool:
         receipt = self.receipt()

@@ -140,7 +140,7 @@ def test_the_output_follows_a_folder_that_shrinks_and_grows():
     extract()
     for level in range(15, 22):
         Path(f"data/dog/{level}.bmp").unlink()
-    extract()
+    assert "shrunk from 21 files" in extract()
     assert_complete(range(1, 15))
     grey("data/dog/30.bmp", 30)
     extract()
@@ -178,6 +178,30 @@ def test_features_are_kept_while_the_listed_images_are_out_of_reach():
     with pytest.raises(FileNotFoundError, match=r"None of the images of list\.txt exists"):
         extract(data="list.txt")
     os.rename("unmounted", "data")
+    assert_complete([9, 10])
+
+
+@pytest.mark.parametrize("added", ["", "data/dog/12.bmp\n"])
+def test_features_of_some_missing_images_go_only_when_asked(added):
+    listed = "data/dog/09.bmp\ndata/dog/10.bmp\ndata/dog/11.bmp\n"
+    Path("list.txt").write_text(listed)
+    extract(data="list.txt")
+    Path("list.txt").write_text(listed + added)
+    os.rename("data/dog/11.bmp", "away")
+    with pytest.raises(OSError, match=r"1 of the images cannot be read now.*11\.bmp.*--drop-missing"):
+        extract(data="list.txt")
+    os.rename("away", "data/dog/11.bmp")
+    assert_complete([9, 10, 11])
+    os.unlink("data/dog/11.bmp")
+    for flags in (["--drop-missing"], []):
+        assert "Skipped 1" in extract(*flags, data="list.txt")
+    assert_complete([9, 10, 12] if added else [9, 10])
+
+
+def test_an_image_that_was_always_missing_stops_no_rerun():
+    for first in ("", "data/dog/09.bmp\n"):
+        Path("list.txt").write_text(first + "never.bmp\ndata/dog/10.bmp\n")
+        assert "Skipped 1" in extract(data="list.txt")
     assert_complete([9, 10])
 
 
