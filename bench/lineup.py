@@ -20,6 +20,7 @@ from .peers import PEERS
 from .settings import Settings
 from .workload import Case
 
+USUAL_BATCH = 16
 MAX_BATCH = 65_536
 MAX_ROWS = 200
 GPU_DECODERS = {"nvjpeg": "cuda"}  # on another device it only stands in for itself, so it isn't a usual row

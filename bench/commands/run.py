@@ -8,8 +8,6 @@ from typing import Annotated
 import typer
 from typer import Option
 
-USUAL_BATCH = 16
-
 
 def run(
     data: Annotated[str | None, Option(help="A folder of images or a list file.", show_default="embedded")] = None,
@@ -61,7 +59,7 @@ def run(
         timeout=timeout,
     )
     saved = saved_settings.load(settings) if settings else {}
-    sizes = numbers("--batch-size", batch_size) or [saved.get("batch_size", USUAL_BATCH)]
+    sizes = numbers("--batch-size", batch_size) or [saved.get("batch_size", lineup.USUAL_BATCH)]
     workers = numbers("--num-workers", num_workers) or [default_workers()]
     with joined(device) as ranks:
         names = lineup.usual(asked, ranks.device) if loaders is None else listed(loaders)

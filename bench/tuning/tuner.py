@@ -21,7 +21,7 @@ from loaders.strategies import STRATEGIES
 
 from .. import ratios, sample
 from ..feeds import CACHES, decoder_of
-from ..lineup import GPU_DECODERS, case_of
+from ..lineup import GPU_DECODERS, USUAL_BATCH, case_of
 from ..results import Window
 from ..settings import Settings
 from ..workload import Workload
@@ -34,7 +34,6 @@ from .timing import Timing, figures_of
 from .trial import Figures, Trial, TrialFailed, Unfit, describe
 
 RECORD, SIZING = "tune.json", "sizing.json"
-USUAL_BATCH = 16
 BATCH_SIZES = (8, 16, 32, 64, 128, 256)
 DEPTHS = (1, 2, 4)
 EPOCHS = 3

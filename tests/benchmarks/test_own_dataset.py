@@ -14,18 +14,23 @@ from loaders.cpus import default_workers
 
 IMAGES = 512
 ROUNDS = 9
-TRANSFORM = transforms.Compose([transforms.Resize((256, 256)), transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
+STEPS = {
+    "resize": [transforms.Resize((256, 256))],
+    "crop": [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()],
+    "jitter": [transforms.RandomResizedCrop(224), transforms.ColorJitter(0.4, 0.4, 0.4)],
+}
 
 
 class Photos(Dataset):
-    def __init__(self, paths):
+    def __init__(self, paths, steps):
         self.paths = paths
+        self.transform = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
 
     def __len__(self):
         return len(self.paths)
 
     def __getitem__(self, index):
-        return TRANSFORM(Image.open(self.paths[index]).convert("RGB")), 0
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), 0
 
 
 def seconds(loader):
@@ -35,8 +40,9 @@ def seconds(loader):
 
 
 @pytest.mark.timeout(900)
-def test_own_dataset(benchmark, photos):
-    data = Photos(Workload(tuple(photos)).epoch(IMAGES))
+@pytest.mark.parametrize("steps", STEPS)
+def test_own_dataset(benchmark, photos, steps):
+    data = Photos(Workload(tuple(photos)).epoch(IMAGES), STEPS[steps])
     usual = DataLoader(data, 16, num_workers=default_workers(), persistent_workers=True)
     ours = {name: loaders.create(name, data, batch_size=16) for name in ("pipeline", "threads")}
 
