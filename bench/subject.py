@@ -8,7 +8,7 @@ import math
 import shutil
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ import torch
 
 from loaders import ImageDataset, Preprocess, devices
 
-from . import encoders, stages
+from . import encoders, heap, stages
 from .feeds import FEATURE_CACHE, open_feed, tensor_of
 from .pagecache import evict
 from .results import EncoderFacts, Window
@@ -65,6 +65,11 @@ class Subject:
     def _preprocess(self) -> Preprocess:
         return self._workload.preprocess or self._encoder.preprocess
 
+    @property
+    def _model_uses_heap(self) -> bool:
+        encoder = self._encoder
+        return heap.GLIBC and self._device.type == "cpu" and encoder.model is not None and not encoder.simulated
+
     def describe(self) -> Description:
         encoder, spec = self._encoder, self._workload.encoder
         facts = EncoderFacts(
@@ -77,7 +82,7 @@ class Subject:
             size=encoder.preprocess.size,
             preprocess=preprocess_code(encoder.preprocess),
         )
-        return Description(facts, encoder.preprocess, encoder.notes)
+        return Description(facts, encoder.preprocess, encoder.notes + ([heap.NOTE] if self._model_uses_heap else []))
 
     def stages(self) -> dict[str, dict[str, float]]:
         preprocess, threads = self._preprocess, torch.get_num_threads()
@@ -94,7 +99,8 @@ class Subject:
         return _flat(self._encode(self._inputs[batch_size]))
 
     def encoder_window(self, batch_size: int, batches: int) -> Window:
-        return self._stopwatch.epoch(itertools.repeat(self._inputs[batch_size], batches), self._encoder.model)
+        with self._steadied(fed=True):
+            return self._stopwatch.epoch(itertools.repeat(self._inputs[batch_size], batches), self._encoder.model)
 
     def pixel_distance(self, case: Case) -> float:
         """The worst of the first images' mean distances from the reference, in levels of 255."""
@@ -137,12 +143,16 @@ class Subject:
             evict(self._paths)
 
     def window(self, fed: bool) -> Window:
-        return self._epoch(self._encoder.model if fed and self._case.loader != FEATURE_CACHE else None)
+        with self._steadied(fed):
+            return self._epoch(self._encoder.model if fed and self._case.loader != FEATURE_CACHE else None)
 
     def close(self) -> None:
         self._feed = ()
         self._stack.close()
         gc.collect()  # a DataLoader's workers end only when it is collected
+
+    def _steadied(self, fed: bool) -> AbstractContextManager[None]:
+        return heap.reused() if fed and self._model_uses_heap else nullcontext()
 
     def _open(self, case: Case, paths: list[str], *, augment: bool) -> None:
         self.close()

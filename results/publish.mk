@@ -15,10 +15,11 @@ RUN_camera = --data "$(SAMPLES)/camera" --encoder none --images 64 --repeats 15 
 RUN_workers = $(PHOTOS) $(ALONE) --num-workers 1,2 --loaders pipeline,threads,decode-only
 RUN_caches = --encoder simulated:2000 --images 1000 --repeats 15 --loaders baseline,threads,pixel-cache,feature-cache
 RUN_slow-device = --encoder simulated:500 --images 1000 --seconds 2 --repeats 7 --loaders threads,pixel-cache,feature-cache
+RUN_first-pass = --encoder yolov8n --images 1000 --seconds 4 --repeats 9 --loaders threads,feature-cache
 RUN_ofa-tiny = $(PHOTOS) --encoder ofa-tiny --repeats 9 --loaders prefetch,pipeline,threads,pixel-cache
 RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 2 --repeats 7 --loaders baseline,prefetch,pipeline,threads,pixel-cache,feature-cache,tuned-dataloader
 RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,pipeline,threads,tuned-dataloader
-RUNS = imagenet embedded augment camera workers caches slow-device yolov8n ofa-tiny pillow-simd
+RUNS = imagenet embedded augment camera workers caches slow-device first-pass yolov8n ofa-tiny pillow-simd
 
 .NOTPARALLEL:
 .PHONY: publish

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from bench import cli, harness, pagecache
+from bench import cli, harness, heap, pagecache
 from bench.encoders import EncoderSpec
 from bench.probe import Probe
 from bench.reports import run as report
@@ -187,6 +187,15 @@ def test_the_rows_outlive_an_encoder_that_dies_between_rounds(place, monkeypatch
     results = harness.measure(settings, [Case("threads", 4, 1)])
     assert results.rows[0].fed and not results.encoder.alone
     assert any("encoder alone failed at batch 4" in note for note in report.document(results).notes)
+
+
+@pytest.mark.skipif(not heap.GLIBC, reason="needs glibc")
+def test_a_report_says_when_the_models_memory_was_kept(place, finished):
+    encoder = EncoderSpec("torch.nn:Flatten", size=32)
+    settings = Settings(data=str(place / "photos"), encoder=encoder, device="cpu", repeats=1, seconds=0.02)
+    results = harness.measure(settings, [Case("threads", 4, 1)])
+    assert results.rows[0].fed and heap.NOTE in report.document(results).notes
+    assert heap.NOTE not in finished[1].notes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="--cold needs Linux")
