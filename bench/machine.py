@@ -47,9 +47,11 @@ def describe(device: torch.device) -> Machine:
 
 
 def _cpu() -> str:
+    """With the family and model, since a virtual machine may give several generations the same name."""
     with suppress(OSError):
-        if found := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return found[1].strip()
+        facts = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+        if facts.keys() >= {"model name", "cpu family", "model"}:
+            return f"{facts['model name'].strip()} (family {facts['cpu family']}, model {facts['model']})"
     return platform.processor() or platform.machine()
 
 
