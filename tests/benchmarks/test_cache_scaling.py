@@ -17,7 +17,8 @@ import pytest
 import loaders
 
 SIZES = (10_000, 100_000)
-ROUNDS = 5
+COLD_ROUNDS = 5
+WARM_ROUNDS = 9
 
 
 @pytest.fixture(scope="module")
@@ -79,13 +80,16 @@ def test_ten_times_the_entries_cost_the_same_for_each_image(benchmark, folders, 
         with opened(store, data[size], tmp_path / str(size)) as start:
             return rate(start())
 
-    def one_round():
+    def fill():
         for size in SIZES:
             shutil.rmtree(tmp_path / str(size), ignore_errors=True)
-            for by_size in rates.values():
-                by_size[size].append(one_pass(size))
+            rates["cold"][size].append(one_pass(size))
 
-    benchmark.pedantic(one_round, rounds=ROUNDS)
+    benchmark.pedantic(fill, rounds=COLD_ROUNDS)
+    for _ in range(WARM_ROUNDS):
+        for size in SIZES:  # as many images for each size: one small pass is too short to time
+            passes = [one_pass(size) for _ in range(SIZES[1] // size)]
+            rates["warm"][size].append(statistics.harmonic_mean(passes))
 
     for size in SIZES:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
