@@ -52,6 +52,8 @@ def _cpu() -> str:
         facts = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
         if facts.keys() >= {"model name", "cpu family", "model"}:
             return f"{facts['model name'].strip()} (family {facts['cpu family']}, model {facts['model']})"
+        if "model name" in facts:
+            return str(facts["model name"]).strip()
     return platform.processor() or platform.machine()
 
 
