@@ -113,6 +113,8 @@ def _bound(results: Results, row: Row) -> str:
         return f"{text}."
     reached = paired(row.fed, results.encoder.alone.get(row.batch_size, []))
     share = f"reaches {percent(reached.value)} of the ceiling and " if reached else ""
+    if reached and reached.value > 1:  # only noise gets past a ceiling
+        share = "keeps up with the encoder alone and "
     return f"{text}: it {share}waits for data {percent(row.wait_share)} of the time."
 
 

@@ -81,6 +81,12 @@ def test_the_verdict_names_the_slow_side_the_loader_and_the_cores():
     )
 
 
+def test_no_row_is_said_to_pass_the_ceiling():
+    text = said(results(*usual(), row("threads", 2000, 980), ceiling=800))
+    assert "bound by the model: it keeps up with the encoder alone" in text
+    assert "it reaches 49% of the ceiling" in text
+
+
 def test_wrong_pixels_a_cache_a_ceiling_or_a_failed_row_never_win():
     rivals = [
         row("blurry", 9000, 999, kind="user", pixel_distance=0.6),
