@@ -208,7 +208,7 @@ class _Run:
 
     def start_fed(self, entry: _Entry, most: int) -> None:
         """`most` is what the encoder alone takes in one window."""
-        case, prepare = entry.case, partial(entry.probe.prepare, entry.case)
+        case, prepare = entry.case, partial(entry.probe.prepare, entry.case, fed=True)
         images = distinct = min(most, self.settings.images or MAX_IMAGES)
         if images > self.distinct and not self.settings.images:
             images = self.whole_passes(min(entry.rate or math.inf, most / self.settings.seconds), case.batch_size)

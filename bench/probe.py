@@ -80,10 +80,13 @@ class Probe:
     def feature_distance(self, case: Case, reference: np.ndarray) -> float:
         return self._call("feature_distance", case, reference)
 
-    def prepare(self, case: Case, images: int, distinct: int | None = None) -> WarmUp:
-        """Replace the loader with one over `workload.epoch(images, distinct)`, and run one epoch of it alone."""
+    def prepare(self, case: Case, images: int, distinct: int | None = None, *, fed: bool = False) -> WarmUp:
+        """Replace the loader with one over `workload.epoch(images, distinct)`, and run one epoch of it alone.
+
+        `fed` says that its windows will feed the encoder.
+        """
         self._peak = 0
-        return self._call("prepare", case, images, distinct, weigh=True)
+        return self._call("prepare", case, images, distinct, fed, weigh=True)
 
     def ready(self) -> None:
         """Empty what must be cold. `window` does this itself, unless it was just done."""

@@ -120,15 +120,16 @@ class Subject:
         cosines = torch.cosine_similarity(torch.from_numpy(features), torch.from_numpy(reference), eps=1e-30)
         return 0.0 if np.array_equal(features, reference) else max(0.0, 1 - cosines.nan_to_num(-1).min().item())
 
-    def prepare(self, case: Case, images: int, distinct: int | None) -> WarmUp:
+    def prepare(self, case: Case, images: int, distinct: int | None, fed: bool) -> WarmUp:
         """Build the loader, and run an untimed epoch without the encoder. It fills a warm cache."""
         self._case, self._paths = case, self._workload.epoch(images, distinct)
         if self._workload.preprocess is None or case.loader == FEATURE_CACHE:
             self._encoder  # noqa: B018  Building it is no part of the time to the first batch.
-        start = time.perf_counter()
-        self._open(case, self._paths, augment=self._workload.augment)
-        opened = time.perf_counter() - start
-        window = self._epoch(None)
+        with self._steadied(fed):  # workers start here, and inherit the heap's settings
+            start = time.perf_counter()
+            self._open(case, self._paths, augment=self._workload.augment)
+            opened = time.perf_counter() - start
+            window = self._epoch(None)
         first = window.waits[0]
         if case.cache == "warm":
             window = self._epoch(None)

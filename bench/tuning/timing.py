@@ -32,7 +32,7 @@ class Timing:
                 raise TrialFailed(f"its pixels are {distance:.2f} levels from the reference")
             if fed:
                 self._warm_up(probe, case.batch_size)
-            probe.prepare(case, images)
+            probe.prepare(case, images, fed=fed)
         while True:
             with self.until(deadline) as probe:
                 window = probe.window(fed=fed)

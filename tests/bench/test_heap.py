@@ -1,10 +1,16 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
+import torch
+from PIL import Image
 
-from bench import heap
+from bench import heap, subject
+from bench.encoders import EncoderSpec
+from bench.workload import Case, Workload
 
 # In a process of its own, since the settings stay.
 SCRIPT = """
@@ -30,3 +36,15 @@ def test_freed_memory_is_reused_in_the_block_and_returned_after_it():
     usual, first, second, left = json.loads(output)
     assert first > 90
     assert max(usual, second, left) < 10
+
+
+@pytest.mark.parametrize("fed", [False, True])
+def test_a_loader_that_will_feed_the_model_starts_with_the_heaps_settings(tmp_path, monkeypatch, fed):
+    events = []
+    monkeypatch.setattr(heap, "GLIBC", True)
+    monkeypatch.setattr(heap, "reused", lambda: nullcontext(events.append("settings")))
+    monkeypatch.setattr(subject, "open_feed", lambda *_: events.append("loader") or [torch.zeros(1, 3, 32, 32)])
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    workload = Workload((str(tmp_path / "a.png"),), EncoderSpec("torch.nn:Flatten", size=32))
+    subject.Subject(workload, tmp_path, SimpleNamespace(value=0)).prepare(Case("prefetch", 1, 1), 1, None, fed)
+    assert events == (["settings", "loader"] if fed else ["loader"])
