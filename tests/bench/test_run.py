@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -217,7 +218,8 @@ def test_a_hung_loader_is_a_row_and_a_run_with_nothing_measured_fails(place):
 def test_ctrl_c_keeps_the_finished_rounds_and_leaves_no_process(place):
     options = ["--loaders", "pipeline,own:stalls_in_round_two", "--encoder", "none", "--cold", "--out", "stopped"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command(*options), cwd=place, start_new_session=True, **pipes) as run:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job would pass on "ignore Ctrl-C".
+    with subprocess.Popen(command(*options), cwd=place, start_new_session=True, preexec_fn=listen, **pipes) as run:
         assert run.stdout.readline().startswith("stalled")
         family = psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, signal.SIGINT)
