@@ -24,7 +24,7 @@ VENV ?= .venv$(addprefix -,$(filter xpu npu,$(KIND)))
 
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --disable-pip-version-check --quiet
-KERNEL = $(wildcard loaders/_kernel*.[ch])
+KERNEL = $(wildcard loaders/native/*.[ch])
 
 # The shell reads these from its environment, so a folder's name is never taken for a command.
 override DATA := $(value DATA)

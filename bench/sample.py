@@ -11,8 +11,9 @@ from statistics import fmean
 
 import numpy as np
 
-from loaders import BadImageError, Preprocess, files
+from loaders import BadImageError, Preprocess
 from loaders.decoders import PillowDecoder
+from loaders.sources import files
 
 from . import synthetic
 from .results import Data

@@ -15,8 +15,8 @@ from typing import Any
 import loaders
 from loaders.checks import one_of, whole_number
 from loaders.decoders import DECODERS
-from loaders.files import read_text
 from loaders.options import MAX_PREFETCH, MAX_WORKERS
+from loaders.sources.files import read_text
 
 from .drafts import draft_of
 

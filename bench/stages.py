@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from loaders import Preprocess, devices
-from loaders.decoders import DECODERS, jpeg, picture, turbo
-from loaders.decoders.levels import as_array
+from loaders.decoders import DECODERS, any_format, jpeg_header, turbo
+from loaders.transforms.normalise import as_array
 
 from .pagecache import evict
 from .workload import TRAINING, Workload
@@ -32,10 +32,10 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
     for seed, path in enumerate(workload.paths[:MOST_IMAGES]):
         if workload.cold:
             evict([path])
-        first_read = _seconds(partial(picture.read, path), tries=1)
-        read, data = _seconds(partial(picture.read, path)), picture.read(path)
+        first_read = _seconds(partial(any_format.read, path), tries=1)
+        read, data = _seconds(partial(any_format.read, path)), any_format.read(path)
         for name, decoder in decoders.items():
-            decode = _seconds(partial(decode_fast if name == "turbo" else picture.decode, path, data))
+            decode = _seconds(partial(decode_fast if name == "turbo" else any_format.decode, path, data))
             whole = _seconds(partial(decoder.fill, path, seed, out))
             samples[name]["read"].append(first_read if workload.cold else read)
             samples[name]["decode"].append(min(decode, whole))
@@ -51,9 +51,9 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
 
 def decode_fast(path: str, data: bytes) -> None:
     """The least that any full-size loader must do: libjpeg-turbo into a reused buffer, or Pillow for other files."""
-    header = jpeg.read_header(data)
+    header = jpeg_header.read_header(data)
     if not (header and turbo.plain_orientation(header, data, exif=False)) or turbo.decode_jpeg(data, header) is None:
-        picture.decode(path, data, exif=False)
+        any_format.decode(path, data, exif=False)
 
 
 def _transfer(size: Sequence[int], dtype: torch.dtype, device: torch.device, batch: int = 16) -> float:

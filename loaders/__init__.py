@@ -1,14 +1,14 @@
 """Fast image loaders for PyTorch, with pixels equivalent to Pillow's. Only the names exported here are public."""
 
-from .augment import Augment
 from .batch import Batch, FeatureBatch
-from .caching.features import FeatureCache
-from .dataset import ImageDataset
+from .datasets.image import ImageDataset
 from .detection import DetectionAugment, DetectionBatch, DetectionDataset
 from .errors import BadImageError, WorkerError
 from .factory import create, names
+from .features.cache import FeatureCache
 from .loader import Loader
-from .preprocess import Preprocess
+from .transforms.augment import Augment
+from .transforms.preprocess import Preprocess
 
 __all__ = [
     "Augment",

@@ -12,13 +12,13 @@ import torch
 from . import devices
 from .checks import one_of
 from .cpus import default_workers
+from .datasets.jobs import Job, PixelJob, job_for
+from .datasets.unwrap import layers
 from .detection.job import DetectionJob, is_detection
-from .jobs import Job, PixelJob, job_for
-from .layers import layers
 from .loader import Loader
 from .options import Options
-from .preprocess import Preprocess
 from .strategies import STRATEGIES
+from .transforms.preprocess import Preprocess
 
 
 def names() -> list[str]:

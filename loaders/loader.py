@@ -10,11 +10,11 @@ from itertools import islice
 from typing import Any
 
 from .checks import whole_number
+from .contracts import Strategy
+from .datasets.jobs import Job, Loaded, Task
 from .errors import BadImageError, Skipped
-from .jobs import Job, Loaded, Task
 from .options import Options
 from .plan import Plan
-from .strategies.strategy import Strategy
 
 STATE_FORMAT = 1
 MAX_EPOCH = 2**32 - 1

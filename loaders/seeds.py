@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import xxhash
 
-from .layers import layers
+from .datasets.unwrap import layers
 
 # The seed of the sample being loaded, for an ImageDataset that is reached through a wrapper such as Subset.
 current: ContextVar[int | None] = ContextVar("current", default=None)

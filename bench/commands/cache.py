@@ -21,21 +21,22 @@ def cache(
     if not directory.exists():
         raise FileNotFoundError(f"{directory} does not exist.")
 
-    from loaders.caching import contents, folder
+    from loaders import cache_contents
+    from loaders.stores import folder
 
-    stores = contents.stores(directory)
+    stores = cache_contents.stores(directory)
     if not stores:
         inner = directory.name in folder.FORMATS and folder.mark(directory).exists()
         print(f"{directory} holds no cache." + (f" Give the folder above it, {directory.parent}." if inner else ""))
     damaged = False
     for store in stores:
-        size = decimal(contents.size_on_disk(store))
+        size = decimal(cache_contents.size_on_disk(store))
         if clear:
-            contents.clear(store)
+            cache_contents.clear(store)
             print(f"Cleared {store} ({size}).")
             continue
         print(f"{store}: format {folder.FORMATS[store.name]}, {size} on disk")
-        groups, trouble = contents.read(store, verify=verify)
+        groups, trouble = cache_contents.read(store, verify=verify)
         for group in groups:
             state = "" if group.damaged is None else f", {group.damaged:,} damaged"
             title = "".join(letter if letter.isprintable() else "?" for letter in group.title)

@@ -13,7 +13,7 @@ import torch
 
 from loaders import Preprocess
 from loaders.checks import one_of
-from loaders.preprocess import height_and_width
+from loaders.transforms.preprocess import height_and_width
 
 from .. import ipex
 from . import ofa, simulated, timm_models, user, yolo

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from loaders import files
-from loaders.detection import description
+from loaders.detection import data_yaml
+from loaders.sources import files
 
 from .. import encoders
 from ..feeds import FEATURE_CACHE
@@ -76,7 +76,7 @@ def _check_settings(settings: Settings, step: Step, lane: Lane) -> None:
     source = settings.dataset.data_path
     if source and not Path(source).expanduser().exists():
         raise Misplaced(f"{source} does not exist. Paths start from the working directory.", "dataset", "data_path")
-    if source and step.trains and not description.is_yaml(source):
+    if source and step.trains and not data_yaml.is_yaml(source):
         raise Misplaced(f"training needs a YOLO data set's yaml, not {source}.", "dataset", "data_path")
     try:
         encoders.check(settings.model.spec)
@@ -99,8 +99,8 @@ def _check_settings(settings: Settings, step: Step, lane: Lane) -> None:
 
 def _check_data(source: str, *, trains: bool) -> None:
     try:
-        if description.is_yaml(source):
-            described = description.describe(source)
+        if data_yaml.is_yaml(source):
+            described = data_yaml.describe(source)
             for split in ("train", "val") if trains else ("train",):
                 described.sources(split)
         else:

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from loaders.files import read_text
+from loaders.sources.files import read_text
 
 from ..tuning.sections import Misplaced
 

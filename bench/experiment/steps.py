@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loaders import DetectionDataset
-from loaders.detection.description import is_yaml
+from loaders.detection.data_yaml import is_yaml
 
 from .. import harness, reports, sample
 from ..feeds import CACHES, FEATURE_CACHE

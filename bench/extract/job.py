@@ -18,8 +18,8 @@ import torch
 import xxhash
 
 import loaders
-from loaders.caching import fingerprint
 from loaders.checks import one_of
+from loaders.features import fingerprint
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec

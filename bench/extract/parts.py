@@ -17,9 +17,9 @@ import pydantic
 import xxhash
 
 from loaders import BadImageError
-from loaders.caching import stamps
-from loaders.decoders import picture
+from loaders.decoders import any_format
 from loaders.errors import Skipped
+from loaders.sources import stamps
 
 RECEIPTS = "receipts"
 
@@ -70,7 +70,7 @@ class Part:
         for at, index in enumerate(self.indices):
             if receipt and at < receipt.images and at not in receipt.skipped:
                 try:
-                    picture.read(self.all_paths[index])
+                    any_format.read(self.all_paths[index])
                 except BadImageError as error:
                     found.append(Skipped(error.path, error.reason))
         return found
@@ -94,7 +94,7 @@ class Part:
         digest = xxhash.xxh3_128()
         for index in self.indices:
             try:
-                digest.update(xxhash.xxh3_128_digest(picture.read(self.all_paths[index])))
+                digest.update(xxhash.xxh3_128_digest(any_format.read(self.all_paths[index])))
             except OSError:
                 digest.update(b"-")
         return digest.hexdigest()
@@ -159,7 +159,7 @@ class Writer:
 
 def _loads(path: str) -> bool:
     try:
-        picture.decode(path, picture.read(path))
+        any_format.decode(path, any_format.read(path))
     except BadImageError:
         return False
     return True

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from loaders import ImageDataset
-from loaders.decoders import picture
+from loaders.decoders import any_format
 
 from ..stages import decode_fast
 
@@ -37,5 +37,5 @@ class DecodeOnly:
 
 def _decode(paths: Sequence[str]) -> int:
     for path in paths:
-        decode_fast(path, picture.read(path))
+        decode_fast(path, any_format.read(path))
     return len(paths)

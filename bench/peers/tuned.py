@@ -16,8 +16,8 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from loaders import ImageDataset
-from loaders.geometry import lay_out
-from loaders.preprocess import PADDING
+from loaders.transforms.geometry import lay_out
+from loaders.transforms.preprocess import PADDING
 
 from .normalising import Normalise
 

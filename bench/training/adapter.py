@@ -12,7 +12,7 @@ import torch
 
 from loaders import BadImageError, DetectionAugment, DetectionDataset, Loader, Preprocess
 from loaders.detection.labels import read_objects
-from loaders.files import Paths
+from loaders.sources.files import Paths
 
 from .feeds import as_ultralytics
 

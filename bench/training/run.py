@@ -18,7 +18,7 @@ import torch
 
 import loaders
 from loaders import DetectionDataset, Preprocess, WorkerError, devices
-from loaders.decoders import picture
+from loaders.decoders import any_format
 from loaders.strategies import STRATEGIES
 
 from .. import machine, synthetic, ultralytics_import
@@ -101,7 +101,7 @@ class _Run:
         """Fill the page cache and compile the device's kernels, or the first loader alone would pay for both."""
         for path in self.dataset.paths if len(self.settings.loaders) > 1 else []:
             with suppress(OSError):
-                picture.read(path)
+                any_format.read(path)
         spare = learner.Learner(self.model, self.settings, self.ranks)
         with self.plain_loader(self.dataset, None) as loader:
             batch = next(iter(loader), None)

@@ -16,7 +16,7 @@ import yaml
 
 import loaders
 from loaders.cpus import default_workers
-from loaders.detection import description
+from loaders.detection import data_yaml
 from loaders.devices.vendors import VENDORS
 
 from .. import ultralytics_import
@@ -52,11 +52,11 @@ class Trainer(DetectionTrainer):
         file = str(self.args.data)
         if os.path.isdir(file):
             file = str(_data.find_dataset_yaml(Path(file)))
-        elif not description.is_yaml(file) or "://" in file:
+        elif not data_yaml.is_yaml(file) or "://" in file:
             raise ValueError(f"bench.yolo.Trainer needs a data set's yaml on this disk, not {file}.")
         elif not os.path.exists(os.path.expanduser(file)):  # one that Ultralytics ships, such as coco.yaml
             file = ultralytics_import.load("utils.checks").check_file(file)
-        self._described = description.describe(file, [_utils.DATASETS_DIR])
+        self._described = data_yaml.describe(file, [_utils.DATASETS_DIR])
         with self._plain_yaml() as self.args.data:
             data = super().get_dataset()
         self.args.data = data["yaml_file"] = os.path.abspath(self._described.file)

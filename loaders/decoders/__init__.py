@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ..augment import Augment
-from ..preprocess import Preprocess
+from ..transforms.augment import Augment
+from ..transforms.preprocess import Preprocess
 from .pillow import PillowDecoder
 from .turbo import TurboDecoder
 

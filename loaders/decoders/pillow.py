@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
-from ..augment import Augment
-from ..geometry import Layout, Span, lay_out
-from ..preprocess import PADDING, Preprocess
-from . import picture
-from .levels import as_array, normalise
+from ..transforms.augment import Augment
+from ..transforms.geometry import Layout, Span, lay_out
+from ..transforms.normalise import as_array, normalise
+from ..transforms.preprocess import PADDING, Preprocess
+from . import any_format
 
 
 class PillowDecoder:
@@ -22,7 +22,7 @@ class PillowDecoder:
         self.augment = augment
 
     def tensor(self, path: str, seed: int) -> torch.Tensor:
-        image = picture.decode(path, picture.read(path), exif=self.preprocess.exif)
+        image = any_format.decode(path, any_format.read(path), exif=self.preprocess.exif)
         layout = lay_out(self.preprocess, self.augment, seed, image.height, image.width)
         return normalise(pil_to_tensor(resize(image, layout, self.preprocess)).contiguous(), self.preprocess)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..geometry import Layout, Span
-from ..preprocess import PADDING, Preprocess
+from ..transforms.geometry import Layout, Span
+from ..transforms.normalise import as_array, levels_of, normalise
+from ..transforms.preprocess import PADDING, Preprocess
 from . import pillow
-from .levels import as_array, levels_of, normalise
 
 try:
-    from .. import _kernel
+    from ..native import _kernel
 except ImportError:
     _kernel = None  # type: ignore[assignment]
 

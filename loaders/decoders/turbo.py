@@ -9,11 +9,11 @@ import numpy as np
 import simplejpeg
 import torch
 
-from ..augment import Augment
-from ..geometry import Layout, lay_out
-from ..preprocess import Preprocess
-from . import jpeg, picture
-from .levels import as_array
+from ..transforms.augment import Augment
+from ..transforms.geometry import Layout, lay_out
+from ..transforms.normalise import as_array
+from ..transforms.preprocess import Preprocess
+from . import any_format, jpeg_header
 from .resize import Resizer
 
 DRAFT_MARGIN = 2  # a reduced decode leaves this much shrinking to the filter, on average over the two axes
@@ -46,11 +46,11 @@ class TurboDecoder:
         return image
 
     def fill(self, path: str, seed: int, out: np.ndarray) -> None:
-        self.render(path, picture.read(path), seed, out)
+        self.render(path, any_format.read(path), seed, out)
 
     def render(self, path: str, data: bytes, seed: int, out: np.ndarray) -> tuple[int, int]:
         """Like `fill`, from the file's bytes. Returns the upright picture's height and width."""
-        header = jpeg.read_header(data)
+        header = jpeg_header.read_header(data)
         if header and (orientation := plain_orientation(header, data, exif=self.preprocess.exif)):
             size = (header.width, header.height) if _TURNS[orientation][0] else (header.height, header.width)
             layout = lay_out(self.preprocess, self.augment, seed, *size)
@@ -58,7 +58,7 @@ class TurboDecoder:
             if (pixels := decode_jpeg(data, header, factor)) is not None:
                 self._place(pixels, size, orientation, factor, layout, out)
                 return size
-        pixels = np.asarray(picture.decode(path, data, exif=self.preprocess.exif))
+        pixels = np.asarray(any_format.decode(path, data, exif=self.preprocess.exif))
         size = pixels.shape[0], pixels.shape[1]
         self._place(pixels, size, 1, 1, lay_out(self.preprocess, self.augment, seed, *size), out)
         return size
@@ -85,18 +85,18 @@ class TurboDecoder:
         self._resizer.resize(pixels, rows, columns, out, reduced=factor > 1)
 
 
-def plain_orientation(header: jpeg.Header, data: bytes, *, exif: bool) -> int:
+def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool) -> int:
     """The orientation, from 1 to 8, of a JPEG that can bypass Pillow; 0 for one that cannot."""
     if (
         header.bits != 8
         or header.components not in (1, 3)
-        or not 0 < header.height * header.width <= picture.MAX_PIXELS
+        or not 0 < header.height * header.width <= any_format.MAX_PIXELS
     ):
         return 0
-    return picture.orientation(data) if exif and header.may_be_turned else 1
+    return any_format.orientation(data) if exif and header.may_be_turned else 1
 
 
-def decode_jpeg(data: bytes, header: jpeg.Header, factor: int = 1) -> np.ndarray | None:
+def decode_jpeg(data: bytes, header: jpeg_header.Header, factor: int = 1) -> np.ndarray | None:
     """[H, W, 3] at 1/factor of the size, valid until this thread's next call; None at the least irregularity."""
     height, width = math.ceil(header.height / factor), math.ceil(header.width / factor)
     needed = 3 * height * width

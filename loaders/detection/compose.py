@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import torch
 
-from ..caching.pixel_store import Stored
 from ..decoders.resize import Resizer
-from ..preprocess import Preprocess
+from ..stores.pixel_store import Stored
+from ..transforms.preprocess import Preprocess
 from . import scene
 from .augment import DetectionAugment
 from .paint import paint

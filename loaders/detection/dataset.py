@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from .. import files, seeds
-from ..decoders.levels import as_array
+from .. import seeds
 from ..errors import BadImageError
-from ..preprocess import Preprocess
-from . import description, labels
+from ..sources import files
+from ..transforms.normalise import as_array
+from ..transforms.preprocess import Preprocess
+from . import data_yaml, labels
 from .augment import DetectionAugment
 
 
@@ -57,12 +58,12 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         self.mosaic = True
         self.classes: list[str] = []
         sources = [source] if isinstance(source, str | os.PathLike) else list(source)
-        if len(sources) == 1 and description.is_yaml(sources[0]):
-            described = description.describe(sources[0])
+        if len(sources) == 1 and data_yaml.is_yaml(sources[0]):
+            described = data_yaml.describe(sources[0])
             sources, self.classes = [*described.sources(split)], described.classes
         elif split != "train":
             raise ValueError(f"split={split!r} chooses from a data set's yaml. Give one, or leave out split.")
-        self.paths = files.Paths(description.find_images(sources))
+        self.paths = files.Paths(data_yaml.find_images(sources))
         if not self.paths:
             raise ValueError(f"There are no images in {', '.join(map(str, sources)) or 'an empty list'}.")
         if split != "test" and not any(map(labels.label_file, self.paths)):
@@ -82,7 +83,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """With no batch to take them from, a mosaic's partners come from the whole data set and are decoded for it."""
         from .compose import compose
-        from .pictures import Pictures
+        from .decode import Pictures
 
         source, augment = Pictures(self.preprocess, "turbo"), self._augment_now()
         objects, pictures = [self.objects(index)], [source.get(self.paths[index])]

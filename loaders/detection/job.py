@@ -15,11 +15,11 @@ import torch
 from torch.utils.data import Subset
 
 from .. import seeds
-from ..caching.pixel_store import PixelStore
-from ..decoders.levels import as_array
+from ..datasets.jobs import Job, Loaded, Progress, Task
 from ..errors import BadImageError, Skipped
-from ..jobs import Job, Loaded, Progress, Task
 from ..options import Options
+from ..stores.pixel_store import PixelStore
+from ..transforms.normalise import as_array
 from .batch import DetectionBatch
 from .dataset import DetectionDataset
 
@@ -38,7 +38,7 @@ class DetectionJob(Job):
     """Its data is (images, boxes, classes, batch_index, placements). The last is NumPy's, so it stays on the host."""
 
     def __init__(self, dataset: Any, options: Options) -> None:
-        from .pictures import Pictures
+        from .decode import Pictures
 
         super().__init__(dataset, options)
         self.draws = False

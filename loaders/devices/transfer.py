@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..decoders.levels import levels_of
-from ..jobs import Job, Loaded
+from ..datasets.jobs import Job, Loaded
 from ..options import Options
-from ..preprocess import Preprocess
+from ..transforms.normalise import levels_of
+from ..transforms.preprocess import Preprocess
 from . import resolve
-from .ahead import Ahead
-from .lane import HostLane
+from .copy_stream import HostLane
+from .prefetch import Ahead
 
 if TYPE_CHECKING:
-    from ..strategies.strategy import Strategy
+    from ..contracts import Strategy
 
 
 def on_device(build: Callable[[Job, Options], Strategy], job: Job, options: Options) -> Strategy:

@@ -12,10 +12,10 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .. import seeds
+from ..datasets.jobs import Job, Loaded, Task
 from ..errors import WorkerError
-from ..jobs import Job, Loaded, Task
 from ..options import Options
-from .starting import context_for
+from ..workers.spawn import context_for
 
 
 class OnDataLoader:

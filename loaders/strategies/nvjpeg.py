@@ -15,20 +15,20 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from ..decoders import jpeg, picture
+from ..contracts import Strategy
+from ..datasets.jobs import Job, Loaded, PixelJob
+from ..decoders import any_format, jpeg_header
 from ..decoders.pillow import is_strip
 from ..decoders.turbo import TurboDecoder, plain_orientation
-from ..devices import jpegs
-from ..devices.ahead import Ahead
-from ..devices.lane import HostLane
+from ..devices import gpu_jpeg
+from ..devices.copy_stream import HostLane
+from ..devices.prefetch import Ahead
 from ..devices.transfer import Normaliser
 from ..errors import BadImageError, Skipped
-from ..geometry import Layout, lay_out
-from ..jobs import Job, Loaded, PixelJob
 from ..options import Options
-from ..preprocess import PADDING
-from .strategy import Strategy
-from .threads import on_threads, threads
+from ..transforms.geometry import Layout, lay_out
+from ..transforms.preprocess import PADDING
+from ..workers.thread_pool import on_threads, threads
 
 MAX_PIXELS = 32 << 20  # decoded in one call, which bounds the device's memory whatever the batch size
 MAX_SHRINK = 32  # CUDA's antialiased filter must fit in a block's shared memory, which bicubic outgrows near 47
@@ -49,7 +49,7 @@ def nvjpeg(job: Job, options: Options) -> Strategy:
 class _Encoded(NamedTuple):
     path: str
     seed: int
-    file: jpegs.File
+    file: gpu_jpeg.File
     data: bytes
     pixels: int
     orientation: int
@@ -68,7 +68,7 @@ class _Reading(Job):
 
     def sample(self, index: int, seed: int) -> _Encoded | np.ndarray:
         path = self.dataset.paths[index]
-        data = picture.read(path)
+        data = any_format.read(path)
         return self._for_device(path, data, seed) or self.on_cpu(path, data, seed)
 
     def on_cpu(self, path: str, data: bytes, seed: int) -> np.ndarray:
@@ -80,7 +80,7 @@ class _Reading(Job):
         return out
 
     def _for_device(self, path: str, data: bytes, seed: int) -> _Encoded | None:
-        header = jpeg.read_header(data)
+        header = jpeg_header.read_header(data)
         if not header or not (orientation := plain_orientation(header, data, exif=self._preprocess.exif)):
             return None
         size = (header.width, header.height) if orientation > 4 else (header.height, header.width)
@@ -90,7 +90,7 @@ class _Reading(Job):
             pixels > MAX_PIXELS
             or max(rows.shrink, columns.shrink) > MAX_SHRINK
             or is_strip(rows, columns, self._preprocess.size)
-            or (file := jpegs.prepare(data, header)) is None
+            or (file := gpu_jpeg.prepare(data, header)) is None
         ):
             return None
         return _Encoded(path, seed, file, data, pixels, orientation, layout)
@@ -107,7 +107,7 @@ class _Decoding:
 
     def finish(self, loaded: Loaded, lane: HostLane) -> Loaded:
         if self._blend is None:
-            self._blend = jpegs.repeats_colour(lane.device)
+            self._blend = gpu_jpeg.repeats_colour(lane.device)
         preprocess, samples = self._job.preprocess, loaded.data
         labels = lane.upload(self._job.labels(loaded.indices))
         canvas = labels.new_full((len(samples), 3, *preprocess.size), PADDING, dtype=torch.float32)
@@ -117,7 +117,7 @@ class _Decoding:
             sample = samples[at]
             if image is not None:
                 image = image[None].to(torch.float32, memory_format=torch.contiguous_format)
-                image = jpegs.blend_colour(image, sample.file.cell) if self._blend else image
+                image = gpu_jpeg.blend_colour(image, sample.file.cell) if self._blend else image
                 _place(image, sample, preprocess.interpolation, canvas[at])
                 continue
             try:
@@ -140,7 +140,7 @@ class _Decoding:
 def _decoded(samples: list[Any], device: torch.device) -> Iterator[tuple[int, torch.Tensor | None]]:
     """The position and pixels of each _Encoded, with None for one that the CPU must judge."""
     for group in _groups(samples):
-        images = jpegs.decode([samples[at].file for at in group], device)
+        images = gpu_jpeg.decode([samples[at].file for at in group], device)
         corners = [image[:, -1, -1] for image in images if image is not None]
         # Half a JPEG with an end marker added decodes without an error, and ends in mid-grey.
         grey = iter({*corner} <= {127, 128} for corner in (torch.stack(corners).tolist() if corners else []))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from ..caching.pixel_store import PixelStore
-from ..caching.stored_decoder import StoredDecoder
+from ..contracts import Strategy
+from ..datasets.jobs import Job, Loaded, PixelJob, Task
 from ..devices.transfer import on_device
-from ..jobs import Job, Loaded, PixelJob, Task
 from ..options import Options
-from .strategy import Strategy
-from .threads import on_threads
+from ..stores.pixel_store import PixelStore
+from ..stores.stored_decoder import StoredDecoder
+from ..workers.thread_pool import on_threads
 
 
 def pixel_cache(job: Job, options: Options) -> Strategy:

@@ -16,7 +16,7 @@ from bench.settings import Settings
 from bench.stages import decode_fast
 from bench.workload import Case, Workload
 from loaders.cpus import default_workers, usable_cpus
-from loaders.decoders import picture
+from loaders.decoders import any_format
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.benchmark(group="harness")]
 
@@ -101,7 +101,7 @@ def test_cost_of_telemetry(benchmark, photos, device):
 
 
 def test_embedded_data_costs_what_photos_cost(benchmark, samples):
-    sets = [[(path, picture.read(path)) for path in sample.find(each)[0]] for each in (None, samples / "imagenet")]
+    sets = [[(path, any_format.read(path)) for path in sample.find(each)[0]] for each in (None, samples / "imagenet")]
     ratios = {"pillow": [], "turbo": []}
 
     def seconds(decode, files):
@@ -112,7 +112,7 @@ def test_embedded_data_costs_what_photos_cost(benchmark, samples):
 
     def rounds():
         for _ in range(5):
-            for name, decode in (("pillow", picture.decode), ("turbo", decode_fast)):
+            for name, decode in (("pillow", any_format.decode), ("turbo", decode_fast)):
                 ratios[name].append(seconds(decode, sets[0]) / seconds(decode, sets[1]))
 
     once(benchmark, rounds)

@@ -9,10 +9,10 @@ import loaders
 from bench.encoders import EncoderSpec, build
 from bench.stages import decode_fast
 from loaders import devices
-from loaders.decoders import picture, pillow
-from loaders.decoders.levels import as_array, normalise
+from loaders.decoders import any_format, pillow
 from loaders.decoders.resize import Resizer
-from loaders.geometry import lay_out
+from loaders.transforms.geometry import lay_out
+from loaders.transforms.normalise import as_array, normalise
 
 PREPROCESS = loaders.Preprocess(256, mean=0.5, std=0.5)
 ROUNDS = 5
@@ -77,15 +77,15 @@ def test_stage(benchmark, photos, device, stage):
     if stage == "transfer" and device.type == "cpu":
         pytest.skip("there is no transfer to the CPU")
     paths = photos[:64]
-    files = [picture.read(path) for path in paths]
-    pictures = list(map(picture.decode, paths, files))
+    files = [any_format.read(path) for path in paths]
+    pictures = list(map(any_format.decode, paths, files))
     arrays = list(map(np.asarray, pictures))
     layouts = [lay_out(PREPROCESS, None, 0, each.height, each.width) for each in pictures]
     resizer, out = Resizer(PREPROCESS), as_array(torch.zeros(3, 256, 256))
     host = torch.zeros(3, 256, 256, dtype=torch.uint8, pin_memory=device.type != "cpu")
     step = {
-        "read": lambda at: picture.read(paths[at]),
-        "decode-pillow": lambda at: picture.decode(paths[at], files[at]),
+        "read": lambda at: any_format.read(paths[at]),
+        "decode-pillow": lambda at: any_format.decode(paths[at], files[at]),
         "decode-turbo": lambda at: decode_fast(paths[at], files[at]),
         "resize-pillow": lambda at: normalise(
             pil_to_tensor(pillow.resize(pictures[at], layouts[at], PREPROCESS)).contiguous(), PREPROCESS

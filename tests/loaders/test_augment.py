@@ -11,7 +11,7 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from loaders import Augment, ImageDataset, Preprocess, seeds
-from loaders.augment import draw
+from loaders.transforms.augment import draw
 
 BYTES = Preprocess((24, 32), dtype=torch.uint8)
 CROPS = Augment(crop_scale=(0.08, 1), flip=True)

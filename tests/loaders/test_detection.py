@@ -14,8 +14,8 @@ from torch.utils.data import Subset
 import loaders
 from bench import ultralytics_import
 from loaders import DetectionAugment, DetectionDataset, Preprocess
+from loaders.detection.decode import Pictures
 from loaders.detection.paint import recolour
-from loaders.detection.pictures import Pictures
 from loaders.detection.scene import Colour
 
 from .stand_in import Module, consume

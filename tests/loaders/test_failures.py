@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from loaders import ImageDataset, WorkerError
-from loaders.decoders import picture
+from loaders.decoders import any_format
 
 
 def worker_pids():
@@ -51,14 +51,14 @@ def test_a_killed_worker_is_named_by_its_signal_and_replaced(make, small, name):
 
 
 def test_a_worker_that_dies_on_a_file_names_it(make, small, monkeypatch):
-    read = picture.read
-    monkeypatch.setattr(picture, "read", lambda path: os._exit(3) if path == small.paths[9] else read(path))
+    read = any_format.read
+    monkeypatch.setattr(any_format, "read", lambda path: os._exit(3) if path == small.paths[9] else read(path))
     with pytest.raises(WorkerError, match=r"exited with status 3\. It was loading .*09\.jpg"):
         list(make("pipeline", small))
 
 
 def test_a_stuck_worker_times_out_and_names_the_file(make, own_strategy, small, stuck_file, monkeypatch):
-    monkeypatch.setattr(sys.modules["loaders.strategies.threads"], "JOIN_SECONDS", 0.1)
+    monkeypatch.setattr(sys.modules["loaders.workers.thread_pool"], "JOIN_SECONDS", 0.1)
     before = worker_pids()
     data = ImageDataset([*small.paths[:2], stuck_file, *small.paths], small.preprocess)
     with pytest.raises(WorkerError, match=r"timeout of 0\.7 s\. A worker is stuck on .*stuck\.jpg"):

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from loaders import Augment, ImageDataset, Preprocess, files
+from loaders import Augment, ImageDataset, Preprocess
+from loaders.sources import files
 
 
 def touch(root, *names):

@@ -8,7 +8,7 @@ import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loaders.decoders import jpeg, picture
+from loaders.decoders import any_format, jpeg_header
 
 PLAIN = simplejpeg.encode_jpeg(np.zeros((8, 8, 3), np.uint8))
 XMP = b"http://ns.adobe.com/xap/1.0/\0"
@@ -41,11 +41,11 @@ def test_a_turned_picture_is_never_taken_for_upright(order, found, gap, cut, xmp
     tiff = exif(order, found, gap)
     parts = [tiff] if cut is None else [tiff[:cut], tiff[cut:]]
     data = with_segments(*(b"Exif\0\0" + part for part in parts), XMP + xmp)
-    assert jpeg.read_header(data).may_be_turned or picture.orientation(data) == 1
+    assert jpeg_header.read_header(data).may_be_turned or any_format.orientation(data) == 1
 
 
 @pytest.mark.parametrize("order", "<>")
 def test_an_upright_photo_needs_no_second_look(order):
     thumbnail = b"\x01\x12\x12\x01"
     data = with_segments(b"Exif\0\0" + exif(order, [(0x0112, 3, 1)]) + thumbnail, XMP + b'tiff:Orientation="1"')
-    assert not jpeg.read_header(data).may_be_turned
+    assert not jpeg_header.read_header(data).may_be_turned

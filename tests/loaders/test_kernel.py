@@ -11,10 +11,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from loaders import Augment, ImageDataset, Preprocess, _kernel
+from loaders import Augment, ImageDataset, Preprocess
 from loaders.decoders import TurboDecoder, pillow, resize
-from loaders.decoders.levels import as_array, levels_of, normalise
-from loaders.geometry import Span, lay_out
+from loaders.native import _kernel
+from loaders.transforms.geometry import Span, lay_out
+from loaders.transforms.normalise import as_array, levels_of, normalise
 
 LEVELS = levels_of(Preprocess(1, mean=(0.1, 0.5, 0.9), std=(0.2, 0.3, 1.5), dtype=torch.float16))
 KINDS = [resize.BILINEAR, resize.BICUBIC, resize.BLOCKS]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import loaders
-from loaders.devices import jpegs
+from loaders.devices import gpu_jpeg
 
 from .stand_in import Module, consume
 
@@ -67,7 +67,7 @@ def calls(monkeypatch):
         return real_decode(files, **options)
 
     calls = []
-    monkeypatch.setattr(jpegs, "repeats_colour", lambda device: False)
+    monkeypatch.setattr(gpu_jpeg, "repeats_colour", lambda device: False)
     monkeypatch.setattr(torchvision.io, "decode_jpeg", decode)
     return calls
 
@@ -162,7 +162,7 @@ def test_colour_that_is_repeated_as_by_nvjpeg_is_blended_as_by_pillow(tmp_path, 
     paths = write(tmp_path, [muted, photo(subsampling="4:4:4")])
     monkeypatch.setattr(torchvision.io, "decode_jpeg", decode)
     assert distance(paths) <= 0.5
-    monkeypatch.setattr(jpegs, "repeats_colour", lambda device: False)
+    monkeypatch.setattr(gpu_jpeg, "repeats_colour", lambda device: False)
     assert distance(paths) > 0.5
 
 

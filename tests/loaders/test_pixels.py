@@ -8,7 +8,7 @@ from torch.utils import _pytree
 from torchvision import transforms
 
 from loaders import Augment, Batch, ImageDataset, Preprocess
-from loaders.decoders import jpeg, turbo
+from loaders.decoders import jpeg_header, turbo
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -117,7 +117,7 @@ def test_draft_shows_the_same_part_the_same_way_up(make, paint, tmp_path, fit, a
 def test_a_reduced_decode_really_is_reduced(paint, tmp_path, factor):
     paint(403, 301).save(tmp_path / "odd.jpg")
     data = (tmp_path / "odd.jpg").read_bytes()
-    pixels = turbo.decode_jpeg(data, jpeg.read_header(data), factor)
+    pixels = turbo.decode_jpeg(data, jpeg_header.read_header(data), factor)
     assert pixels.shape == (np.ceil(301 / factor), np.ceil(403 / factor), 3)
 
 

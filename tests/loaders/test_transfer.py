@@ -11,7 +11,7 @@ from PIL import Image
 
 import loaders
 from loaders import devices
-from loaders.devices.lane import LEAD, RING
+from loaders.devices.copy_stream import LEAD, RING
 
 from .stand_in import Module, address, consume
 

@@ -13,8 +13,8 @@ from contextlib import closing
 import pytest
 import torch
 
-from loaders import FeatureCache, Preprocess
-from loaders.caching import contents, table
+from loaders import FeatureCache, Preprocess, cache_contents
+from loaders.stores import table
 
 
 class Subject:
@@ -40,7 +40,7 @@ class Subject:
         return torch.equal(torch.cat([batch[0] for batch in batches])[order], expected)
 
     def verified(self, directory):
-        groups, trouble = contents.read(directory / self.name, verify=True)
+        groups, trouble = cache_contents.read(directory / self.name, verify=True)
         assert trouble is None
         return sum(group.entries for group in groups), sum(group.damaged for group in groups)
 

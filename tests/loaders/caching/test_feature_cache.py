@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import loaders
-from loaders import FeatureCache, Preprocess
-from loaders.caching import contents, lookahead, stamps, table
+from loaders import FeatureCache, Preprocess, cache_contents
+from loaders.features import lookahead
+from loaders.sources import stamps
+from loaders.stores import table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -151,7 +153,7 @@ def test_one_number_for_each_image_works(originals, store, over, joined):
 def test_a_row_does_not_carry_its_batch(originals, store, over):
     with FeatureCache(store, lambda images: torch.ones(64, 768)[: len(images)], version=1) as cache:
         list(cache.encode(over(originals, batch_size=24)))
-    (group,) = contents.read(store / "feature-cache", verify=False).groups
+    (group,) = cache_contents.read(store / "feature-cache", verify=False).groups
     assert 3072 <= group.size / group.entries < 3120
 
 
@@ -208,13 +210,13 @@ def test_a_pass_that_is_open_at_exit_saves_what_it_computed(originals, store, ov
 
 def test_the_limit_is_the_users_and_part_of_the_data_still_hits(originals, store, over, check, model):
     assert check(over(originals)) == (0, 24)
-    (whole,) = contents.read(store / "feature-cache", verify=False).groups
+    (whole,) = cache_contents.read(store / "feature-cache", verify=False).groups
     limit = whole.size // 2
     with FeatureCache(store, model, version=2, size_limit=limit) as cache:
         with pytest.warns(RuntimeWarning, match="size_limit"):
             list(cache.encode(over(originals)))
         list(cache.encode(over(originals)))
-    (kept,) = contents.read(store / "feature-cache", verify=False).groups
+    (kept,) = cache_contents.read(store / "feature-cache", verify=False).groups
     assert "version 2" in kept.title and kept.size <= limit
     assert cache.hits == kept.entries >= 10
     assert cache.evictions == 24 + cache.misses - kept.entries
@@ -224,7 +226,7 @@ def test_the_limit_is_the_users_and_part_of_the_data_still_hits(originals, store
 def test_clearing_an_open_cache_takes_effect(originals, store, over, model, made_again):
     loader, cache = over(originals), FeatureCache(store, model)
     list(cache.encode(loader))
-    contents.clear(store / "feature-cache")
+    cache_contents.clear(store / "feature-cache")
     if made_again:
         FeatureCache(store, model).close()
     for _ in range(2):

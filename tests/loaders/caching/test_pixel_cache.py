@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import loaders
-from loaders import Augment, Preprocess
-from loaders.caching import contents, forks, table
+from loaders import Augment, Preprocess, cache_contents
+from loaders.stores import fork_guard, table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -80,7 +80,7 @@ def test_random_crops_need_a_stored_size_and_are_then_close(photos, store, over,
     for _ in range(2):
         distance = (joined(loader) - joined(exact)).abs().mean((1, 2, 3)) * 255
         assert 0 < distance.max() < 3
-    (group,) = contents.read(store / "pixel-cache", verify=False).groups
+    (group,) = cache_contents.read(store / "pixel-cache", verify=False).groups
     assert "approximate" in group.title
 
 
@@ -98,7 +98,7 @@ def test_a_store_that_is_harmed_between_epochs_fills_again(originals, store, cac
     if harm == "cut":
         os.truncate(next(store.glob("pixel-cache/*.pixels")), 0)
     else:
-        contents.clear(store / "pixel-cache")
+        cache_contents.clear(store / "pixel-cache")
     for _ in range(2):
         assert torch.equal(joined(loader), expected)
     assert len(reads) == 48
@@ -107,7 +107,7 @@ def test_a_store_that_is_harmed_between_epochs_fills_again(originals, store, cac
 def test_an_open_loader_joins_a_store_that_was_cleared_and_made_again(originals, store, cached, reads):
     loader = cached(originals)
     list(loader)
-    contents.clear(store / "pixel-cache")
+    cache_contents.clear(store / "pixel-cache")
     other = cached(originals)
     list(loader)
     list(other)
@@ -135,7 +135,7 @@ def test_a_fork_waits_for_threads_that_are_inside_the_store(fork):
     os.register_at_fork(before=forking.set)  # the last to be registered runs first
 
     def work():
-        with forks.delayed():
+        with fork_guard.delayed():
             inside.set()
             forking.wait(10)
             time.sleep(0.05)  # the work itself

@@ -1,1 +1,0 @@
-"""The feature cache and the pixel store. docs/caches.md describes what they keep on disk."""

@@ -1,0 +1,1 @@
+"""Data sets, and the jobs that load a batch from them."""

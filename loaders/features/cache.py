@@ -1,0 +1,150 @@
+"""`FeatureCache`: a model's output for each image, kept on disk under the image's content and the model's recipe."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from collections.abc import Iterator
+from functools import partial
+
+from ..batch import FeatureBatch
+from ..checks import whole_number
+from ..datasets.jobs import Loaded, Task
+from ..loader import Loader
+from ..stores import folder
+from ..stores.table import ABOVE_ALL, Table
+from . import codec, digests
+from .digests import Contents
+from .encoding import Model, Recipe, check_model
+from .lookahead import Lookahead, Step
+
+ENTRIES, DIGESTS = "entries", "digests"  # the two tables
+ENTRY, TITLE = b"e", b"t"  # what a key in the first begins with; the fingerprint follows
+MOST_HASHING_THREADS = 8
+
+
+class FeatureCache:
+    """Runs `model` on the images that it has not seen, and reads the rest from `directory`.
+
+    Use it from one thread at a time. Any number of processes on one machine may share the directory.
+
+    Args:
+        model: a module in eval mode, or a function, from images [N, 3, H, W] to one tensor [N, ...].
+        version: change it when something changes that cannot be fingerprinted, such as the code of `forward()`.
+            A function, a TorchScript model and a dataset with `transform=` require it.
+        size_limit: the most bytes of features to keep. By default there is no limit.
+
+    Attributes:
+        hits, misses: images delivered from the cache and from the model, over all passes.
+        evictions: entries deleted to stay within `size_limit`.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        model: Model,
+        *,
+        version: str | int | None = None,
+        size_limit: int | None = None,
+    ) -> None:
+        check_model(model, version)
+        self.hits = self.misses = self.evictions = 0
+        self._model = model
+        self._version = version
+        self._size_limit = None if size_limit is None else whole_number("size_limit", size_limit, 1)
+        self._folder = folder.Prepared(directory, folder.FEATURES)
+        self._entries, self._digests = Table(self._folder.path / ENTRIES), Table(self._folder.path / DIGESTS)
+        self._close = weakref.finalize(self, _save_and_close, self._entries, self._digests)  # at exit, too
+
+    def encode(self, loader: Loader) -> Iterator[FeatureBatch]:
+        """The loader's next epoch, with features in place of images, on the loader's device and without gradients."""
+        self._check_open()
+        if not isinstance(loader, Loader):
+            raise TypeError(f"encode() needs a loader from loaders.create, not {type(loader).__name__}.")
+        recipe = Recipe(self._model, self._version, loader._job, loader._options)
+        if self._folder.renew():
+            self._entries.close()
+            self._digests.close()
+        self._trim(recipe)
+        epoch = loader._epoch(partial(self._load, loader, recipe))
+        return (FeatureBatch(*loaded.data, *recipe.job.origin(loaded.indices)) for loaded in epoch)  # type: ignore[call-arg]
+
+    def close(self) -> None:
+        """Batches that you still hold stay valid, and the loader stays open."""
+        self._close()
+
+    def __enter__(self) -> FeatureCache:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _load(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
+        try:
+            yield from self._answer(loader, recipe, tasks)
+        finally:
+            self._entries.flush()
+            self._digests.flush()
+
+    def _answer(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
+        paths, device = loader.dataset.paths, loader._options.device
+        groups = ((task, [paths[index] for index in task.indices]) for task in tasks)
+        identified = digests.identify(groups, self._digests, min(max(1, loader.num_workers), MOST_HASHING_THREADS))
+        steps = (self._look_up(recipe, task, contents) for task, contents in identified)
+        self._check_open()
+        recipe.begin()
+        for step in Lookahead(steps, loader._load, partial(self._compute, recipe), loader.batch_size):
+            loaded = Loaded.of(step.task, None, step.bad)
+            if loaded.indices:
+                # Misses take this way too, so a hit cannot differ from a miss in device, dtype or layout.
+                features = codec.stack([row for row in step.rows if row])
+                loaded = loaded._replace(data=(features.to(device), recipe.job.labels(loaded.indices).to(device)))
+            self.hits += step.hits
+            self.misses += len(loaded.indices) - step.hits
+            yield loaded
+            self._check_open()
+
+    def _look_up(self, recipe: Recipe, task: Task, contents: Contents) -> Step:
+        prefix = ENTRY + recipe.fingerprint
+        keys = [prefix + content.md5 if content else b"" for content in contents]
+        found = self._entries.get(keys)
+        return Step(task, contents, [codec.unpack(found.get(key)) for key in keys])
+
+    def _compute(self, recipe: Recipe, loaded: Loaded, contents: Contents) -> list[codec.Row]:
+        recipe.check_transform(loaded.indices[0])
+        entries = codec.pack(recipe.run(loaded.data[0]))
+        fresh = {
+            ENTRY + recipe.fingerprint + content.md5: entry
+            for content, entry in zip(contents, entries, strict=True)
+            if content and content.unchanged()
+        }
+        self._entries.put(fresh | {TITLE + recipe.fingerprint: recipe.title.encode(errors="replace")})
+        self._trim(recipe)
+        return [row for entry in entries if (row := codec.unpack(memoryview(entry)))]
+
+    def _trim(self, recipe: Recipe) -> None:
+        """Other recipes' entries go first, then ours in order of MD5.
+
+        That keeps the same part of a data set that is too large. Evicting the oldest would delete each entry just
+        before the next pass needs it.
+        """
+        if self._size_limit is None:
+            return
+        ours = ENTRY + recipe.fingerprint
+        ranges = [(ENTRY, ours), (ours + ABOVE_ALL, ENTRY + ABOVE_ALL), (ours, ours + ABOVE_ALL)]
+        evicted = self._entries.trim(self._size_limit, ranges)
+        if evicted and not self.evictions:
+            message = f"has reached size_limit={self._size_limit:,} bytes, and is evicting entries."
+            warnings.warn(f"{self._folder.path} {message}", RuntimeWarning, 2)
+        self.evictions += evicted
+
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise ValueError("This cache is closed. Create another.")
+
+
+def _save_and_close(*tables: Table) -> None:
+    for table in tables:
+        table.flush()
+        table.close()

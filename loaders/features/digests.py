@@ -1,0 +1,75 @@
+"""The MD5 of files' contents, remembered under their stamps. Files that must be read are read by threads."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from ..decoders import any_format
+from ..sources import stamps
+from ..sources.stamps import Stamp
+from ..stores.table import Table
+
+T = TypeVar("T")
+
+
+class Content(NamedTuple):
+    path: str
+    stamp: Stamp
+    md5: bytes
+
+    def unchanged(self) -> bool:
+        """Whether everything read from the file since it was hashed was this content."""
+        return stamps.holds(self.path, self.stamp) and (self.stamp.proof or _hash(self.path, self.stamp) == self)
+
+
+Contents = list[Content | None]  # None for a file that cannot be read, or is being written
+
+
+def identify(groups: Iterable[tuple[T, list[str]]], memo: Table, threads: int) -> Iterator[tuple[T, Contents]]:
+    """The contents of each group of paths, in order. While there is hashing to do, it works a few groups ahead."""
+    pool = ThreadPoolExecutor(threads, "loaders-md5")
+    started: deque[tuple[T, Contents, Future[dict[int, Content | None]] | None]] = deque()
+
+    def finish() -> tuple[T, Contents]:
+        tag, contents, hashing = started.popleft()
+        if hashing:
+            hashed = hashing.result()
+            memo.put({new.stamp.id: new.md5 for new in hashed.values() if new and new.stamp.proof})
+            contents = [hashed.get(at, content) for at, content in enumerate(contents)]
+        return tag, contents
+
+    try:
+        for tag, paths in groups:
+            taken = [stamps.take(path) for path in paths]
+            known = memo.get([stamp.id for stamp in taken if stamp and stamp.proof])
+            contents: Contents = [None] * len(paths)
+            unknown = {}
+            for at, stamp in enumerate(taken):
+                if stamp and stamp.id in known:
+                    contents[at] = Content(paths[at], stamp, bytes(known[stamp.id]))
+                elif stamp and stamp.size <= any_format.MAX_FILE_BYTES:
+                    unknown[at] = paths[at], stamp
+            started.append((tag, contents, pool.submit(_hash_all, unknown) if unknown else None))
+            while started and (len(started) > threads or started[0][2] is None):
+                yield finish()
+        while started:
+            yield finish()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _hash_all(files: dict[int, tuple[str, Stamp]]) -> dict[int, Content | None]:
+    return {at: _hash(*file) for at, file in files.items()}
+
+
+def _hash(path: str, stamp: Stamp) -> Content | None:
+    with suppress(OSError):
+        md5 = hashlib.md5(any_format.read(path), usedforsecurity=False)
+        if stamps.holds(path, stamp):
+            return Content(path, stamp, md5.digest())
+    return None

@@ -1,0 +1,148 @@
+"""How a loader's images become features, fixed for one pass: the fingerprint, and the model run to match it."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import seeds
+from ..datasets.jobs import ImageJob, Job
+from ..errors import BadImageError
+from ..options import Options
+from . import fingerprint
+
+Model = Callable[[torch.Tensor], torch.Tensor]
+
+# Switches under torch.backends that lower float32's precision. Which of them can be read depends on torch's release.
+PRECISION_SWITCHES = (
+    *("cuda.matmul.allow_tf32", "cudnn.allow_tf32", "cuda.matmul.fp32_precision", "cudnn.conv.fp32_precision"),
+    *("mkldnn.matmul.fp32_precision", "mkldnn.conv.fp32_precision"),
+)
+RANDOM = "Features of randomly changed images cannot be cached."
+
+
+def check_model(model: Model, version: str | int | None) -> nn.Module | None:
+    """The module behind `model`, if there is one."""
+    if not callable(model):
+        raise TypeError(f"The model must be a torch.nn.Module or a function, not {type(model).__name__}.")
+    if not isinstance(version, str | int | None):
+        raise TypeError(f"version must be a string or a whole number, not {version!r}.")
+    if version is None and (not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule)):
+        raise ValueError(
+            'A function or a TorchScript model cannot be fingerprinted. Name it, as in version="resnet18-1", and '
+            "change that whenever the code or its weights change."
+        )
+    module = getattr(model, "__self__", model)
+    return getattr(module, "_orig_mod", module) if isinstance(module, nn.Module) else None
+
+
+class Recipe:
+    def __init__(self, model: Model, version: str | int | None, job: Job, options: Options) -> None:
+        if not isinstance(job, ImageJob):
+            raise TypeError(
+                "FeatureCache needs a loader over an ImageDataset itself, without collate_fn. "
+                "For part of one, pass sampler= or a list of paths."
+            )
+        dataset = job.dataset
+        if dataset.augment and (dataset.augment.crop_scale or dataset.augment.flip):
+            raise ValueError(f"{RANDOM} Leave out augment.")
+        if dataset.transform is not None and version is None:
+            raise ValueError('A transform cannot be fingerprinted. Pass version="1", and change it with the transform.')
+        self.job = job
+        self._model = model
+        self._module = module = check_model(model, version)
+        self._transform_checked = dataset.transform is None
+        self._model_has_run = False
+        self._state = self._current_state()
+        self._settings = None if module is None else fingerprint.settings(module)
+        self._autocast = {
+            kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+            for kind in sorted({"cpu", options.device.type, *(tensor.device.type for tensor in self._tensors())})
+            if torch.amp.is_autocast_available(kind)
+        }
+        name = type(module).__name__ if module is not None else getattr(model, "__qualname__", type(model).__name__)
+        self.fingerprint = fingerprint.digest(
+            version,
+            None if module is None else fingerprint.of_module(module),
+            "" if isinstance(model, nn.Module) else fingerprint.describe(model),
+            fingerprint.describe(dataset.preprocess),
+            # A transform's repr shows some changes, such as another size, that the user may forget to version.
+            options.decoder if dataset.preprocess else re.sub(r" at 0x\w+", "", repr(dataset.transform)),
+            self._autocast,
+            _lowered_precision(),
+        )
+        pixels = "{} x {}".format(*dataset.preprocess.size) if dataset.preprocess else "a transform"
+        self.title = f"{name}, {pixels}, {options.device.type}" + ("" if version is None else f", version {version}")
+
+    def begin(self) -> None:
+        """A pass starts with its first batch, which may be asked for long after the fingerprint was taken."""
+        settings, self._settings = self._settings, None
+        if settings and self._module is not None and settings != fingerprint.settings(self._module):
+            raise ValueError("The model's settings changed after encode(). Call encode() again after changing them.")
+
+    def check_transform(self, index: int) -> None:
+        """Refuse a transform that draws random numbers. It is tried on a miss, so that a hit reads nothing."""
+        if not self._transform_checked:
+            with suppress(BadImageError), seeds.globals_kept():
+                before = _generators()
+                first, second = (fingerprint.describe(self.job.dataset[index][0]) for _ in range(2))
+                if first != second or _generators() != before:
+                    raise ValueError(f"{RANDOM} Take the random steps out of the transform.")
+                self._transform_checked = True
+
+    def run(self, images: torch.Tensor) -> torch.Tensor:
+        """The model's output, under the autocast that was fingerprinted."""
+        if self._current_state() != self._state:
+            raise ValueError("The model's weights changed during encode(). Call encode() again after changing them.")
+        with ExitStack() as stack:
+            stack.enter_context(torch.no_grad())
+            for kind, dtype in self._autocast.items():
+                if dtype or torch.is_autocast_enabled(kind):
+                    stack.enter_context(torch.autocast(kind, dtype, enabled=dtype is not None))
+            if self._module is not None and not self._model_has_run:
+                stack.enter_context(fingerprint.noting_scratch(self._module))
+            features = self._model(images)
+        self._model_has_run, self._state = True, self._current_state()  # forward() may write its own buffers
+        if not isinstance(features, torch.Tensor) or features.shape[:1] != images.shape[:1] or not features.numel():
+            found = f"shape {list(features.shape)}" if torch.is_tensor(features) else f"a {type(features).__name__}"
+            raise ValueError(
+                f"The model must return one tensor [N, ...], but for {len(images)} images it gave {found}."
+            )
+        return features
+
+    def _tensors(self) -> list[torch.Tensor]:
+        return [] if self._module is None else list(self._module.parameters())
+
+    def _current_state(self) -> list[object]:
+        """Cheap to take at every batch. Changed by an optimiser's step, `load_state_dict`, `to` or BatchNorm."""
+        state: list[object] = []
+        for module in self._module.modules() if self._module is not None else ():
+            if getattr(module, "training", False):
+                raise ValueError(
+                    f"{type(module).__name__} is in train mode, where features vary from run to run. Call model.eval()."
+                )
+            for tensor in (*module._parameters.values(), *module._buffers.values()):
+                if tensor is not None:
+                    state.append((id(tensor), tensor.dtype, tensor.is_inference() or tensor._version))
+        return state
+
+
+def _lowered_precision() -> list[str]:
+    lowered = []
+    for switch in PRECISION_SWITCHES:
+        with suppress(AttributeError, RuntimeError):
+            if (value := attrgetter(switch)(torch.backends)) not in (False, "none", "ieee"):
+                lowered.append(f"{switch}={value}")
+    return lowered
+
+
+def _generators() -> tuple[Any, ...]:
+    return random.getstate(), fingerprint.describe([np.random.get_state(), torch.get_rng_state()])

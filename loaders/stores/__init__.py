@@ -1,0 +1,1 @@
+"""What the caches keep on disk. docs/caches.md describes the formats."""

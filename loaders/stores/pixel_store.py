@@ -1,0 +1,197 @@
+"""Arrays of bytes made from image files, kept in an append-only file that is read through a memory map.
+
+    a file's stamp ----+
+                       +--> index: offset, shape and checksum --> FINGERPRINT.pixels
+    a file's content --+
+
+A record is written before the index names it, and checked each time it is read, so nothing needs an fsync.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import mmap
+import os
+import shutil
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from ..decoders import any_format
+from ..features.fingerprint import digest
+from ..sources import stamps
+from . import folder, fork_guard
+from .table import Table
+
+INDEX = "index"
+CONTENT, STAMP, TITLE = b"c", b"s", b"t"  # what a key begins with; the fingerprint follows
+PLACE = struct.Struct("<2Q5I")  # offset, checksum, the array's three sides, the picture's height and width
+
+
+class Stored(NamedTuple):
+    pixels: np.ndarray  # uint8, with three dimensions
+    size: tuple[int, int]  # the upright picture's own height and width
+
+
+Render = Callable[[str, bytes], Stored]
+_Found = tuple[stamps.Stamp | None, bytes | None, bytes | memoryview | None]  # a file's stamp, its key and its place
+_looked_up: ContextVar[dict[str, _Found] | None] = ContextVar("looked_up", default=None)
+
+
+class Records:
+    """One `.pixels` file, which other processes may be appending to."""
+
+    def __init__(self, store: Path, fingerprint: bytes) -> None:
+        self.path = store / f"{fingerprint.hex()}.pixels"
+        self._map: mmap.mmap | bytes = b""
+        self._file: io.FileIO | None = None
+        # Appending is not atomic on Windows. Re-entrant, since the collector may close a loader inside `append`.
+        self._lock = threading.RLock()
+
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    def has_shrunk(self) -> bool:
+        return self.size() < len(self._map)
+
+    def read(self, place: bytes | memoryview | None) -> Stored | None:
+        """A read-only view, or None if the record is missing or damaged."""
+        if place is None or len(place) != PLACE.size:
+            return None
+        offset, checksum, *shape, height, width = PLACE.unpack(place)
+        end, mapped = offset + math.prod(shape), self._map
+        if end > len(mapped):
+            # The old map lives on for as long as views of it do.
+            with suppress(OSError, ValueError), open(self.path, "rb", buffering=0) as file:
+                mapped = self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if not offset < end <= len(mapped):
+            return None
+        pixels = np.ndarray(shape, np.uint8, mapped, offset)
+        if xxhash.xxh3_64_intdigest(pixels.data) != checksum:
+            self._map = b""  # the file may have been replaced by another
+            return None
+        return Stored(pixels, (height, width))
+
+    def append(self, stored: Stored) -> bytes:
+        """Returns the record's place. It uses write(): on a full disk, a store through a map kills the process."""
+        data = stored.pixels.data
+        with fork_guard.delayed(), self._lock:
+            file = self._file = self._file or io.FileIO(self.path, "a")
+            if file.write(data) != data.nbytes:
+                raise OSError("the disk is full")
+            offset = file.tell() - data.nbytes
+        return PLACE.pack(offset, xxhash.xxh3_64_intdigest(data), *stored.pixels.shape, *stored.size)
+
+    def stop_appending(self) -> None:
+        """The next `append` opens whichever file then has the path."""
+        with fork_guard.delayed(), self._lock:
+            file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def close(self) -> None:
+        self._map = b""
+        self.stop_appending()
+
+
+class PixelStore:
+    """For any number of threads and processes.
+
+    Args:
+        recipe: text that names everything, other than the file, that decides what `render` gives.
+        expected_bytes: of all the records. A disk without room for them is refused.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str], recipe: str, expected_bytes: int) -> None:
+        self._folder = folder.Prepared(directory, folder.PIXELS)
+        self._fingerprint = digest(recipe)
+        self._title = {TITLE + self._fingerprint: recipe.encode()}
+        self._records = Records(self._folder.path, self._fingerprint)
+        self._index = Table(self._folder.path / INDEX)
+        self._writable = True
+        self._began_empty = False
+        self._check_room(expected_bytes)
+
+    @contextmanager
+    def expecting(self, paths: Sequence[str]) -> Iterator[None]:
+        """Find the files that this thread is about to fetch, in one query. One each would keep threads from scaling."""
+        token = _looked_up.set(self._look_up(paths))
+        try:
+            yield
+        finally:
+            _looked_up.reset(token)
+
+    def fetch(self, path: str, render: Render) -> Stored:
+        """What `render(path, data)` gives, or once gave, for the file's present bytes. Don't write to the pixels."""
+        expected = _looked_up.get()
+        stamp, by_stamp, place = (expected if expected and path in expected else self._look_up([path])).pop(path)
+        if stored := self._records.read(place):
+            return stored
+        # The bytes that are hashed are the bytes that are decoded, so a change meanwhile cannot mismatch them.
+        data = any_format.read(path)
+        by_content = CONTENT + self._fingerprint + xxhash.xxh3_128_digest(data)
+        keys = [by_stamp] if by_stamp and stamp and stamps.holds(path, stamp) else []
+        # In the very first epoch the query would find only copies, and the disk was checked for room for those too.
+        place = None if keys and self._began_empty else self._index.get([by_content]).get(by_content)
+        stored = self._records.read(place)
+        if stored is None:
+            pixels, size = render(path, data)
+            stored = Stored(np.ascontiguousarray(pixels, np.uint8), size)
+            place = self._append(stored)
+            keys.append(by_content)
+        if place and keys:
+            self._index.put(dict.fromkeys(keys, bytes(place)) | self._title)
+        return stored
+
+    def refresh(self) -> None:
+        """Call between epochs. The store may have been cleared or cut short, and reading past a map's file is fatal."""
+        if self._folder.renew() or self._records.has_shrunk():
+            self._index.close()
+            self._records.close()
+        self._records.stop_appending()  # a forked process must not share its parent's position in the file
+        self._writable, self._began_empty = True, not self._records.size()
+
+    def flush(self) -> None:
+        """Let other processes find all that was stored so far."""
+        self._index.flush()
+
+    def close(self) -> None:
+        """A later `fetch` opens the store again."""
+        self.flush()
+        self._index.close()
+        self._records.close()
+
+    def _look_up(self, paths: Sequence[str]) -> dict[str, _Found]:
+        taken = {path: stamps.take(path) for path in paths}
+        keys = {path: STAMP + self._fingerprint + stamp.id for path, stamp in taken.items() if stamp and stamp.proof}
+        places = self._index.get(list(keys.values()))
+        return {path: (stamp, keys.get(path), places.get(keys.get(path, b""))) for path, stamp in taken.items()}
+
+    def _append(self, stored: Stored) -> bytes | None:
+        if self._writable:
+            try:
+                return self._records.append(stored)
+            except OSError as error:
+                self._writable = False
+                self._index.warn(f"no more pixels can be stored ({error.strerror or error})")
+        return None
+
+    def _check_room(self, expected_bytes: int) -> None:
+        needed = expected_bytes - self._records.size()
+        free = shutil.disk_usage(next(place for place in self._records.path.parents if place.exists())).free
+        if needed > free:
+            raise OSError(
+                f"pixel-cache needs {needed / 1e6:,.0f} MB more in {self._folder.path.parent}, and "
+                f"{free / 1e6:,.0f} MB are free. Choose another cache_dir or a smaller size."
+            )
+
+
+OpenStore = Callable[[str, int], PixelStore]  # given the recipe and the expected bytes

@@ -1,0 +1,1 @@
+"""What is done to a picture, declared as data."""

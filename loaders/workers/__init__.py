@@ -1,0 +1,1 @@
+"""Threads and processes that run a job, and the buffers that they fill."""

@@ -1,0 +1,224 @@
+"""`pipeline`: worker processes that write into preallocated shared memory.
+
+    consumer --a pipe each--> [listener thread --> queue --> main thread] --a pipe each--> consumer
+                                                                  |
+                                                        slots in shared memory
+
+The pipes carry only indices and small replies. The listener always drains its pipe, so that neither side can block
+the other, and it ends the worker when the parent is gone, even if the main thread is stuck.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from queue import SimpleQueue
+from typing import Any
+
+import torch
+from torch.utils.data._utils import worker as torch_worker
+
+from .. import seeds
+from ..contracts import Strategy
+from ..datasets.jobs import Job
+from ..devices.transfer import on_device
+from ..errors import WorkerError
+from ..options import Options
+from .batch_pickle import pack
+from .buffers import LAZY_SHARING, Memory
+from .scheduler import Scheduler
+from .spawn import Baggage, context_for
+from .task_pipe import Inbox
+from .thread_pool import threads
+from .worker import Board, Piece, Reply, Worker, WorkerDied
+
+# Address space for a batch of unknown size; only what is written takes memory. A larger batch goes through the pipe.
+PARCEL_BYTES = (512 << 20) if LAZY_SHARING else 0
+EXIT_SECONDS = 2.0
+STARTED = -1  # the ticket of a worker's first message
+
+
+def pipeline(job: Job, options: Options) -> Strategy:
+    if not options.num_workers:
+        return threads(job, options)
+    return on_device(_on_processes, job, options)
+
+
+def _on_processes(job: Job, options: Options) -> Scheduler:
+    return Scheduler(job, options, partial(ProcessPool, job, options, context_for(job, options)))
+
+
+class ProcessPool:
+    def __init__(self, job: Job, options: Options, context: Any, slots: int, slot_bytes: int) -> None:
+        self.memory = Memory(slots, slot_bytes or PARCEL_BYTES, shared=True)
+        self.board = Board(options.num_workers, shared=True)
+        self._processes: list[Any] = []
+        self._inboxes: list[Inbox] = []
+        self._outboxes: list[Connection] = []
+        self._started = 0
+        parent = os.getpid() if context.get_start_method() == "fork" else None
+        self._baggage = Baggage((job, options.worker_init_fn))
+        try:
+            for number in range(options.num_workers):
+                pieces, inbox = context.Pipe(duplex=False)
+                outbox, replies = context.Pipe(duplex=False)
+                self._inboxes.append(Inbox(inbox))
+                self._outboxes.append(outbox)
+                arguments = (parent, self._baggage, self.memory, self.board, pieces, replies)
+                with pieces, replies:
+                    process = context.Process(target=_serve, args=(number, *arguments), daemon=True)
+                    process.start()
+                self._processes.append(process)
+            self._await_start()
+        except BaseException:
+            self.close()
+            raise
+
+    def submit(self, piece: Piece) -> None:
+        min(self._inboxes, key=lambda inbox: inbox.unanswered).send(piece)
+
+    def receive(self, timeout: float) -> list[Reply]:
+        replies = []
+        for outbox in wait(self._outboxes, timeout):
+            number = self._outboxes.index(outbox)  # type: ignore[arg-type]
+            replies.append(self._read(number))
+            self._inboxes[number].unanswered -= 1
+        if not replies and timeout:
+            # A dead worker's pipe stays open if a child of its own has inherited it.
+            for number, process in enumerate(self._processes):
+                if process.exitcode is not None:
+                    raise WorkerDied(number, _cause(process))
+        return replies
+
+    def close(self) -> None:
+        idle = [number for number in range(self._started) if not self._inboxes[number].unanswered]
+        deadline = time.monotonic() + EXIT_SECONDS
+        try:
+            for number in idle:  # may flush what the user's code has written
+                self._inboxes[number].send(None)
+            for number in idle:
+                self._processes[number].join(max(0, deadline - time.monotonic()))
+        finally:  # even after a second Ctrl-C
+            for process in self._processes:
+                process.kill()
+            for process in self._processes:
+                process.join()
+                process.close()
+            for inbox, outbox in zip(self._inboxes, self._outboxes, strict=True):
+                inbox.close()
+                outbox.close()
+
+    def _await_start(self) -> None:
+        """Importing torch in a spawned worker takes seconds, which must not count towards a batch's timeout."""
+        for inbox in self._inboxes:
+            with suppress(OSError):
+                self._baggage.send(inbox.pipe)
+        for number in range(len(self._processes)):
+            try:
+                self._read(number)
+            except WorkerDied as death:
+                raise WorkerError(
+                    f"Worker {number} {death.args[1]} while starting. Unless workers are forked, a script must keep "
+                    'its work under `if __name__ == "__main__":`.'
+                ) from None
+            self._started += 1
+
+    def _read(self, number: int) -> Reply:
+        try:
+            reply: Reply = self._outboxes[number].recv()
+        except (EOFError, OSError):
+            raise WorkerDied(number, _cause(self._processes[number])) from None
+        if reply.error:
+            reply.error.__cause__ = Exception(f"in worker {number}:\n{reply.value}")
+        return reply
+
+
+def _cause(process: Any) -> str:
+    process.join(EXIT_SECONDS)
+    if process.exitcode is None or process.exitcode >= 0:
+        return f"exited with status {process.exitcode}"
+    name = signal.Signals(-process.exitcode).name
+    return f"was killed by {name}" + (", which often means that memory ran out" if name == "SIGKILL" else "")
+
+
+def _serve(
+    number: int,
+    parent: int | None,
+    baggage: Baggage,
+    memory: Memory,
+    board: Board,
+    pieces: Connection,
+    replies: Connection,
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides what it means
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # collecting would write to, and so copy, every object inherited from the parent
+    torch.set_num_threads(1)
+    job, initialise = baggage.claim(pieces)
+    if opencv := sys.modules.get("cv2"):
+        opencv.setNumThreads(0)  # a fork inherits the state of its thread pool, but not the threads
+    queue: SimpleQueue[Piece | None] = SimpleQueue()
+    threading.Thread(target=_listen, args=(pieces, queue, parent or os.getppid()), daemon=True).start()
+    replies.send(Reply(STARTED))
+    failure = None
+    try:
+        _pose_as_dataloader_worker(number, len(board.places()), job)
+        if initialise:
+            initialise(number)
+    except Exception as error:
+        failure = error
+    worker = Worker(number, job, memory, board, alone=True)
+    with suppress(BrokenPipeError):
+        while piece := queue.get():
+            reply = Reply(piece.ticket, error=failure) if failure else worker.run(piece)
+            replies.send(_for_the_pipe(reply, piece, memory))
+
+
+def _listen(pieces: Connection, queue: SimpleQueue[Piece | None], parent: int) -> None:
+    with suppress(EOFError, OSError):
+        while os.getppid() == parent:  # forked siblings hold the pipe open, so its end is not a sure sign
+            if pieces.poll(1):
+                queue.put(pieces.recv())
+    os._exit(1)
+
+
+def _pose_as_dataloader_worker(number: int, workers: int, job: Job) -> None:
+    """Make `get_worker_info()` answer, as datasets and `worker_init_fn` expect."""
+    seed = seeds.sample_seed(job.seed, -1, number)
+    seeds.seed_globals(seed)
+    info = torch_worker.WorkerInfo(id=number, num_workers=workers, seed=seed, dataset=job.dataset)
+    torch_worker._worker_info = info
+    collate = job.collate
+
+    def collate_privately(samples: list[Any]) -> Any:
+        torch_worker._worker_info = None  # or default_collate would allocate in /dev/shm
+        try:
+            return collate(samples)
+        finally:
+            torch_worker._worker_info = info
+
+    job.collate = collate_privately
+
+
+def _for_the_pipe(reply: Reply, piece: Piece, memory: Memory) -> Reply:
+    error = reply.error
+    if error is None:
+        try:
+            return reply if piece.in_place else reply._replace(value=pack(reply.value, memory.slot(piece.slot)))
+        except Exception as unpicklable:
+            error = unpicklable
+    text = "".join(traceback.format_exception(error))  # a traceback cannot be pickled
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    return Reply(reply.ticket, text, error)

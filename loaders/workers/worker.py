@@ -1,0 +1,96 @@
+"""What a worker does with a piece of a batch, whether it is a thread or a process."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..datasets.jobs import Job, PixelJob, Task
+from .buffers import Memory
+
+
+class Piece(NamedTuple):
+    """Part of a batch, to be written into a slot from image number `start` on."""
+
+    ticket: int  # counts up through a pool's life
+    task: Task
+    slot: int
+    start: int
+    in_place: bool  # False for a whole batch that the job collates by itself
+
+
+class Reply(NamedTuple):
+    ticket: int
+    value: Any = None  # the bad files of a piece written in place, or else a Loaded; with an error, its traceback
+    error: BaseException | None = None
+
+
+class Board:
+    """A few shared numbers: the oldest ticket that is still wanted, and where each worker is."""
+
+    def __init__(self, workers: int, *, shared: bool) -> None:
+        self._memory = Memory(1, 8 + 16 * workers, shared=shared)
+        self._workers = workers
+        self.cells()[1:] = -1
+
+    def cells(self) -> np.ndarray:
+        return self._memory.slot(0).view(np.int64)[: 1 + 2 * self._workers]
+
+    def cancel_before(self, ticket: int) -> None:
+        self.cells()[0] = ticket
+
+    def places(self) -> list[list[int]]:
+        """Each worker's ticket, which is -1 while it is idle, and its position in that piece."""
+        return self.cells()[1:].reshape(-1, 2).tolist()
+
+
+class Pool(Protocol):
+    memory: Memory
+    board: Board
+
+    def submit(self, piece: Piece) -> None: ...
+
+    def receive(self, timeout: float) -> list[Reply]:
+        """The replies that are ready, after waiting up to `timeout` seconds for one. Every piece gets a reply."""
+
+    def close(self) -> None: ...
+
+
+class WorkerDied(Exception):
+    """Raised by a pool, with the worker's number and what happened to it."""
+
+
+class _Cancelled(BaseException):
+    pass
+
+
+class Worker:
+    def __init__(self, number: int, job: Job, memory: Memory, board: Board, *, alone: bool) -> None:
+        self._job = job
+        self._memory = memory
+        self._cells = board.cells().data
+        self._mine = 1 + 2 * number
+        self._alone = alone
+
+    def run(self, piece: Piece) -> Reply:
+        cells, mine, job = self._cells, self._mine, self._job
+
+        def progress(position: int) -> None:
+            if piece.ticket < cells[0]:
+                raise _Cancelled
+            cells[mine + 1] = position
+
+        cells[mine + 1] = 0
+        cells[mine] = piece.ticket
+        try:
+            if piece.in_place and isinstance(job, PixelJob):
+                memory = self._memory.slot(piece.slot)[piece.start * job.image_bytes :]
+                return Reply(piece.ticket, job.fill(piece.task, memory, progress))
+            return Reply(piece.ticket, job.load(piece.task, progress, alone=self._alone))
+        except _Cancelled:
+            return Reply(piece.ticket)
+        except BaseException as error:  # even SystemExit: it belongs to the consumer
+            return Reply(piece.ticket, error=error)
+        finally:
+            cells[mine] = -1
