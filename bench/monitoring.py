@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import sheets
+from .output import sheets
 
 if TYPE_CHECKING:
     from .telemetry import Reading, Trace

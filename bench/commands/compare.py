@@ -19,7 +19,7 @@ def compare(
     """Set two runs side by side, and optionally fail on a regression."""
     from .. import reports
     from ..reports import comparison
-    from ..results import Results
+    from ..results.schema import Results
 
     if fail_slower is not None and not 0 <= fail_slower < 100:
         raise ValueError(f"--fail-slower must be a percentage from 0 to under 100, not {fail_slower:g}.")

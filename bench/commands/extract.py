@@ -35,8 +35,8 @@ def extract(
 
     from ..encoders import EncoderSpec
     from ..extract.job import Request, run
-    from ..progress import Progress
-    from ..ranks import joined
+    from ..output.progress import Progress
+    from ..system.ranks import joined
 
     spec = EncoderSpec(encoder, weights, size, precision, compile, ipex, pooled=not tokens)
     request = Request(data, out.expanduser(), spec, seeded, loader, batch_size, num_workers, drop_missing)

@@ -14,7 +14,7 @@ def report(
 ) -> None:
     """Rebuild the Markdown, HTML, CSV and xlsx reports from results.json."""
     from .. import reports
-    from ..results import Results
+    from ..results.schema import Results
 
     results = Results.load(run)
     folder = out or (run if run.is_dir() else run.parent)

@@ -40,11 +40,13 @@ def run(
 
     from loaders.cpus import default_workers
 
-    from .. import harness, lineup, reports, saved_settings
+    from .. import reports
     from ..encoders import EncoderSpec
-    from ..progress import Progress
-    from ..ranks import joined
-    from ..settings import Settings
+    from ..measure import cases, harness
+    from ..measure.settings import Settings
+    from ..output import saved_settings
+    from ..output.progress import Progress
+    from ..system.ranks import joined
 
     spec = EncoderSpec(encoder, weights, size, precision, compile, ipex)
     asked = Settings(
@@ -59,18 +61,18 @@ def run(
         timeout=timeout,
     )
     saved = saved_settings.load(settings) if settings else {}
-    sizes = numbers("--batch-size", batch_size) or [saved.get("batch_size", lineup.USUAL_BATCH)]
+    sizes = numbers("--batch-size", batch_size) or [saved.get("batch_size", cases.USUAL_BATCH)]
     workers = numbers("--num-workers", num_workers) or [default_workers()]
     with joined(device) as ranks:
-        names = lineup.usual(asked, ranks.device) if loaders is None else listed(loaders)
-        names = ranks.agree([lineup.checked(name, asked, ranks.device) for name in names])
-        cases = lineup.cases(names, sizes, workers, draft=draft)
+        names = cases.usual(asked, ranks.device) if loaders is None else listed(loaders)
+        names = ranks.agree([cases.checked(name, asked, ranks.device) for name in names])
+        rows = cases.expand(names, sizes, workers, draft=draft)
         if saved:
-            cases.append(lineup.tuned(saved, sizes[0], workers[0]))
+            rows.append(cases.tuned(saved, sizes[0], workers[0]))
         if out and not ranks.rank:
             reports.check_folder(out)
         with Progress(None if ranks.rank else Console(stderr=True)).shown() as progress:
-            results = harness.measure(asked, cases, progress, ranks)
+            results = harness.measure(asked, rows, progress, ranks)
     measured = any(row.alone or row.fed for row in results.rows)
     if not ranks.rank and (measured or results.complete):
         folder = out or reports.new_folder()

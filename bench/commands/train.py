@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
-    from ..results import Window
+    from ..results.schema import Window
 
 
 def train(
@@ -31,7 +31,7 @@ def train(
     from dataclasses import replace
 
     from .. import reports, training
-    from ..ranks import joined
+    from ..system.ranks import joined
 
     names = [name.strip() for name in loaders.split(",") if name.strip()]
     settings = training.TrainSettings(

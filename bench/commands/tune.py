@@ -35,16 +35,16 @@ def tune(
     if sys.platform == "linux":  # the probes' server can import torch while this process does
         from multiprocessing import forkserver
 
-        forkserver.set_forkserver_preload(["bench.probe"])
+        forkserver.set_forkserver_preload(["bench.measure.row_process"])
         forkserver.ensure_running()
 
     from loaders.checks import whole_number
 
     from .. import reports
     from ..encoders import EncoderSpec
-    from ..lineup import MAX_BATCH
-    from ..settings import Settings
-    from ..tuning import outcome, tuner
+    from ..measure.cases import MAX_BATCH
+    from ..measure.settings import Settings
+    from ..tune import outcome, tuner
 
     settings = Settings(
         data=data, encoder=EncoderSpec(encoder, weights, size, precision), device=device, augment=augment

@@ -16,7 +16,8 @@ import loaders
 from loaders.devices import count
 from loaders.devices.vendors import VENDORS
 
-from .. import ipex, telemetry
+from .. import telemetry
+from ..integrations import ipex
 from ..telemetry.sampler import VENDORS as SOURCES
 from .finding import Finding, cause
 

@@ -14,7 +14,7 @@ import torch
 from loaders.cpus import default_workers, usable_cpus
 from loaders.decoders import resize
 
-from .. import machine
+from ..system import machine
 from .finding import Finding
 
 SHARED = Path("/dev/shm")

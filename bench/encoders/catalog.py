@@ -15,7 +15,7 @@ from loaders import Preprocess
 from loaders.checks import one_of
 from loaders.transforms.preprocess import height_and_width
 
-from .. import ipex
+from ..integrations import ipex
 from . import ofa, simulated, timm_models, user, yolo
 from .seeded import own_random_numbers
 from .spec import DEFAULT_SIZE, PRECISIONS, Encoder, EncoderSpec

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from loaders import Preprocess
 
-from .. import ultralytics_import
+from ..integrations import ultralytics
 from . import checkpoints, seeded
 from .spec import DEFAULT_SIZE, Encoder, EncoderSpec
 
@@ -47,7 +47,7 @@ def is_checkpoint(name: str) -> bool:
 
 
 def check(spec: EncoderSpec) -> None:
-    ultralytics_import.require()
+    ultralytics.require()
     if spec.size and spec.size % STRIDE:
         below = max(STRIDE, spec.size // STRIDE * STRIDE)
         raise ValueError(
@@ -74,13 +74,13 @@ def build(spec: EncoderSpec) -> Encoder:
         raise ValueError(f"{file}: the backbone has skip connections. Wrap the model as package.module:callable.")
     if spec.weights and _kernels(model) != _kernels(_untrained(spec)):
         raise ValueError(f"{file} does not hold the weights of {spec.name}. Give the file itself as the encoder.")
-    classifies = isinstance(yolo, ultralytics_import.load("nn.tasks").ClassificationModel)
+    classifies = isinstance(yolo, ultralytics.load("nn.tasks").ClassificationModel)
     return Encoder(model, Preprocess(size, fit="crop" if classifies else "letterbox"), Path(spec.name).name, file)
 
 
 def read_checkpoint(file: str) -> Any:
     """The whole model in a .pt file that Ultralytics saved."""
-    tasks, path = ultralytics_import.load("nn.tasks"), checkpoints.existing_file(file)
+    tasks, path = ultralytics.load("nn.tasks"), checkpoints.existing_file(file)
     with checkpoints.reading(path), tempfile.TemporaryDirectory() as folder:
         # Ultralytics rewrites some paths (it drops quotes, and renames yolov5n.pt) and downloads what it then misses.
         checkpoint, _ = tasks.torch_safe_load(shutil.copyfile(path, Path(folder, "weights.pt")), safe_only=True)
@@ -95,7 +95,7 @@ def _file(spec: EncoderSpec) -> str | None:
 
 
 def _untrained(spec: EncoderSpec) -> Backbone:
-    yolo = ultralytics_import.load("nn.tasks").DetectionModel(f"{spec.name}.yaml", verbose=False)
+    yolo = ultralytics.load("nn.tasks").DetectionModel(f"{spec.name}.yaml", verbose=False)
     return Backbone(yolo, pooled=spec.pooled)
 
 

@@ -11,13 +11,13 @@ from loaders.detection import data_yaml
 from loaders.sources import files
 
 from .. import encoders
-from ..feeds import FEATURE_CACHE
-from ..lineup import GPU_DECODERS
+from ..measure.build_loader import FEATURE_CACHE
+from ..measure.cases import GPU_DECODERS
+from ..search.sections import Misplaced
+from ..search.space import Sample
 from ..telemetry import sampler
-from ..tuning.sections import Misplaced
-from ..tuning.space import Sample
 from . import training
-from .lanes import Lane, lanes
+from .allocation import Lane, lanes
 from .schema import Experiment, Step
 from .settings import Settings, starting_from
 

@@ -15,9 +15,9 @@ from loaders import DetectionDataset, devices
 
 from .. import encoders, synthetic
 from ..encoders import EncoderSpec
-from ..stopwatch import Stopwatch
+from ..measure.stopwatch import Stopwatch
+from ..search.trial import Figures
 from ..training import TrainSettings, learner
-from ..tuning.trial import Figures
 
 NAMES = {"flops", "params", "latency"}
 WARM_UPS, RUNS = 3, 15

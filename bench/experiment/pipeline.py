@@ -8,11 +8,11 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from .. import saved_settings
-from ..tuning import folder as stored
-from ..tuning.quota import Quota
-from ..tuning.space import Sample
-from ..tuning.trial import describe
+from ..output import saved_settings
+from ..search import folder as stored
+from ..search.quota import Quota
+from ..search.space import Sample
+from ..search.trial import describe
 from . import steps
 from .schema import Experiment
 from .settings import Settings, starting_from

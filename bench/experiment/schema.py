@@ -11,13 +11,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 import loaders
 
-from ..feeds import FEATURE_CACHE, UNDER_FEATURE_CACHE
-from ..tuning.algorithm import Algorithm, objective
-from ..tuning.quota import Quota
-from ..tuning.sections import ONE_OR_MORE, Count, Misplaced, Real, Section, among, likely
-from ..tuning.space import NO_NAS, Sample, Space
-from .document import Document, explain
+from ..measure.build_loader import FEATURE_CACHE, UNDER_FEATURE_CACHE
+from ..search.algorithm import Algorithm, objective
+from ..search.quota import Quota
+from ..search.sections import ONE_OR_MORE, Count, Misplaced, Real, Section, among, likely
+from ..search.space import NO_NAS, Sample, Space
 from .settings import Loading, Settings, checked
+from .yaml_file import Document, explain
 
 FORMAT = 1
 STEP_NAME = re.compile(r"\w[\w.-]{0,63}")  # it names folders

@@ -12,9 +12,9 @@ from loaders.decoders import DECODERS
 from loaders.options import MAX_PREFETCH, MAX_WORKERS
 
 from ..encoders.spec import PRECISIONS, EncoderSpec
-from ..lineup import MAX_BATCH
-from ..tuning.sections import Count, Real, Section, Whole, among, choose
-from ..tuning.space import NO_NAS, Sample
+from ..measure.cases import MAX_BATCH
+from ..search.sections import Count, Real, Section, Whole, among, choose
+from ..search.space import NO_NAS, Sample
 
 WEIGHTS = "model.pretrained_model_file"
 INHERITED = "A step starts with the settings of the one before; leave it out."

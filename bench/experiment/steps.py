@@ -15,28 +15,29 @@ from typing import TYPE_CHECKING
 from loaders import DetectionDataset
 from loaders.detection.data_yaml import is_yaml
 
-from .. import harness, reports, sample
-from ..feeds import CACHES, FEATURE_CACHE
-from ..lineup import case_of
+from .. import reports
+from ..measure import choose_images, harness
+from ..measure.build_loader import CACHES, FEATURE_CACHE
+from ..measure.cases import case_of
+from ..measure.settings import Settings as RunSettings
+from ..measure.workload import Case
 from ..reports import standings
-from ..results import Results
-from ..settings import Settings as RunSettings
-from ..tuning import folder as stored
-from ..tuning import page
-from ..tuning.alarm import OUT_OF_TIME, alarm
-from ..tuning.quota import Quota
-from ..tuning.space import Sample
-from ..tuning.timing import figures_of
-from ..tuning.trial import Figures, Trial, in_words
-from ..workload import Case
+from ..results.schema import Results
+from ..search import folder as stored
+from ..search import page
+from ..search.deadline import OUT_OF_TIME, alarm
+from ..search.quota import Quota
+from ..search.space import Sample
+from ..search.timing import figures_of
+from ..search.trial import Figures, Trial, in_words
 from . import costs
-from .lanes import lanes
+from .allocation import lanes
 from .schema import Compared, General, Step
 from .settings import WEIGHTS, Settings
-from .worker import Job, Worker
+from .trial_runner import Job, Worker
 
 if TYPE_CHECKING:
-    from ..tuning.search import Search
+    from ..search.study import Search
 
 FEWEST_BATCHES = 4  # with fewer, a timed epoch is mostly the wait for the first
 
@@ -68,7 +69,7 @@ class Stage:
 
 
 def search(stage: Stage) -> Sample:
-    from ..tuning.search import Plan, Search
+    from ..search.study import Plan, Search
 
     step, job, settings = stage.step, stage.job, Settings.of(stage.fixed)
     algorithm, space = step.search_algorithm, step.search_space
@@ -76,7 +77,7 @@ def search(stage: Stage) -> Sample:
     epochs = algorithm.epochs((settings if step.trains else step).trainer.epochs)
     job, notes = replace(job, fixed=job.fixed | {"trainer.epochs": epochs}), []
     if not step.trains:
-        chosen = sample.choose(*sample.find(_images(stage)), most=settings.dataset.images, seconds=0)
+        chosen = choose_images.choose(*choose_images.find(_images(stage)), most=settings.dataset.images, seconds=0)
         job, notes = replace(job, paths=chosen.paths), chosen.notes
         largest = max(step.searched.get("dataset.batch_size", [settings.dataset.batch_size]))
         if settings.dataset.images < FEWEST_BATCHES * largest:

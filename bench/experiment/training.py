@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from ..ranks import joined
-from ..results import Results, Window
+from ..results.schema import Results, Window
+from ..system.ranks import joined
 from ..training import TrainSettings, train
-from .lanes import Lane
+from .allocation import Lane
 from .settings import SCHEDULERS, Settings
 
 # What training decides by itself, so a search that trains can't vary it.

@@ -23,8 +23,8 @@ from loaders.features import fingerprint
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec
-from ..progress import Progress
-from ..ranks import Ranks
+from ..output.progress import Progress
+from ..system.ranks import Ranks
 from . import output
 from .parts import Part, Writer
 

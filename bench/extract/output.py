@@ -14,7 +14,7 @@ import pydantic
 
 from loaders import ImageDataset
 
-from .. import sheets
+from ..output import sheets
 from .parts import RECEIPTS, Part, Receipt, save
 
 FORMAT = 1

@@ -10,7 +10,7 @@ import torch
 from loaders import ImageDataset
 from loaders.decoders import any_format
 
-from ..stages import decode_fast
+from ..measure.stage_times import decode_fast
 
 CHUNK = 4  # few enough that no thread idles long at the end of an epoch
 

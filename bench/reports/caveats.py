@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ..ratios import spread
-from ..results import EQUIVALENT_LEVELS, Results, Row, Window
+from ..results.schema import EQUIVALENT_LEVELS, Results, Row, Window
+from ..results.statistics import spread
 from . import standings
 from .document import figure, percent
 from .standings import label, rate

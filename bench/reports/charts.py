@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..results import Results, Row, Window
+from ..results.schema import Results, Row, Window
 from . import standings
 from .document import figure, printable
 from .standings import rate

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..ratios import Ratio, unpaired
-from ..results import Results, Row
+from ..results.schema import Results, Row
+from ..results.statistics import Ratio, unpaired
 from . import run, standings
 from .document import MISSING, Document, Table, figure, percent
 from .standings import rate

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from .. import sheets
-from ..results import FILE_NAME, Results
+from ..output import sheets
+from ..results.schema import FILE_NAME, Results
 from . import run
 from .charts import charts
 from .document import Document

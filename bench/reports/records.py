@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..ratios import spread
-from ..results import Results, Row
+from ..results.schema import Results, Row
+from ..results.statistics import spread
 from . import standings, tables
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..results import Results
+from ..results.schema import Results
 from . import tables, verdict
 from .caveats import caveats
 from .document import Document, figure

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import attrgetter
 
-from ..ratios import Ratio, paired
-from ..results import Results, Row, Window, middle
+from ..results.schema import Results, Row, Window, middle
+from ..results.statistics import Ratio, paired
 
 NOT_EQUIVALENT = "†"
 REFERENCES = ("baseline", "ultralytics")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..ratios import Ratio, spread
-from ..results import Results, Row, Window
+from ..results.schema import Results, Row, Window
+from ..results.statistics import Ratio, spread
 from . import standings
 from .document import MISSING, Table, figure, percent
 from .standings import gain, label, rate

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from statistics import fmean
 
-from ..ratios import paired
-from ..results import Results, Row, Window, middle
-from ..snippets import loader_code
+from ..results.schema import Results, Row, Window, middle
+from ..results.statistics import paired
 from . import standings
 from .document import figure, percent
+from .snippets import loader_code
 from .standings import label, rate
 
 BUSY = 0.70

@@ -14,7 +14,7 @@ from loaders import BadImageError, DetectionAugment, DetectionDataset, Loader, P
 from loaders.detection.labels import read_objects
 from loaders.sources.files import Paths
 
-from .feeds import as_ultralytics
+from .batches import as_ultralytics
 
 # Training options that change the batches in ways that our loader does not have.
 UNSUPPORTED = ("degrees", "shear", "perspective", "mixup", "cutmix", "copy_paste", "bgr", "rect", "augmentations")

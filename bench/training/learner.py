@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from .. import ipex, ultralytics_import
-from ..drafts import draft_of
 from ..encoders import yolo
 from ..encoders.spec import PRECISIONS
-from ..ranks import Ranks
+from ..integrations import ipex, ultralytics
+from ..output.atomic_write import draft_of
+from ..system.ranks import Ranks
 from .settings import OPTIMIZERS, TrainSettings
 
 MAX_GRADIENT_NORM = 10.0
@@ -23,7 +23,7 @@ MOST_WARMUP_EPOCHS = 3
 
 def build_model(settings: TrainSettings, classes: list[str]) -> Any:
     """A detector for these classes, on the CPU, with seeded weights or as many of a .pt file's as fit."""
-    tasks = ultralytics_import.load("nn.tasks")
+    tasks = ultralytics.load("nn.tasks")
     layout, trained = f"{settings.encoder}.yaml", None
     if yolo.is_checkpoint(settings.encoder):
         trained = yolo.read_checkpoint(settings.encoder)
@@ -54,7 +54,7 @@ class Learner:
         self._dtype = PRECISIONS[settings.precision]
         self._rate = settings.learning_rate or OPTIMIZERS[settings.optimizer]
         self._model = deepcopy(model).to(ranks.device).train()
-        self._model.args = ultralytics_import.load("cfg").get_cfg(overrides={"epochs": settings.epochs})
+        self._model.args = ultralytics.load("cfg").get_cfg(overrides={"epochs": settings.epochs})
         self._optimizer = self._build_optimizer()
         self.ipex = None
         if settings.ipex:

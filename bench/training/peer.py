@@ -14,7 +14,7 @@ import torch
 from loaders import DetectionDataset
 from loaders.detection.labels import label_file
 
-from .. import ultralytics_import
+from ..integrations import ultralytics
 
 
 def build_loader(
@@ -34,16 +34,16 @@ def build_loader(
     import cv2
 
     cv2.setNumThreads(0)  # as importing Ultralytics leaves it, or its workers' thread pools would compete
-    data = ultralytics_import.load("data")
+    data = ultralytics.load("data")
     options = {"imgsz": max(dataset.preprocess.size), "cache": cache, "deterministic": False}
-    arguments = ultralytics_import.load("cfg").get_cfg(overrides=options)
+    arguments = ultralytics.load("cfg").get_cfg(overrides=options)
     described = {"names": dict(enumerate(dataset.classes)), "nc": len(dataset.classes), "channels": 3}
     folder = str(_mirror(dataset.paths, scratch))
     try:
         with redirect_stdout(io.StringIO()):  # it draws the progress of cache="ram" even when told to be quiet
             theirs = data.build_yolo_dataset(arguments, folder, batch_size, described)
     except (FileNotFoundError, RuntimeError, ValueError) as error:
-        cause = " ".join(ultralytics_import.load("utils").remove_colorstr(str(error)).split())
+        cause = " ".join(ultralytics.load("utils").remove_colorstr(str(error)).split())
         raise ValueError(f"Ultralytics cannot read the data set: {cause[:300]}") from error
     loader = data.build_dataloader(theirs, batch_size, num_workers, shuffle=True, rank=rank, device=device)
     if loader.num_workers:  # it divides the cores among all the host's devices, used or not, and ours do not

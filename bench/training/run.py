@@ -21,15 +21,17 @@ from loaders import DetectionDataset, Preprocess, WorkerError, devices
 from loaders.decoders import any_format
 from loaders.strategies import STRATEGIES
 
-from .. import machine, synthetic, ultralytics_import
+from .. import synthetic
 from ..encoders import yolo
-from ..ranks import Ranks, joined
-from ..results import Data, EncoderFacts, Rank, Results, Row, Window
+from ..integrations import ultralytics
+from ..results.combine_ranks import combine
+from ..results.schema import Data, EncoderFacts, Rank, Results, Row, Window
+from ..system import machine
+from ..system.ranks import Ranks, joined
 from ..telemetry import Sampler
 from ..telemetry.cpu import ProcessTree
-from ..totals import combine
 from . import learner
-from .feeds import TENSORS, Ours, Theirs, as_ultralytics, workers_of
+from .batches import TENSORS, Ours, Theirs, as_ultralytics, workers_of
 from .scoring import score
 from .settings import PEERS, TrainSettings
 
@@ -65,8 +67,8 @@ class _Run:
         if len(set(sizes := ranks.gather((len(self.dataset), len(held_out))))) > 1:
             raise ValueError(f"The ranks find different numbers of train and val images in {yaml}: {sizes}.")
         self.validation = stack.enter_context(self.plain_loader(held_out, "exact"))
-        ultralytics_import.load()
-        stack.enter_context(ultralytics_import.contained())
+        ultralytics.load()
+        stack.enter_context(ultralytics.contained())
         self.model = learner.build_model(settings, self.dataset.classes)
         self.sampler = stack.enter_context(Sampler(str(ranks.device)))
         source, count = yaml.name if settings.data else "the embedded data set", len(self.dataset)
@@ -126,7 +128,7 @@ class _Run:
             row.ranks = [Rank(rank=rank, host=host) for rank, host in enumerate(self.hosts)]
         self.results.rows.append(row)
         seed = self.settings.seed + 1 + self.ranks.rank
-        ultralytics_import.load("utils.torch_utils").init_seeds(seed)  # its loader draws from the global generators
+        ultralytics.load("utils.torch_utils").init_seeds(seed)  # its loader draws from the global generators
         try:
             with tempfile.TemporaryDirectory(prefix="loaderbench-train-") as scratch:
                 feed = (Theirs if name in PEERS else Ours)(name, self.dataset, self.settings, self.ranks, Path(scratch))

@@ -12,15 +12,15 @@ from torchvision.ops import box_convert, box_iou
 
 from loaders import Loader
 
-from .. import ultralytics_import
-from ..ranks import Ranks
+from ..integrations import ultralytics
+from ..system.ranks import Ranks
 
 
 @torch.no_grad()
 def score(model: Any, loader: Loader, ranks: Ranks, scratch: Path) -> tuple[float | None, float | None]:
     """mAP50 and mAP50-95 over all ranks' batches of bytes; None if they hold no objects."""
-    validator = ultralytics_import.load("models.yolo.detect").DetectionValidator(save_dir=scratch)
-    suppress, limits = ultralytics_import.load("utils.nms").non_max_suppression, validator.args
+    validator = ultralytics.load("models.yolo.detect").DetectionValidator(save_dir=scratch)
+    suppress, limits = ultralytics.load("utils.nms").non_max_suppression, validator.args
     mine = []
     for batch in loader:
         predictions = suppress(
@@ -46,5 +46,5 @@ def score(model: Any, loader: Loader, ranks: Ranks, scratch: Path) -> tuple[floa
     if not any(len(image[-1]) for image in images):
         return None, None
     columns = map(np.concatenate, zip(*images, strict=True))
-    precision = ultralytics_import.load("utils.metrics").ap_per_class(*columns)[5]  # by class and threshold
+    precision = ultralytics.load("utils.metrics").ap_per_class(*columns)[5]  # by class and threshold
     return float(precision[:, 0].mean()), float(precision.mean())

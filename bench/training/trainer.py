@@ -19,12 +19,12 @@ from loaders.cpus import default_workers
 from loaders.detection import data_yaml
 from loaders.devices.vendors import VENDORS
 
-from .. import ultralytics_import
+from ..integrations import ultralytics
 from .adapter import TrainingLoader, TrainingSet, augment_of
 
-_utils = ultralytics_import.load("utils")
-_data = ultralytics_import.load("data.utils")
-DetectionTrainer: Any = ultralytics_import.load("models.yolo.detect").DetectionTrainer
+_utils = ultralytics.load("utils")
+_data = ultralytics.load("data.utils")
+DetectionTrainer: Any = ultralytics.load("models.yolo.detect").DetectionTrainer
 
 
 class Trainer(DetectionTrainer):
@@ -55,7 +55,7 @@ class Trainer(DetectionTrainer):
         elif not data_yaml.is_yaml(file) or "://" in file:
             raise ValueError(f"bench.yolo.Trainer needs a data set's yaml on this disk, not {file}.")
         elif not os.path.exists(os.path.expanduser(file)):  # one that Ultralytics ships, such as coco.yaml
-            file = ultralytics_import.load("utils.checks").check_file(file)
+            file = ultralytics.load("utils.checks").check_file(file)
         self._described = data_yaml.describe(file, [_utils.DATASETS_DIR])
         with self._plain_yaml() as self.args.data:
             data = super().get_dataset()
@@ -92,7 +92,7 @@ class Trainer(DetectionTrainer):
             self.validator.args.data = self.args.data
         elif _utils.RANK == 0:  # its second validation of best.pt assumes that ranks have accelerators
             for checkpoint in filter(Path.exists, (self.last, self.best)):
-                ultralytics_import.load("utils.torch_utils").strip_optimizer(checkpoint)
+                ultralytics.load("utils.torch_utils").strip_optimizer(checkpoint)
 
     @contextmanager
     def _plain_yaml(self) -> Iterator[str]:

@@ -7,9 +7,10 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from bench import ipex, telemetry
+from bench import telemetry
 from bench.cli import app
 from bench.doctor import as_text, devices, examine, host
+from bench.integrations import ipex
 from loaders.decoders import resize
 from loaders.decoders.turbo import TurboDecoder
 

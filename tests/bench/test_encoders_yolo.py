@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench import synthetic, ultralytics_import
+from bench import synthetic
 from bench.encoders import EncoderSpec, build, check
 from bench.encoders.seeded import calibrate
+from bench.integrations import ultralytics
 from loaders import Preprocess
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ultralytics"), reason="needs the yolo extra")
@@ -46,7 +47,7 @@ assert not (ultralytics.settings["sync"] or ultralytics.settings["mlflow"] or ul
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """A whole detector, and its file as Ultralytics saves it, under a name that Ultralytics would rewrite."""
-    detector = ultralytics_import.load("nn.tasks").DetectionModel("yolov8n.yaml", nc=3, verbose=False)
+    detector = ultralytics.load("nn.tasks").DetectionModel("yolov8n.yaml", nc=3, verbose=False)
     calibrate(detector.model[:10], Preprocess(64), (64, 64))
     file = tmp_path_factory.mktemp("yolo") / "last week's.PT"
     torch.save({"model": None, "ema": detector.eval().half(), "train_args": {}}, file)
@@ -68,8 +69,8 @@ def test_what_training_sets_for_the_whole_process_is_undone():
         deterministic = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.deterministic
         return dict(os.environ), deterministic, torch.get_num_threads(), random.getstate(), torch.initial_seed()
 
-    torch_utils, before = ultralytics_import.load("utils.torch_utils"), state()
-    with ultralytics_import.contained():
+    torch_utils, before = ultralytics.load("utils.torch_utils"), state()
+    with ultralytics.contained():
         torch_utils.init_seeds(7, deterministic=True)
         torch_utils.select_device("cpu", verbose=False)
         assert state() != before
@@ -119,9 +120,9 @@ def test_a_bad_spec_is_refused(spec, message):
 
 
 def test_ultralytics_accepts_every_synthetic_image_and_box(tmp_path):
-    data = ultralytics_import.load("data.utils").check_det_dataset(str(synthetic.ensure(10, tmp_path).yaml))
+    data = ultralytics.load("data.utils").check_det_dataset(str(synthetic.ensure(10, tmp_path).yaml))
     for split, count in ("train", 8), ("val", 2):
-        labels = ultralytics_import.load("data").YOLODataset(data[split], data=data, augment=False).labels
+        labels = ultralytics.load("data").YOLODataset(data[split], data=data, augment=False).labels
         assert len(labels) == count
         for label in labels:
             assert {data["names"][int(number)] for number in label["cls"].flat} == {Path(label["im_file"]).parent.name}

@@ -14,14 +14,14 @@ import torch
 import yaml
 from PIL import Image
 
-from bench.experiment import checks, lanes, pipeline, schema, steps
-from bench.experiment.apart import _serve, apart
-from bench.experiment.worker import Worker
-from bench.results import Results
-from bench.tuning.trial import TrialFailed
+from bench.experiment import allocation, checks, pipeline, schema, steps
+from bench.experiment.subprocesses import _serve, apart
+from bench.experiment.trial_runner import Worker
+from bench.results.schema import Results
+from bench.search.trial import TrialFailed
 
 TWO_CORES = pytest.mark.skipif(
-    not hasattr(os, "sched_getaffinity") or lanes.usable_cpus() < 2, reason="needs Linux and two cores"
+    not hasattr(os, "sched_getaffinity") or allocation.usable_cpus() < 2, reason="needs Linux and two cores"
 )
 MODELS = """
 import os, signal, time, torch
@@ -103,7 +103,7 @@ def test_a_trial_that_is_killed_or_outlasts_the_timeout_fails_alone(tmp_path):
     paths = tuple(map(str, (tmp_path / "photos").iterdir()))
     fixed = experiment.steps["find"].flat()
     job = steps.Job(fixed=fixed, trains=False, wanted=set(), timeout=60, folder=tmp_path, paths=paths)
-    worker = Worker(job, lanes.Lane("cpu", (0,)))
+    worker = Worker(job, allocation.Lane("cpu", (0,)))
     with pytest.raises(TrialFailed, match="memory runs out"):
         next(worker.epochs({"dataset.batch_size": 5}, 1, float("inf")))
     assert next(worker.epochs({"dataset.batch_size": 4}, 2, float("inf")))["throughput"] > 0
@@ -125,7 +125,7 @@ def test_the_quota_is_checked_on_the_real_model_before_a_trial(tmp_path):
 
 @TWO_CORES
 def test_parallel_trials_share_no_core(tmp_path):
-    general = {"parallel_search": True, "devices_per_trainer": int(lanes.usable_cpus()) // 2}
+    general = {"parallel_search": True, "devices_per_trainer": int(allocation.usable_cpus()) // 2}
     _, folder = run(tmp_path, general, find=search_step(model="picky:Picky"))
     seen = {tuple(line.split()[1:]) for line in (tmp_path / "cores.txt").read_text().splitlines()}
     first, second, *_ = seen
@@ -134,30 +134,35 @@ def test_parallel_trials_share_no_core(tmp_path):
 
 
 def test_parallel_trials_share_no_accelerator(monkeypatch):
-    monkeypatch.setattr(lanes.devices, "resolve", lambda name: torch.device(name))
-    monkeypatch.setattr(lanes.devices, "count", lambda kind: 5)
-    monkeypatch.setattr(lanes, "usable_cpus", lambda: 7.5)
+    monkeypatch.setattr(allocation.devices, "resolve", lambda name: torch.device(name))
+    monkeypatch.setattr(allocation.devices, "count", lambda kind: 5)
+    monkeypatch.setattr(allocation, "usable_cpus", lambda: 7.5)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(9000, 9016)), raising=False)
-    split = lanes.lanes(schema.General(device_category="GPU", devices_per_trainer=2), parallel=True)
-    assert split == [lanes.Lane("cuda", (0, 1), (9000, 9001, 9002)), lanes.Lane("cuda", (2, 3), (9003, 9004, 9005))]
+    split = allocation.lanes(schema.General(device_category="GPU", devices_per_trainer=2), parallel=True)
+    assert split == [
+        allocation.Lane("cuda", (0, 1), (9000, 9001, 9002)),
+        allocation.Lane("cuda", (2, 3), (9003, 9004, 9005)),
+    ]
 
 
 def test_a_model_has_one_latency_whichever_lane_tries_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.experiment.worker.apart", lambda _, __, lane, *rest: [{"latency": lane.indices[0]}])
+    monkeypatch.setattr(
+        "bench.experiment.trial_runner.apart", lambda _, __, lane, *rest: [{"latency": lane.indices[0]}]
+    )
     job = steps.Job(fixed={"model.name": "none"}, trains=False, wanted={"latency"}, timeout=60, folder=tmp_path)
-    first, second = (Worker(job, lanes.Lane("cpu", (index,))) for index in (3, 8))
+    first, second = (Worker(job, allocation.Lane("cpu", (index,))) for index in (3, 8))
     assert first.foresee({}, float("inf")) == second.foresee({}, float("inf")) == {"latency": 3}
     assert second.foresee({"model.size": 32}, float("inf")) == {"latency": 8}
 
 
 def test_work_in_its_own_process_starts_on_its_lanes_device(tmp_path, monkeypatch):
     calls, pipe = [], SimpleNamespace(send=lambda reply: None)
-    monkeypatch.setattr("bench.processes.become_ordinary", lambda cpus: None)
-    monkeypatch.setattr(lanes.devices, "count", lambda kind: 4)
+    monkeypatch.setattr("bench.system.processes.become_ordinary", lambda cpus: None)
+    monkeypatch.setattr(allocation.devices, "count", lambda kind: 4)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     with monkeypatch.context() as patch:
         patch.setattr(os, "dup2", lambda *descriptors: None)
-        _serve(lambda send: calls.append("work"), (), pipe, 1, {}, lanes.Lane("cuda", (2, 3)), tmp_path / "log")
+        _serve(lambda send: calls.append("work"), (), pipe, 1, {}, allocation.Lane("cuda", (2, 3)), tmp_path / "log")
     assert calls == [torch.device("cuda:3"), "work"]
 
 
@@ -167,7 +172,7 @@ def test_work_in_its_own_process_is_ended_at_the_deadline(tmp_path):
 
     before = set(multiprocessing.active_children())
     with pytest.raises(TrialFailed, match="ran out of time"):
-        list(apart(stuck.work, (), lanes.Lane("cpu", (0,)), tmp_path / "log", time.monotonic() + 0.3))
+        list(apart(stuck.work, (), allocation.Lane("cpu", (0,)), tmp_path / "log", time.monotonic() + 0.3))
     assert not set(multiprocessing.active_children()) - before
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from bench.experiment.schema import load
-from bench.tuning.quota import Quota
+from bench.search.quota import Quota
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EXAMPLE = (EXAMPLES / "search_then_train.yml").read_text()

@@ -8,9 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
-from bench import heap, subject
 from bench.encoders import EncoderSpec
-from bench.workload import Case, Workload
+from bench.measure import row_runner
+from bench.measure.workload import Case, Workload
+from bench.system import malloc
 
 # In a process of its own, since the settings stay.
 SCRIPT = """
@@ -30,7 +31,7 @@ print(json.dumps([usual, first, second, (psutil.Process().memory_info().rss - st
 """
 
 
-@pytest.mark.skipif(not heap.GLIBC, reason="needs glibc")
+@pytest.mark.skipif(not malloc.GLIBC, reason="needs glibc")
 def test_freed_memory_is_reused_in_the_block_and_returned_after_it():
     output = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, check=True, timeout=60).stdout
     usual, first, second, left = json.loads(output)
@@ -41,10 +42,10 @@ def test_freed_memory_is_reused_in_the_block_and_returned_after_it():
 @pytest.mark.parametrize("fed", [False, True])
 def test_a_loader_that_will_feed_the_model_starts_with_the_heaps_settings(tmp_path, monkeypatch, fed):
     events = []
-    monkeypatch.setattr(heap, "GLIBC", True)
-    monkeypatch.setattr(heap, "reused", lambda: nullcontext(events.append("settings")))
-    monkeypatch.setattr(subject, "open_feed", lambda *_: events.append("loader") or [torch.zeros(1, 3, 32, 32)])
+    monkeypatch.setattr(malloc, "GLIBC", True)
+    monkeypatch.setattr(malloc, "reused", lambda: nullcontext(events.append("settings")))
+    monkeypatch.setattr(row_runner, "open_feed", lambda *_: events.append("loader") or [torch.zeros(1, 3, 32, 32)])
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     workload = Workload((str(tmp_path / "a.png"),), EncoderSpec("torch.nn:Flatten", size=32))
-    subject.Subject(workload, tmp_path, SimpleNamespace(value=0)).prepare(Case("prefetch", 1, 1), 1, None, fed)
+    row_runner.Subject(workload, tmp_path, SimpleNamespace(value=0)).prepare(Case("prefetch", 1, 1), 1, None, fed)
     assert events == (["settings", "loader"] if fed else ["loader"])

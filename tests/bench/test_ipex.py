@@ -5,8 +5,8 @@ from importlib import metadata
 import pytest
 import torch
 
-from bench import ipex
 from bench.encoders import EncoderSpec, build
+from bench.integrations import ipex
 
 CPU = torch.device("cpu")
 needs_ipex = pytest.mark.skipif(ipex.unusable_reason() is not None, reason=f"IPEX: {ipex.unusable_reason()}")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bench import machine
+from bench.system import machine
 
 X86 = "processor\t: 0\ncpu family\t: 26\nmodel\t\t: 2\nmodel name\t: AMD EPYC\npower management:\n\nprocessor\t: 1\n"
 ARM = "processor\t: 0\nBogoMIPS\t: 50.00\nCPU part\t: 0xd0c\n"

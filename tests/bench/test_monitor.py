@@ -13,8 +13,8 @@ import typer
 from typer.testing import CliRunner
 
 import bench
-from bench import sheets
 from bench.commands import monitor as command
+from bench.output import sheets
 
 pytestmark = [pytest.mark.timeout(60), pytest.mark.skipif(sys.platform == "win32", reason="the jobs are shell scripts")]
 

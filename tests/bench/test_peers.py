@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import loaders
+from bench.measure.workload import TRAINING, Workload
 from bench.peers import CEILING, PEERS
-from bench.workload import TRAINING, Workload
 
 
 @pytest.fixture(scope="module")

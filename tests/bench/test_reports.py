@@ -10,9 +10,10 @@ import openpyxl
 import pytest
 from rich.text import Text
 
-from bench import cli, ratios, reports, totals
+from bench import cli, reports
 from bench.reports import comparison, run, verdict
-from bench.results import Data, EncoderFacts, Machine, Rank, Results, Row, Window
+from bench.results import combine_ranks, statistics
+from bench.results.schema import Data, EncoderFacts, Machine, Rank, Results, Row, Window
 from bench.telemetry import Reading, Trace
 
 STAGES = {"pillow": {"read": 0.0001, "decode": 0.002, "resize": 0.003}, "turbo": {"read": 0.0001, "decode": 0.001}}
@@ -163,9 +164,9 @@ def test_rows_within_the_noise_are_called_so():
 def test_ratios_are_taken_round_by_round_so_that_shared_noise_cancels():
     noise = (1.0, 0.5, 2.0)
     ours, theirs = windows(1100, wobble=noise), windows(1000, wobble=noise)
-    assert ratios.paired(ours, theirs) == ratios.Ratio(pytest.approx(1.1), True, pytest.approx((1.1,) * 3))
-    assert not ratios.unpaired(ours, theirs).apart
-    assert not ratios.paired(windows(9000)[:1], theirs[:1]).apart
+    assert statistics.paired(ours, theirs) == statistics.Ratio(pytest.approx(1.1), True, pytest.approx((1.1,) * 3))
+    assert not statistics.unpaired(ours, theirs).apart
+    assert not statistics.paired(windows(9000)[:1], theirs[:1]).apart
 
 
 def test_a_missing_reading_is_n_a_with_its_reason():
@@ -189,7 +190,7 @@ def test_a_narrow_terminal_breaks_sentences_between_words_and_code_nowhere(capsy
 
 def test_totals_add_images_over_the_slowest_time_and_count_a_shared_device_once():
     a, b = windows(100, busy=30)[0], windows(300, busy=40)[0].model_copy(update={"seconds": 2})
-    apart, shared = totals.combine([a, b]), totals.combine([a, b], ["host", "host"])
+    apart, shared = combine_ranks.combine([a, b]), combine_ranks.combine([a, b], ["host", "host"])
     assert (apart.rate, apart.telemetry.joules, apart.telemetry.mean_utilisation) == (200, 200, 35)
     assert (shared.telemetry.joules, shared.telemetry.mean_utilisation) == (100, 70)
 

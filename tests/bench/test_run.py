@@ -15,13 +15,15 @@ import psutil
 import pytest
 from PIL import Image
 
-from bench import cli, harness, heap, pagecache
+from bench import cli
 from bench.encoders import EncoderSpec
-from bench.probe import Probe
+from bench.measure import harness
+from bench.measure.row_process import Probe
+from bench.measure.settings import Settings
+from bench.measure.workload import Case
 from bench.reports import run as report
-from bench.results import Results
-from bench.settings import Settings
-from bench.workload import Case
+from bench.results.schema import Results
+from bench.system import malloc, pagecache
 
 QUICK = ["--size", "32", "--batch-size", "4", "--num-workers", "2", "--seconds", "0.02", "--device", "cpu"]
 OWN_LOADERS = """
@@ -190,13 +192,13 @@ def test_the_rows_outlive_an_encoder_that_dies_between_rounds(place, monkeypatch
     assert any("encoder alone failed at batch 4" in note for note in report.document(results).notes)
 
 
-@pytest.mark.skipif(not heap.GLIBC, reason="needs glibc")
+@pytest.mark.skipif(not malloc.GLIBC, reason="needs glibc")
 def test_a_report_says_when_the_models_memory_was_kept(place, finished):
     encoder = EncoderSpec("torch.nn:Flatten", size=32)
     settings = Settings(data=str(place / "photos"), encoder=encoder, device="cpu", repeats=1, seconds=0.02)
     results = harness.measure(settings, [Case("threads", 4, 1)])
-    assert results.rows[0].fed and heap.NOTE in report.document(results).notes
-    assert heap.NOTE not in finished[1].notes
+    assert results.rows[0].fed and malloc.NOTE in report.document(results).notes
+    assert malloc.NOTE not in finished[1].notes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="--cold needs Linux")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import loaders
-from bench import saved_settings
+from bench.output import saved_settings
 
 SETTINGS = {"name": "threads", "batch_size": 3, "num_workers": 1, "prefetch_factor": 4}
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.tuning.algorithm import Algorithm
-from bench.tuning.quota import Quota
-from bench.tuning.search import FILE_NAME, Plan, Search
-from bench.tuning.space import Space
-from bench.tuning.trial import TrialFailed
+from bench.search.algorithm import Algorithm
+from bench.search.quota import Quota
+from bench.search.space import Space
+from bench.search.study import FILE_NAME, Plan, Search
+from bench.search.trial import TrialFailed
 
 LINE = Space(hyperparameters=[{"key": "x", "type": "FLOAT", "range": [0, 100]}])
 

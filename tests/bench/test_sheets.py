@@ -3,7 +3,7 @@ import csv
 import openpyxl
 import pytest
 
-from bench import sheets
+from bench.output import sheets
 
 TEXTS = ["=1+1", "{=A1}", "-3", "@a", "007", "https://example.invalid", "<r>x</r>", 'é, "b"\nc']
 

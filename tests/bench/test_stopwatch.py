@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bench import stopwatch
+from bench.measure import stopwatch
 
 
 class Clock:

@@ -12,12 +12,13 @@ import loaders
 from bench.cli import app
 from bench.commands.tune import seconds
 from bench.encoders import EncoderSpec
-from bench.results import Window
-from bench.settings import Settings
-from bench.tuning import folder, limits, outcome, search, tuner
-from bench.tuning.limits import Limits
-from bench.tuning.trial import TrialFailed
-from bench.workload import TRAINING, Case, Workload
+from bench.measure.settings import Settings
+from bench.measure.workload import TRAINING, Case, Workload
+from bench.results.schema import Window
+from bench.search import folder, limits, study
+from bench.search.limits import Limits
+from bench.search.trial import TrialFailed
+from bench.tune import outcome, tuner
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def photos(tmp_path):
 def tune(photos, tmp_path, monkeypatch):
     """Tunes an imagined machine of four cores, on its own clock, whose loaders run at `speed(case)` with 5% noise."""
     clock, random = SimpleNamespace(now=0.0), Random(0)
-    for module in (tuner, search):
+    for module in (tuner, study):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(tuner, "default_workers", lambda: 4)
     monkeypatch.setattr(tuner, "MOST_TRIALS", 25)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench import sample
+from bench.measure import choose_images
 from loaders import devices
 
 
@@ -19,7 +19,7 @@ def source(request):
 @pytest.fixture(scope="session")
 def photos(source):
     """Up to 240 good images of --data."""
-    return list(sample.choose(*sample.find(source), most=240, seconds=0).paths)
+    return list(choose_images.choose(*choose_images.find(source), most=240, seconds=0).paths)
 
 
 def pytest_terminal_summary(terminalreporter, config):

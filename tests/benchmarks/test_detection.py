@@ -17,7 +17,8 @@ import pytest
 import torch
 
 import loaders
-from bench import synthetic, ultralytics_import
+from bench import synthetic
+from bench.integrations import ultralytics
 from bench.telemetry.cpu import ProcessTree
 from bench.training import peer
 from bench.training.settings import PEERS
@@ -85,9 +86,9 @@ def test_against_ultralytics(benchmark, request, tmp_path, source):
     pixels = loaders.Preprocess(SIZE, fit="letterbox", dtype=torch.uint8)
     dataset = loaders.DetectionDataset(request.getfixturevalue(source), pixels, augment=True)
     options = {"batch_size": BATCH, "num_workers": default_workers()}
-    ultralytics_import.load()
+    ultralytics.load()
     with ExitStack() as stack:
-        stack.enter_context(ultralytics_import.contained())
+        stack.enter_context(ultralytics.contained())
         runs = {}
         for name, cache in PEERS.items():
             loader = peer.build_loader(dataset, tmp_path / name, device=torch.device("cpu"), cache=cache, **options)

@@ -7,14 +7,14 @@ from statistics import median
 import pytest
 
 import loaders
-from bench import harness, sample
 from bench.encoders import EncoderSpec
-from bench.probe import Probe
-from bench.ratios import paired
+from bench.measure import choose_images, harness
+from bench.measure.row_process import Probe
+from bench.measure.settings import Settings
+from bench.measure.stage_times import decode_fast
+from bench.measure.workload import Case, Workload
 from bench.reports import verdict
-from bench.settings import Settings
-from bench.stages import decode_fast
-from bench.workload import Case, Workload
+from bench.results.statistics import paired
 from loaders.cpus import default_workers, usable_cpus
 from loaders.decoders import any_format
 
@@ -101,7 +101,9 @@ def test_cost_of_telemetry(benchmark, photos, device):
 
 
 def test_embedded_data_costs_what_photos_cost(benchmark, samples):
-    sets = [[(path, any_format.read(path)) for path in sample.find(each)[0]] for each in (None, samples / "imagenet")]
+    sets = [
+        [(path, any_format.read(path)) for path in choose_images.find(each)[0]] for each in (None, samples / "imagenet")
+    ]
     ratios = {"pillow": [], "turbo": []}
 
     def seconds(decode, files):

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 import loaders
-from bench.workload import Workload
+from bench.measure.workload import Workload
 from loaders.cpus import default_workers
 
 IMAGES = 512

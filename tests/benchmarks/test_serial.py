@@ -8,7 +8,7 @@ import pytest
 import simplejpeg
 
 import loaders
-from bench.workload import Workload
+from bench.measure.workload import Workload
 from loaders.decoders import any_format
 from loaders.native import _kernel
 

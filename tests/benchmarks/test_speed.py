@@ -7,7 +7,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import loaders
 from bench.encoders import EncoderSpec, build
-from bench.stages import decode_fast
+from bench.measure.stage_times import decode_fast
 from loaders import devices
 from loaders.decoders import any_format, pillow
 from loaders.decoders.resize import Resizer

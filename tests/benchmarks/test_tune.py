@@ -11,12 +11,13 @@ from statistics import median
 
 import pytest
 
-from bench import sample, saved_settings
 from bench.encoders import EncoderSpec
-from bench.lineup import case_of
-from bench.tuning.timing import Timing
-from bench.tuning.trial import describe
-from bench.workload import Workload
+from bench.measure import choose_images
+from bench.measure.cases import case_of
+from bench.measure.workload import Workload
+from bench.output import saved_settings
+from bench.search.timing import Timing
+from bench.search.trial import describe
 
 ENCODER = "simulated:3000"
 FINALISTS, ROUNDS = 3, 7
@@ -25,8 +26,8 @@ FINALISTS, ROUNDS = 3, 7
 @pytest.mark.timeout(1800)
 def test_tune_against_a_full_grid(benchmark, source, device, tmp_path):
     """The grid's best and the tuned settings are then timed again together, since the best of many is partly luck."""
-    tuner = pytest.importorskip("bench.tuning.tuner", exc_type=ImportError)
-    paths, data = sample.find(source)
+    tuner = pytest.importorskip("bench.tune.tuner", exc_type=ImportError)
+    paths, data = choose_images.find(source)
     command = [sys.executable, "-m", "bench", "tune", "--encoder", ENCODER, "--device", str(device), "--budget", "60s"]
     command += ["--out", str(tmp_path), *(["--data", source] if source else [])]
     started = time.monotonic()
@@ -38,7 +39,7 @@ def test_tune_against_a_full_grid(benchmark, source, device, tmp_path):
     grid = [dict(zip(ranges, values, strict=True)) for values in itertools.product(*ranges.values())]
     grid = [point for point in grid if point["name"] != "baseline"]
     grid += [{"name": "baseline", "batch_size": size} for size in ranges["batch_size"]]
-    chosen = sample.choose(paths, data, most=sizing["distinct"], seconds=0)
+    chosen = choose_images.choose(paths, data, most=sizing["distinct"], seconds=0)
     with closing(Timing(Workload(chosen.paths, EncoderSpec(ENCODER), str(device)))) as timing:
 
         def rate(point):

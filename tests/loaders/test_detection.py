@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import Subset
 
 import loaders
-from bench import ultralytics_import
+from bench.integrations import ultralytics
 from loaders import DetectionAugment, DetectionDataset, Preprocess
 from loaders.detection.decode import Pictures
 from loaders.detection.paint import recolour
@@ -66,9 +66,9 @@ def epoch(dataset, name="threads", **options):
 
 
 def theirs(yaml, size, *, augment):
-    with ultralytics_import.contained():
+    with ultralytics.contained():
         data = {"names": dict(enumerate(map(str, range(80)))), "channels": 3}
-        dataset = ultralytics_import.load("data").YOLODataset
+        dataset = ultralytics.load("data").YOLODataset
         return dataset(str(yaml.parent / "images/train"), imgsz=size, augment=augment, data=data)
 
 
@@ -98,8 +98,8 @@ def test_augmented_images_are_distributed_as_ultralytics_are(coco):
         return [len(boxes) / len(images), boxes[:, 2:].mean(), padding, images.float().mean(), images.float().std()]
 
     reference = theirs(coco, 128, augment=True)
-    with ultralytics_import.contained():
-        ultralytics_import.load("utils.torch_utils").init_seeds(0)
+    with ultralytics.contained():
+        ultralytics.load("utils.torch_utils").init_seeds(0)
         items = [reference[number % len(reference)] for number in range(240)]
     with loaders.create("threads", DetectionDataset(coco, raw(128), augment=True), batch_size=24, seed=0) as loader:
         batches = [batch for _ in range(15) for batch in loader]

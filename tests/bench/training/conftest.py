@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-from bench import ultralytics_import
+from bench.integrations import ultralytics
 from bench.training import learner
 
 # Far smaller than any real YOLO, so that it trains in seconds.
@@ -27,8 +27,8 @@ def tiny(tmp_path_factory):
     """A checkpoint with random weights."""
     folder = tmp_path_factory.mktemp("tiny")
     (folder / "tiny.yaml").write_text(json.dumps(LAYOUT))
-    tasks = ultralytics_import.load("nn.tasks")
-    with ultralytics_import.contained():
+    tasks = ultralytics.load("nn.tasks")
+    with ultralytics.contained():
         torch.manual_seed(0)
         learner.save(tasks.DetectionModel(str(folder / "tiny.yaml"), verbose=False), folder / "tiny.pt", 64)
     return folder / "tiny.pt"

@@ -10,10 +10,11 @@ import torch
 from typer.testing import CliRunner
 
 import loaders
-from bench import synthetic, ultralytics_import
+from bench import synthetic
 from bench.cli import app
-from bench.ranks import Ranks
-from bench.results import Results
+from bench.integrations import ultralytics
+from bench.results.schema import Results
+from bench.system.ranks import Ranks
 from bench.training import TrainSettings, train
 from bench.training.learner import Learner, learning_rate_factor
 from bench.training.scoring import score
@@ -63,8 +64,8 @@ def test_the_command_reports_each_loader_and_leaves_the_data_alone(data, tmp_pat
     assert "1.txt: line 1 has 2 values" in notes and "1.jpg: Ultralytics refuses it" in notes and "IPEX" in notes
     assert "mAP50" in run.stdout
     assert contents(data.parent) == before
-    with ultralytics_import.contained():
-        model = ultralytics_import.load().YOLO(str(tmp_path / "out/weights/threads.pt"))
+    with ultralytics.contained():
+        model = ultralytics.load().YOLO(str(tmp_path / "out/weights/threads.pt"))
         assert model.predict(data.parent / "images/val/9.jpg", verbose=False)[0].names == {0: "even", 1: "odd"}
 
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import bench.yolo
-from bench import ultralytics_import
+from bench.integrations import ultralytics
 from loaders import DetectionBatch
 
 
 @pytest.fixture(autouse=True)
 def contained():
-    ultralytics_import.load()
-    with ultralytics_import.contained():
+    ultralytics.load()
+    with ultralytics.contained():
         yield
 
 
@@ -40,7 +40,7 @@ def recording(seen, **attributes):
 
 
 def yolo(path):
-    return ultralytics_import.load().YOLO(str(path))
+    return ultralytics.load().YOLO(str(path))
 
 
 def paths(batches):
@@ -71,7 +71,7 @@ def test_it_trains_closes_mosaic_and_resumes_with_the_same_batches(tiny, options
 def test_options_on_the_data_are_followed_and_bad_files_are_named(tiny, data, options, tmp_path, monkeypatch):
     (data.parent / "labels/train/0.txt").write_text("7 0.5")
     warnings, seen = [], {}
-    monkeypatch.setattr(ultralytics_import.load("utils").LOGGER, "warning", warnings.append)
+    monkeypatch.setattr(ultralytics.load("utils").LOGGER, "warning", warnings.append)
     trainer = recording(seen, cache_dir=tmp_path / "pixels")
     options.update(fraction=0.7, classes=[1], cache=True, cls_pw=0.5)
     yolo(tiny).train(trainer=trainer, epochs=1, **options)

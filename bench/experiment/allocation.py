@@ -1,0 +1,65 @@
+"""Divide the host among trials that run at once. Trials that shared a device or a core would time one another."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from loaders import devices
+from loaders.cpus import usable_cpus
+
+from ..search.sections import Misplaced
+from .schema import General
+
+KINDS = {"auto": "auto", "CPU": "cpu", "GPU": "cuda", "XPU": "xpu", "NPU": "npu"}
+
+
+@dataclass(frozen=True)
+class Lane:
+    kind: str
+    indices: tuple[int, ...]  # of its devices; on the CPU, a core counts as one
+    cpus: tuple[int, ...] | None = None  # None is all of them
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"{self.kind}:{self.indices[0]}"
+
+    @property
+    def cores(self) -> int | None:
+        return len(self.cpus) if self.cpus else None
+
+    @property
+    def alone(self) -> Lane:
+        """With its first device only."""
+        return replace(self, indices=self.indices[:1])
+
+
+def lanes(general: General, *, parallel: bool) -> list[Lane]:
+    try:
+        kind = devices.resolve(KINDS[general.device_category]).type
+    except ValueError as error:
+        raise Misplaced(str(error), "device_category") from None
+    usable, each = max(1, int(usable_cpus())), general.devices_per_trainer
+    present = usable if kind == "cpu" else devices.count(kind)
+    if each > present:
+        raise Misplaced(f"is {each}, and there are {present} {kind} devices here.", "devices_per_trainer")
+    count = min(present // each, usable) if parallel else 1
+    if count == 1:
+        return [Lane(kind, tuple(range(each)))]
+    if not hasattr(os, "sched_getaffinity"):
+        raise Misplaced("needs Linux, to keep each trial on cores of its own.", "parallel_search")
+    cores, share = sorted(os.sched_getaffinity(0), key=_physical), usable // count
+    return [
+        Lane(kind, tuple(range(n * each, (n + 1) * each)), tuple(cores[n * share : (n + 1) * share]))
+        for n in range(count)
+    ]
+
+
+def _physical(cpu: int) -> tuple[int, ...]:
+    """An order that keeps a core's hardware threads together."""
+    topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+    with suppress(OSError, ValueError):
+        return (*(int((topology / name).read_text()) for name in ("physical_package_id", "core_id")), cpu)
+    return (cpu,)

@@ -1,0 +1,109 @@
+"""Run a step's trials on one lane. Each has a folder under `workers/`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from loaders import Preprocess
+
+from .. import encoders
+from ..encoders import EncoderSpec
+from ..encoders.spec import DEFAULT_SIZE, PRECISIONS
+from ..measure.cases import case_of
+from ..measure.workload import Workload
+from ..results.schema import Results, Window
+from ..search import folder as stored
+from ..search.limits import Limits
+from ..search.space import Sample
+from ..search.timing import Timing, figures_of
+from ..search.trial import Figures, Unfit
+from ..training import TrainSettings
+from . import costs, training
+from .allocation import Lane
+from .settings import Settings
+from .subprocesses import apart
+
+LOG = "worker.log"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What the trials of a step share."""
+
+    fixed: Sample
+    trains: bool
+    wanted: set[str]  # the figures that an objective, the quota or an evaluator asks for
+    timeout: float  # seconds
+    folder: Path
+    paths: tuple[str, ...] = ()  # for trials that don't train
+    # By model, for all lanes. With a latency from each, noise alone would put a model in the Pareto set twice.
+    costs: dict[object, Figures] = field(default_factory=dict)
+
+
+class Worker:
+    def __init__(self, job: Job, lane: Lane) -> None:
+        self.job, self.lane = job, lane
+        self._limits = Limits.here()
+        self._timing: Timing | None = None
+
+    def foresee(self, sample: Sample, deadline: float) -> Figures:
+        settings = Settings.of(self.job.fixed | sample)
+        try:
+            subject = self._subject(settings)
+        except ValueError as error:  # values that are fine alone, such as a size that this model can't take
+            raise Unfit(str(error).rstrip(".")) from None
+        if isinstance(subject, EncoderSpec):
+            pixels = Preprocess(subject.size or DEFAULT_SIZE, dtype=PRECISIONS[subject.precision])
+            if obstacle := self._limits.obstacle(case_of(settings.dataset.arguments, self.lane.cores), pixels):
+                raise Unfit(obstacle)
+        if not self.job.wanted & costs.NAMES:
+            return {}
+        if settings.model not in self.job.costs:
+            lane, end = self.lane.alone, min(deadline, time.monotonic() + self.job.timeout)
+            (figures,) = apart(costs.measure, (subject, lane.device), lane, self.job.folder / LOG, end)
+            self.job.costs.setdefault(settings.model, figures)
+        return self.job.costs[settings.model]
+
+    def epochs(self, sample: Sample, worker: int, deadline: float) -> Generator[Figures]:
+        settings, folder = Settings.of(self.job.fixed | sample), self.job.folder / str(worker)
+        stored.write(folder / "hps.json", settings.flat())
+        run = self._train if self.job.trains else self._time
+        windows: list[Window] = []
+        with closing(run(settings, folder, min(deadline, time.monotonic() + self.job.timeout))) as epochs:
+            for window in epochs:
+                windows.append(window)
+                figures = figures_of(windows)
+                if not self.job.trains and "memory" not in self.job.wanted:
+                    figures.pop("memory", None)  # the probe has run other trials, and still holds some of theirs
+                stored.write(folder / "performance.json", {"epochs": len(windows), **figures})
+                yield figures
+
+    def close(self) -> None:
+        if self._timing:
+            self._timing.close()
+
+    def _subject(self, settings: Settings) -> EncoderSpec | TrainSettings:
+        encoders.check(settings.model.spec)
+        return training.train_settings(settings, self.lane) if self.job.trains else settings.model.spec
+
+    def _time(self, settings: Settings, folder: Path, deadline: float) -> Generator[Window]:
+        workload = Workload(self.job.paths, settings.model.spec, self.lane.device, cpus=self.lane.cpus)
+        if not self._timing or self._timing.workload != workload or "memory" in self.job.wanted:
+            self.close()
+            self._timing = Timing(workload)
+        case = case_of(settings.dataset.arguments, self.lane.cores)
+        yield from islice(self._timing.windows(case, settings.dataset.images, deadline), settings.trainer.epochs)
+
+    def _train(self, settings: Settings, folder: Path, deadline: float) -> Generator[Window]:
+        arguments = (training.train_settings(settings, self.lane, folder),)
+        with closing(apart(training.run, arguments, self.lane, folder / LOG, deadline)) as messages:
+            for message in messages:
+                if isinstance(message, Results):
+                    message.save(folder)
+                else:
+                    yield message

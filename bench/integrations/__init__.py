@@ -1,0 +1,1 @@
+"""The only imports of packages that change the process which loads them."""

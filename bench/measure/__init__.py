@@ -1,0 +1,1 @@
+"""Time loaders in interleaved rounds, and write raw samples."""

@@ -1,0 +1,66 @@
+"""Build what a case names, ours or not, as one kind of thing: an iterable of batches that can be closed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+import loaders
+from loaders.strategies import STRATEGIES
+
+from ..encoders import user
+from ..peers import CEILING, PEERS
+from .workload import Case
+
+FEATURE_CACHE = "feature-cache"
+UNDER_FEATURE_CACHE = "threads"
+CACHES = ("pixel-cache", FEATURE_CACHE)
+
+
+def kind_of(name: str) -> Literal["ours", "peer", "user", "ceiling"]:
+    if name in STRATEGIES or name == FEATURE_CACHE:
+        return "ours"
+    return "ceiling" if name == CEILING else "peer" if name in PEERS else "user"
+
+
+def decoder_of(case: Case) -> str | None:
+    name = UNDER_FEATURE_CACHE if case.loader == FEATURE_CACHE else case.loader
+    return case.options.get("decoder") or STRATEGIES[name][1] if name in STRATEGIES else None
+
+
+def open_feed(
+    case: Case, dataset: loaders.ImageDataset, device: torch.device, model: Any, folder: Path, stack: ExitStack
+) -> Iterable[Any]:
+    """Caches live in `folder`. Closing `stack` ends the feed's workers."""
+    shared: dict[str, Any] = {"batch_size": case.batch_size, "num_workers": case.num_workers, "device": device}
+    if case.loader == FEATURE_CACHE:
+        loader = stack.enter_context(loaders.create(UNDER_FEATURE_CACHE, dataset, **shared, **case.options))
+        return _Features(stack.enter_context(loaders.FeatureCache(folder, model, version="benchmark")), loader)
+    if case.loader in STRATEGIES:
+        stored: dict[str, Any] = {"cache_dir": folder} if case.loader == "pixel-cache" else {}
+        return stack.enter_context(loaders.create(case.loader, dataset, **shared, **{**case.options, **stored}))
+    feed = user.resolve(PEERS[case.loader].factory if case.loader in PEERS else case.loader)(dataset, **shared)
+    if isinstance(feed, Iterator) or not isinstance(feed, Iterable):
+        raise ValueError(f"{case.loader} must return something that can be iterated again for each epoch.")
+    if hasattr(feed, "close"):
+        stack.callback(feed.close)
+    return feed
+
+
+def tensor_of(batch: Any) -> torch.Tensor:
+    """A batch's images, or its features."""
+    return batch if isinstance(batch, torch.Tensor) else batch[0]
+
+
+@dataclass
+class _Features:
+    cache: loaders.FeatureCache
+    loader: loaders.Loader
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.cache.encode(self.loader))

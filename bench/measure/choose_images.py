@@ -1,0 +1,63 @@
+"""Choose the images that every row of a run loads."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from loaders import BadImageError, Preprocess
+from loaders.decoders import PillowDecoder
+from loaders.sources import files
+
+from .. import synthetic
+from ..results.schema import Data
+
+FEWEST = 16
+NAMED_BAD_FILES = 3
+
+
+@dataclass
+class Sample:
+    paths: tuple[str, ...]
+    data: Data
+    notes: list[str]
+
+
+def find(source: str | os.PathLike[str] | None) -> tuple[Sequence[str], Data]:
+    """All the images of a folder or list file, or else of the embedded data set."""
+    paths = files.find(synthetic.ensure().images if source is None else source).paths
+    name = "the embedded data set" if source is None else Path(source).absolute().name or str(source)
+    return paths, Data(source=name, synthetic=source is None, found=len(paths), used=0)
+
+
+def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float) -> Sample:
+    """A seeded random sample of good images: `most` of them, or as many as the reference loads in about `seconds`.
+
+    Each one is loaded here once. That finds the bad files, which peers could not skip, and warms the page cache.
+    """
+    decoder, end = PillowDecoder(Preprocess(256)), time.perf_counter() + seconds
+    good: dict[str, None] = {}
+    bad: list[BadImageError] = []
+    for index in np.random.default_rng(0).permutation(len(paths)):
+        # Stopping only at a power of two gives most runs on a machine the very same images.
+        full = len(good) >= FEWEST and len(good).bit_count() == 1 and time.perf_counter() > end
+        if len(good) == most or (most is None and full):
+            break
+        try:
+            decoder.tensor(path := paths[int(index)], 0)
+            good[path] = None
+        except BadImageError as error:
+            bad.append(error)
+    named = "; ".join(f"{error.path}: {error.reason}" for error in bad[:NAMED_BAD_FILES])
+    if not good:
+        raise ValueError(f"No image in {data.source} can be loaded. {named}.")
+    more = "; and more" if len(bad) > NAMED_BAD_FILES else ""
+    notes = [f"{len(bad):,} bad file(s) were left out of every row: {named}{more}."] if bad else []
+    sizes = {"used": len(good), "mean_bytes": fmean(map(os.path.getsize, good))}
+    return Sample(tuple(good), data.model_copy(update=sizes), notes)

@@ -1,0 +1,75 @@
+"""Where one image's time goes, on one core: reading, decoding, resizing and the move to the device."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from loaders import Preprocess, devices
+from loaders.decoders import DECODERS, any_format, jpeg_header, turbo
+from loaders.transforms.normalise import as_array
+
+from ..system.pagecache import evict
+from .workload import TRAINING, Workload
+
+MOST_IMAGES = 64
+BUDGET_SECONDS = 1.5
+TRIES = 2  # the faster try counts, since noise only ever adds time
+
+
+def profile(workload: Workload, preprocess: Preprocess, device: torch.device) -> dict[str, dict[str, float]]:
+    """Seconds for each decoder and stage. Resizing, with normalising, is the whole less reading and decoding."""
+    decoders = {name: build(preprocess, TRAINING if workload.augment else None) for name, build in DECODERS.items()}
+    out = as_array(torch.zeros((3, *preprocess.size), dtype=preprocess.dtype))
+    samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in decoders}
+    end = time.perf_counter() + BUDGET_SECONDS
+    for seed, path in enumerate(workload.paths[:MOST_IMAGES]):
+        if workload.cold:
+            evict([path])
+        first_read = _seconds(partial(any_format.read, path), tries=1)
+        read, data = _seconds(partial(any_format.read, path)), any_format.read(path)
+        for name, decoder in decoders.items():
+            decode = _seconds(partial(decode_fast if name == "turbo" else any_format.decode, path, data))
+            whole = _seconds(partial(decoder.fill, path, seed, out))
+            samples[name]["read"].append(first_read if workload.cold else read)
+            samples[name]["decode"].append(min(decode, whole))
+            samples[name]["resize"].append(max(0.0, whole - read - decode))
+        if time.perf_counter() > end:
+            break
+    stages = {name: {stage: fmean(times) for stage, times in found.items()} for name, found in samples.items()}
+    if device.type != "cpu":  # DataLoader sends finished tensors, and the fast strategies send bytes
+        stages["pillow"]["transfer"] = _transfer(preprocess.size, preprocess.dtype, device)
+        stages["turbo"]["transfer"] = _transfer(preprocess.size, torch.uint8, device)
+    return stages
+
+
+def decode_fast(path: str, data: bytes) -> None:
+    """The least that any full-size loader must do: libjpeg-turbo into a reused buffer, or Pillow for other files."""
+    header = jpeg_header.read_header(data)
+    if not (header and turbo.plain_orientation(header, data, exif=False)) or turbo.decode_jpeg(data, header) is None:
+        any_format.decode(path, data, exif=False)
+
+
+def _transfer(size: Sequence[int], dtype: torch.dtype, device: torch.device, batch: int = 16) -> float:
+    images = torch.zeros((batch, 3, *size), dtype=dtype).pin_memory()
+
+    def move() -> None:
+        images.to(device, non_blocking=True)
+        devices.synchronize(device)
+
+    return _seconds(move, tries=5) / batch
+
+
+def _seconds(work: Callable[[], Any], tries: int = TRIES) -> float:
+    times = []
+    for _ in range(tries):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)

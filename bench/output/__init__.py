@@ -1,0 +1,1 @@
+"""Files and progress that commands write."""

@@ -1,0 +1,1 @@
+"""The stored samples, and their statistics."""

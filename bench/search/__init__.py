@@ -1,0 +1,1 @@
+"""What `tune` and `experiment` share: the space, the quota, Optuna's study and its trials."""

@@ -1,1 +1,0 @@
-"""Searching for settings by measuring them: the space, the quota, Optuna's study, and `loaderbench tune`."""
