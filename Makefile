@@ -67,7 +67,7 @@ accelerator: $(VENV)/.dev ## Run the tests that need a GPU or NPU, then compare 
 # The first line keeps the IPEX tests from being skipped unnoticed.
 ipex: .venv-ipex/.ready ## Run the IPEX and loader tests on the CPU, with torch 2.8.0 and IPEX 2.8.0
 	.venv-ipex/bin/python -c "import sys, bench.integrations.ipex; sys.exit(bench.integrations.ipex.unusable_reason())"
-	.venv-ipex/bin/python -m pytest tests/bench/test_ipex.py tests/bench/test_doctor.py tests/loaders $(ARGS)
+	.venv-ipex/bin/python -m pytest tests/bench/integrations/test_ipex.py tests/bench/doctor tests/loaders $(ARGS)
 
 pillow-simd: .venv-simd/.ready ## Build Pillow-SIMD, then run the loader tests and compare the loaders with it
 	.venv-simd/bin/python -m pytest tests/loaders

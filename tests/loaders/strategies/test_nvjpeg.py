@@ -17,7 +17,7 @@ from PIL import Image
 import loaders
 from loaders.devices import gpu_jpeg
 
-from .stand_in import Module, consume
+from ..stand_in import Module, consume
 
 pytestmark = pytest.mark.timeout(60)
 real_decode = torchvision.io.decode_jpeg

@@ -6,7 +6,7 @@ import pytest
 from bench.experiment.schema import load
 from bench.search.quota import Quota
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 EXAMPLE = (EXAMPLES / "search_then_train.yml").read_text()
 
 

@@ -13,7 +13,7 @@ import loaders
 from loaders import devices
 from loaders.devices.copy_stream import LEAD, RING
 
-from .stand_in import Module, address, consume
+from ..stand_in import Module, address, consume
 
 pytestmark = pytest.mark.timeout(60)
 NORMAL = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}

@@ -1,4 +1,4 @@
-"""Boxes, pixels and batches of DetectionDataset. How its files are read is in test_detection_files.py."""
+"""Boxes, pixels and batches of DetectionDataset. How its files are read is in test_files.py."""
 
 import pickle
 import shutil
@@ -18,7 +18,7 @@ from loaders.detection.decode import Pictures
 from loaders.detection.paint import recolour
 from loaders.detection.scene import Colour
 
-from .stand_in import Module, consume
+from ..stand_in import Module, consume
 
 COLOURS = [(255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0), (255, 0, 255), (0, 255, 255)]
 SHAPES = [(120, 160), (160, 90), (64, 64), (50, 200), (300, 211), (128, 128)]

@@ -1,0 +1,1 @@
+from ..cache_fixtures import *  # noqa: F403
