@@ -32,7 +32,7 @@ def tune(
 ) -> None:
     """Search for the fastest strategy, workers, batch size and prefetch depth, and save them."""
     deadline = time.monotonic() + seconds(budget)
-    if sys.platform == "linux":  # the probes' server can import torch while this process does
+    if sys.platform == "linux":  # the row processes' server can import torch while this process does
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(["bench.measure.row_process"])

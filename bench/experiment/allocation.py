@@ -17,7 +17,7 @@ KINDS = {"auto": "auto", "CPU": "cpu", "GPU": "cuda", "XPU": "xpu", "NPU": "npu"
 
 
 @dataclass(frozen=True)
-class Lane:
+class Allocation:
     kind: str
     indices: tuple[int, ...]  # of its devices; on the CPU, a core counts as one
     cpus: tuple[int, ...] | None = None  # None is all of them
@@ -31,12 +31,12 @@ class Lane:
         return len(self.cpus) if self.cpus else None
 
     @property
-    def alone(self) -> Lane:
+    def alone(self) -> Allocation:
         """With its first device only."""
         return replace(self, indices=self.indices[:1])
 
 
-def lanes(general: General, *, parallel: bool) -> list[Lane]:
+def allocate(general: General, *, parallel: bool) -> list[Allocation]:
     try:
         kind = devices.resolve(KINDS[general.device_category]).type
     except ValueError as error:
@@ -47,12 +47,12 @@ def lanes(general: General, *, parallel: bool) -> list[Lane]:
         raise Misplaced(f"is {each}, and there are {present} {kind} devices here.", "devices_per_trainer")
     count = min(present // each, usable) if parallel else 1
     if count == 1:
-        return [Lane(kind, tuple(range(each)))]
+        return [Allocation(kind, tuple(range(each)))]
     if not hasattr(os, "sched_getaffinity"):
         raise Misplaced("needs Linux, to keep each trial on cores of its own.", "parallel_search")
     cores, share = sorted(os.sched_getaffinity(0), key=_physical), usable // count
     return [
-        Lane(kind, tuple(range(n * each, (n + 1) * each)), tuple(cores[n * share : (n + 1) * share]))
+        Allocation(kind, tuple(range(n * each, (n + 1) * each)), tuple(cores[n * share : (n + 1) * share]))
         for n in range(count)
     ]
 

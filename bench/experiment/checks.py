@@ -17,7 +17,7 @@ from ..search.sections import Misplaced
 from ..search.space import Sample
 from ..telemetry import sampler
 from . import training
-from .allocation import Lane, lanes
+from .allocation import Allocation, allocate
 from .schema import Experiment, Step
 from .settings import Settings, starting_from
 
@@ -31,7 +31,7 @@ def check(experiment: Experiment) -> None:
         with document.at("general", "requires", number):
             installed(requirement)
     with document.at("general"):
-        split = lanes(general, parallel=general.parallel_search)
+        split = allocate(general, parallel=general.parallel_search)
     possible: list[Sample] = [{}]
     seen: set[tuple[str, bool]] = set()
     for name, step in experiment.steps.items():
@@ -72,7 +72,7 @@ def _distinct(samples: list[Sample]) -> list[Sample]:
     return list({tuple(sorted(each.items())): each for each in samples}.values())
 
 
-def _check_settings(settings: Settings, step: Step, lane: Lane) -> None:
+def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> None:
     source = settings.dataset.data_path
     if source and not Path(source).expanduser().exists():
         raise Misplaced(f"{source} does not exist. Paths start from the working directory.", "dataset", "data_path")
@@ -89,7 +89,7 @@ def _check_settings(settings: Settings, step: Step, lane: Lane) -> None:
         if (loader := settings.dataset.loader) in GPU_DECODERS:
             message = f"training can't use {loader}, which this step or an earlier one may choose. Set another here."
             raise Misplaced(message, "dataset", "loader")
-        training.train_settings(settings, lane)
+        training.train_settings(settings, allocation)
         for key in training.UNUSED:
             if key in step.searched or key in step.flat():
                 raise Misplaced(
@@ -109,7 +109,7 @@ def _check_data(source: str, *, trains: bool) -> None:
         raise Misplaced(str(error), "dataset", "data_path") from None
 
 
-def _check_search(step: Step, split: list[Lane]) -> None:
+def _check_search(step: Step, split: list[Allocation]) -> None:
     import_module("..tuning.search", __package__)  # it needs Optuna
     if step.search_algorithm and "joules_per_image" in step.search_algorithm.objectives:
         place = "search_algorithm", "objective_keys"

@@ -34,16 +34,16 @@ class _Predictions(nn.Module):
         return self.detector(images)[0]
 
 
-def measure(send: Callable[[Figures], object], subject: EncoderSpec | TrainSettings, device_name: str) -> None:
+def measure(send: Callable[[Figures], object], model_spec: EncoderSpec | TrainSettings, device_name: str) -> None:
     """Of the whole detector for a step that trains, and of the encoder for one that doesn't."""
     device = devices.resolve(device_name)
     model: nn.Module | None
-    if isinstance(subject, TrainSettings):
-        classes = DetectionDataset(subject.data or synthetic.ensure(subject.images).yaml, split="val").classes
-        model = _Predictions(learner.build_model(subject, classes)).eval().to(device)
-        image = torch.zeros((1, 3, subject.size, subject.size), device=device)
+    if isinstance(model_spec, TrainSettings):
+        classes = DetectionDataset(model_spec.data or synthetic.ensure(model_spec.images).yaml, split="val").classes
+        model = _Predictions(learner.build_model(model_spec, classes)).eval().to(device)
+        image = torch.zeros((1, 3, model_spec.size, model_spec.size), device=device)
     else:
-        encoder = encoders.build(subject, device)
+        encoder = encoders.build(model_spec, device)
         model = encoder.model
         image = torch.zeros((1, 3, *encoder.preprocess.size), dtype=encoder.preprocess.dtype, device=device)
     if model is None:

@@ -31,10 +31,10 @@ from ..search.space import Sample
 from ..search.timing import figures_of
 from ..search.trial import Figures, Trial, in_words
 from . import costs
-from .allocation import lanes
+from .allocation import allocate
 from .schema import Compared, General, Step
 from .settings import WEIGHTS, Settings
-from .trial_runner import Job, Worker
+from .trial_runner import Job, TrialRunner
 
 if TYPE_CHECKING:
     from ..search.study import Search
@@ -103,13 +103,13 @@ def search(stage: Stage) -> Sample:
         quota=stage.quota,
         fixed=settings.flat(defaults=True),
     )
-    found, split = Search(plan, stage.workers), lanes(stage.general, parallel=stage.general.parallel_search)
+    found, split = Search(plan, stage.workers), allocate(stage.general, parallel=stage.general.parallel_search)
     if len(split) > 1:
         notes.append(f"{len(split)} trials ran at once, each on {split[0].cores} core(s) of its own.")
         if "memory" in job.wanted and not step.trains:
             notes.append("Trials that run at once share torch's pages, so their memory figures are low and vary.")
     try:
-        _in_parallel(found, [Worker(job, lane) for lane in split], stage.deadline)
+        _in_parallel(found, [TrialRunner(job, allocation) for allocation in split], stage.deadline)
     finally:
         data = settings.dataset.data_path or "the embedded data set, which is synthetic"
         summary = f"{algorithm.type} on {split[0].kind}; trials {'train on' if step.trains else 'load'} {data}."
@@ -126,8 +126,8 @@ def search(stage: Stage) -> Sample:
 
 
 def train(stage: Stage) -> Sample:
-    (lane,) = lanes(stage.general, parallel=False)
-    worker, epochs = Worker(stage.job, lane), Settings.of(stage.fixed).trainer.epochs
+    (allocation,) = allocate(stage.general, parallel=False)
+    worker, epochs = TrialRunner(stage.job, allocation), Settings.of(stage.fixed).trainer.epochs
     number = 1 + sum(path.is_dir() for path in stage.workers.glob("*"))  # an interrupted attempt is kept
     figures = _within(stage.quota, worker.foresee({}, stage.deadline))
     with closing(worker.epochs({}, number, stage.deadline)) as trained:
@@ -145,14 +145,14 @@ def train(stage: Stage) -> Sample:
 
 
 def bench(stage: Stage) -> Sample:
-    (lane,), settings, job = lanes(stage.general, parallel=False), Settings.of(stage.fixed), stage.job
-    _within(stage.quota, Worker(job, lane).foresee({}, stage.deadline))
+    (allocation,), settings, job = allocate(stage.general, parallel=False), Settings.of(stage.fixed), stage.job
+    _within(stage.quota, TrialRunner(job, allocation).foresee({}, stage.deadline))
     rows = [stage.fixed | row.settings for row in stage.step.loaders]
     cases = [_case(row, Settings.of(flat)) for row, flat in zip(stage.step.loaders, rows, strict=True)]
     asked = RunSettings(
         data=_images(stage),
         encoder=settings.model.spec,
-        device=lane.device,
+        device=allocation.device,
         repeats=stage.step.repeats,
         images=settings.dataset.images,
     )
@@ -177,8 +177,8 @@ def bench(stage: Stage) -> Sample:
 RUN = {"SearchPipeStep": search, "TrainPipeStep": train, "BenchPipeStep": bench}
 
 
-def _in_parallel(found: Search, workers: list[Worker], deadline: float) -> None:
-    def work(worker: Worker) -> None:
+def _in_parallel(found: Search, workers: list[TrialRunner], deadline: float) -> None:
+    def work(worker: TrialRunner) -> None:
         with closing(worker):
             found.run(worker, deadline)
 

@@ -19,20 +19,22 @@ from loaders import devices
 from ..search.deadline import OUT_OF_TIME
 from ..search.trial import TrialFailed
 from ..system import processes
-from .allocation import Lane
+from .allocation import Allocation
 
 
-def apart(
-    function: Callable[..., None], arguments: tuple[Any, ...], lane: Lane, log: Path, deadline: float
+def run_in_processes(
+    function: Callable[..., None], arguments: tuple[Any, ...], allocation: Allocation, log: Path, deadline: float
 ) -> Generator[Any]:
     """Closing the generator kills the processes, with their children. What they print goes to `log`."""
     context = processes.start_context()
     log.parent.mkdir(parents=True, exist_ok=True)
     started: dict[Any, Any] = {}
     try:
-        for rank, environment in enumerate(_environments(lane)):
+        for rank, environment in enumerate(_environments(allocation)):
             ours, theirs = context.Pipe(duplex=False)
-            process = context.Process(target=_serve, args=(function, arguments, theirs, rank, environment, lane, log))
+            process = context.Process(
+                target=_serve, args=(function, arguments, theirs, rank, environment, allocation, log)
+            )
             process.start()
             theirs.close()
             started[ours] = process
@@ -70,14 +72,14 @@ def _receive(pipe: Any, process: Any) -> tuple[str, Any] | None:
     return None if alive else ("failed", processes.cause_of_death(process.exitcode))
 
 
-def _environments(lane: Lane) -> list[dict[str, str]]:
+def _environments(allocation: Allocation) -> list[dict[str, str]]:
     """What torchrun would set. LOCAL_RANK is the device that a rank takes."""
-    if len(lane.indices) == 1:
+    if len(allocation.indices) == 1:
         return [{}]
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port, count = str(free.getsockname()[1]), str(len(lane.indices))
+        port, count = str(free.getsockname()[1]), str(len(allocation.indices))
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    return [{**shared, "RANK": str(rank), "LOCAL_RANK": str(index)} for rank, index in enumerate(lane.indices)]
+    return [{**shared, "RANK": str(rank), "LOCAL_RANK": str(index)} for rank, index in enumerate(allocation.indices)]
 
 
 def _serve(
@@ -86,16 +88,16 @@ def _serve(
     pipe: Any,
     rank: int,
     environment: dict[str, str],
-    lane: Lane,
+    allocation: Allocation,
     log: Path,
 ) -> None:
     os.environ.update(environment)
-    processes.become_ordinary(lane.cpus)
+    processes.become_ordinary(allocation.cpus)
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     try:
-        devices.make_current(devices.resolve(f"{lane.kind}:{lane.indices[rank]}"))
+        devices.make_current(devices.resolve(f"{allocation.kind}:{allocation.indices[rank]}"))
         function(lambda content: rank or pipe.send(("sent", content)), *arguments)
         reply = "done", ""
     except Exception as error:

@@ -12,14 +12,14 @@ import psutil
 from ..results.schema import Results, Window
 from ..system.ranks import joined
 from ..training import TrainSettings, train
-from .allocation import Lane
+from .allocation import Allocation
 from .settings import SCHEDULERS, Settings
 
 # What training decides by itself, so a search that trains can't vary it.
 UNUSED = ("dataset.prefetch_factor", "dataset.pin_memory", "dataset.decoder", "model.precision", "model.compile")
 
 
-def train_settings(settings: Settings, lane: Lane, folder: Path | None = None) -> TrainSettings:
+def train_settings(settings: Settings, allocation: Allocation, folder: Path | None = None) -> TrainSettings:
     dataset, model, trainer = settings.dataset, settings.model, settings.trainer
     given = {
         "size": model.size,
@@ -27,7 +27,7 @@ def train_settings(settings: Settings, lane: Lane, folder: Path | None = None) -
         **trainer.optimizer.params.model_dump(exclude={"lr"}),
         **trainer.lr_scheduler.params.model_dump(),
     }
-    half = "bfloat16" if lane.kind == "cpu" else "float16"
+    half = "bfloat16" if allocation.kind == "cpu" else "float16"
     return TrainSettings(
         data=Path(dataset.data_path).expanduser() if dataset.data_path else None,
         images=dataset.images,
@@ -36,7 +36,7 @@ def train_settings(settings: Settings, lane: Lane, folder: Path | None = None) -
         batch_size=dataset.batch_size,
         num_workers=dataset.num_workers,
         loaders=(dataset.loader,),
-        device=lane.device,
+        device=allocation.device,
         precision=half if trainer.amp else "float32",
         ipex=model.ipex,
         optimizer=trainer.optimizer.type.lower(),

@@ -1,4 +1,4 @@
-"""Run a step's trials on one lane. Each has a folder under `workers/`."""
+"""Run a step's trials on one allocation. Each has a folder under `workers/`."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from ..search.timing import Timing, figures_of
 from ..search.trial import Figures, Unfit
 from ..training import TrainSettings
 from . import costs, training
-from .allocation import Lane
+from .allocation import Allocation
 from .settings import Settings
-from .subprocesses import apart
+from .subprocesses import run_in_processes
 
 LOG = "worker.log"
 
@@ -41,31 +41,33 @@ class Job:
     timeout: float  # seconds
     folder: Path
     paths: tuple[str, ...] = ()  # for trials that don't train
-    # By model, for all lanes. With a latency from each, noise alone would put a model in the Pareto set twice.
+    # By model, for all allocations. With a latency from each, noise alone would put a model in the Pareto set twice.
     costs: dict[object, Figures] = field(default_factory=dict)
 
 
-class Worker:
-    def __init__(self, job: Job, lane: Lane) -> None:
-        self.job, self.lane = job, lane
+class TrialRunner:
+    def __init__(self, job: Job, allocation: Allocation) -> None:
+        self.job, self.allocation = job, allocation
         self._limits = Limits.here()
         self._timing: Timing | None = None
 
     def foresee(self, sample: Sample, deadline: float) -> Figures:
         settings = Settings.of(self.job.fixed | sample)
         try:
-            subject = self._subject(settings)
+            model_spec = self._model_spec(settings)
         except ValueError as error:  # values that are fine alone, such as a size that this model can't take
             raise Unfit(str(error).rstrip(".")) from None
-        if isinstance(subject, EncoderSpec):
-            pixels = Preprocess(subject.size or DEFAULT_SIZE, dtype=PRECISIONS[subject.precision])
-            if obstacle := self._limits.obstacle(case_of(settings.dataset.arguments, self.lane.cores), pixels):
+        if isinstance(model_spec, EncoderSpec):
+            pixels = Preprocess(model_spec.size or DEFAULT_SIZE, dtype=PRECISIONS[model_spec.precision])
+            if obstacle := self._limits.obstacle(case_of(settings.dataset.arguments, self.allocation.cores), pixels):
                 raise Unfit(obstacle)
         if not self.job.wanted & costs.NAMES:
             return {}
         if settings.model not in self.job.costs:
-            lane, end = self.lane.alone, min(deadline, time.monotonic() + self.job.timeout)
-            (figures,) = apart(costs.measure, (subject, lane.device), lane, self.job.folder / LOG, end)
+            allocation, end = self.allocation.alone, min(deadline, time.monotonic() + self.job.timeout)
+            (figures,) = run_in_processes(
+                costs.measure, (model_spec, allocation.device), allocation, self.job.folder / LOG, end
+            )
             self.job.costs.setdefault(settings.model, figures)
         return self.job.costs[settings.model]
 
@@ -79,7 +81,7 @@ class Worker:
                 windows.append(window)
                 figures = figures_of(windows)
                 if not self.job.trains and "memory" not in self.job.wanted:
-                    figures.pop("memory", None)  # the probe has run other trials, and still holds some of theirs
+                    figures.pop("memory", None)  # the process has run other trials, and still holds some of theirs
                 stored.write(folder / "performance.json", {"epochs": len(windows), **figures})
                 yield figures
 
@@ -87,21 +89,21 @@ class Worker:
         if self._timing:
             self._timing.close()
 
-    def _subject(self, settings: Settings) -> EncoderSpec | TrainSettings:
+    def _model_spec(self, settings: Settings) -> EncoderSpec | TrainSettings:
         encoders.check(settings.model.spec)
-        return training.train_settings(settings, self.lane) if self.job.trains else settings.model.spec
+        return training.train_settings(settings, self.allocation) if self.job.trains else settings.model.spec
 
     def _time(self, settings: Settings, folder: Path, deadline: float) -> Generator[Window]:
-        workload = Workload(self.job.paths, settings.model.spec, self.lane.device, cpus=self.lane.cpus)
+        workload = Workload(self.job.paths, settings.model.spec, self.allocation.device, cpus=self.allocation.cpus)
         if not self._timing or self._timing.workload != workload or "memory" in self.job.wanted:
             self.close()
             self._timing = Timing(workload)
-        case = case_of(settings.dataset.arguments, self.lane.cores)
+        case = case_of(settings.dataset.arguments, self.allocation.cores)
         yield from islice(self._timing.windows(case, settings.dataset.images, deadline), settings.trainer.epochs)
 
     def _train(self, settings: Settings, folder: Path, deadline: float) -> Generator[Window]:
-        arguments = (training.train_settings(settings, self.lane, folder),)
-        with closing(apart(training.run, arguments, self.lane, folder / LOG, deadline)) as messages:
+        arguments = (training.train_settings(settings, self.allocation, folder),)
+        with closing(run_in_processes(training.run, arguments, self.allocation, folder / LOG, deadline)) as messages:
             for message in messages:
                 if isinstance(message, Results):
                     message.save(folder)

@@ -33,10 +33,10 @@ def decoder_of(case: Case) -> str | None:
     return case.options.get("decoder") or STRATEGIES[name][1] if name in STRATEGIES else None
 
 
-def open_feed(
+def open_loader(
     case: Case, dataset: loaders.ImageDataset, device: torch.device, model: Any, folder: Path, stack: ExitStack
 ) -> Iterable[Any]:
-    """Caches live in `folder`. Closing `stack` ends the feed's workers."""
+    """Caches live in `folder`. Closing `stack` ends the loader's workers."""
     shared: dict[str, Any] = {"batch_size": case.batch_size, "num_workers": case.num_workers, "device": device}
     if case.loader == FEATURE_CACHE:
         loader = stack.enter_context(loaders.create(UNDER_FEATURE_CACHE, dataset, **shared, **case.options))
@@ -44,12 +44,12 @@ def open_feed(
     if case.loader in STRATEGIES:
         stored: dict[str, Any] = {"cache_dir": folder} if case.loader == "pixel-cache" else {}
         return stack.enter_context(loaders.create(case.loader, dataset, **shared, **{**case.options, **stored}))
-    feed = user.resolve(PEERS[case.loader].factory if case.loader in PEERS else case.loader)(dataset, **shared)
-    if isinstance(feed, Iterator) or not isinstance(feed, Iterable):
+    loader = user.resolve(PEERS[case.loader].factory if case.loader in PEERS else case.loader)(dataset, **shared)
+    if isinstance(loader, Iterator) or not isinstance(loader, Iterable):
         raise ValueError(f"{case.loader} must return something that can be iterated again for each epoch.")
-    if hasattr(feed, "close"):
-        stack.callback(feed.close)
-    return feed
+    if hasattr(loader, "close"):
+        stack.callback(loader.close)
+    return loader
 
 
 def tensor_of(batch: Any) -> torch.Tensor:

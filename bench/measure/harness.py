@@ -21,7 +21,7 @@ from ..system import machine
 from ..system.ranks import Ranks, joined
 from . import choose_images
 from .build_loader import FEATURE_CACHE, UNDER_FEATURE_CACHE, decoder_of, kind_of
-from .row_process import Probe, ProbeError
+from .row_process import RowError, RowProcess
 from .settings import MAX_IMAGES, Settings
 from .workload import Case, Workload
 
@@ -54,7 +54,7 @@ def measure(
 class _Entry:
     case: Case
     row: Row
-    probe: Probe
+    process: RowProcess
     rate: float = 0.0  # roughly, alone
 
 
@@ -95,7 +95,7 @@ class _Run:
             patience=settings.timeout,
         )
         progress.begin(f"Building {settings.encoder.name}")
-        self.encoder = stack.enter_context(Probe(workload))
+        self.encoder = stack.enter_context(RowProcess(workload))
         described = self.insist(self.encoder.describe)
         self.workload = replace(workload, preprocess=described.preprocess)
         self.results = Results(
@@ -118,7 +118,7 @@ class _Run:
         for group in groups.values():
             with ExitStack() as stack:
                 entries = [
-                    _Entry(case, self.add_row(case), stack.enter_context(Probe(self.workload))) for case in group
+                    _Entry(case, self.add_row(case), stack.enter_context(RowProcess(self.workload))) for case in group
                 ]
                 feeding = [entry for entry in entries if entry.row.kind != "ceiling"]
                 pace = _Pace() if self.settings.encoder.name == "none" else self.pace(feeding)
@@ -142,17 +142,17 @@ class _Run:
             self.window(entry, fed=False)
 
     def start(self, entry: _Entry) -> None:
-        case, row, probe = entry.case, entry.row, entry.probe
+        case, row, process = entry.case, entry.row, entry.process
         first = self.limited(case, max(self.distinct, FEWEST_BATCHES * case.batch_size))
-        if warm_ups := self.attempt(entry, partial(probe.prepare, case, first)):
+        if warm_ups := self.attempt(entry, partial(process.prepare, case, first)):
             row.first_batch_seconds = max(each.first_batch_seconds for each in warm_ups)
             entry.rate = min(each.rate for each in warm_ups)
-        if row.kind != "ceiling" and (distances := self.attempt(entry, partial(probe.pixel_distance, case))):
+        if row.kind != "ceiling" and (distances := self.attempt(entry, partial(process.pixel_distance, case))):
             row.pixel_distance = max(distances)
         # DataLoader gives each worker whole batches, so some would idle for want of one, as they don't in a long epoch.
         turn = case.batch_size * max(1, case.num_workers)
         images = self.settings.images or math.ceil(self.whole_passes(entry.rate, case.batch_size) / turn) * turn
-        self.attempt(entry, partial(probe.prepare, case, self.limited(case, images)))
+        self.attempt(entry, partial(process.prepare, case, self.limited(case, images)))
 
     def pace(self, entries: list[_Entry]) -> _Pace:
         """Time the encoder once, to choose the epochs and rounds that keep the run short."""
@@ -187,9 +187,9 @@ class _Run:
             size = entry.case.batch_size
             if entry.case.loader == FEATURE_CACHE:
                 under = replace(entry.case, loader=UNDER_FEATURE_CACHE, cache=None)
-                pixels = self.attempt(entry, partial(entry.probe.pixel_distance, under))
+                pixels = self.attempt(entry, partial(entry.process.pixel_distance, under))
                 entry.row.pixel_distance = max(pixels, default=None)
-            if distances := self.attempt(entry, partial(entry.probe.feature_distance, entry.case, references[size])):
+            if distances := self.attempt(entry, partial(entry.process.feature_distance, entry.case, references[size])):
                 entry.row.feature_distance = max(distances)
             self.start_fed(entry, batches[size] * size)
         turns: list[int | _Entry] = [*batches, *entries]  # a batch size stands for the encoder alone
@@ -209,7 +209,7 @@ class _Run:
 
     def start_fed(self, entry: _Entry, most: int) -> None:
         """`most` is what the encoder alone takes in one window."""
-        case, prepare = entry.case, partial(entry.probe.prepare, entry.case, fed=True)
+        case, prepare = entry.case, partial(entry.process.prepare, entry.case, fed=True)
         images = distinct = min(most, self.settings.images or MAX_IMAGES)
         if images > self.distinct and not self.settings.images:
             images = self.whole_passes(min(entry.rate or math.inf, most / self.settings.seconds), case.batch_size)
@@ -237,8 +237,8 @@ class _Run:
         return [turn for _ in range(repeats) for turn in self.random.sample(turns, len(turns))]
 
     def window(self, entry: _Entry, *, fed: bool) -> None:
-        self.attempt(entry, entry.probe.ready)  # it ends with a barrier, so the ranks start together
-        if windows := self.attempt(entry, partial(entry.probe.window, fed=fed, ready=True)):
+        self.attempt(entry, entry.process.ready)  # it ends with a barrier, so the ranks start together
+        if windows := self.attempt(entry, partial(entry.process.window, fed=fed, ready=True)):
             row = entry.row
             warm_features = row.loader == FEATURE_CACHE and row.cache == "warm"  # no encoder runs, so it is also alone
             holders: list[Row | Rank] = [row, *row.ranks]
@@ -257,7 +257,7 @@ class _Run:
             return []
         entry.row.error, answers = self.everywhere(work)
         if entry.row.error:
-            entry.probe.close()
+            entry.process.close()
         return answers
 
     def insist(self, work: Callable[[], T]) -> T:
@@ -270,7 +270,7 @@ class _Run:
     def everywhere(self, work: Callable[[], T]) -> tuple[str | None, list[T]]:
         try:
             failure, answers = None, [work()]
-        except ProbeError as error:
+        except RowError as error:
             failure, answers = f"rank {self.ranks.rank}: {error}" if self.ranks.count > 1 else str(error), []
         outcomes = self.ranks.gather((failure, answers))
         failure = next((each for each, _ in outcomes if each), None)

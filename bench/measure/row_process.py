@@ -1,7 +1,7 @@
 """A process of its own for each row, so that no loader sees another's imports, threads or crash.
 
-    harness                                probe's process
-    Probe.window() --- method, arguments -->  Subject
+    harness                                     the row's process
+    RowProcess.window() --- method, arguments -->  RowRunner
       telemetry, CPU time, memory             (the loader's workers are its children)
       watchdog     <-- waiting_since -------  Stopwatch
                    <-- answer or error -----
@@ -27,17 +27,17 @@ from ..results.schema import Window
 from ..system import processes
 from ..telemetry import Sampler
 from ..telemetry.cpu import ProcessTree
-from .row_runner import Description, Subject, WarmUp
+from .row_runner import Description, RowRunner, WarmUp
 from .workload import Case, Workload
 
 GRACE_SECONDS = 5.0
 
 
-class ProbeError(RuntimeError):
-    """The loader or encoder raised, hung or died. After the last two, `Probe.alive` is False."""
+class RowError(RuntimeError):
+    """The loader or encoder raised, hung or died. After the last two, `RowProcess.alive` is False."""
 
 
-class Probe:
+class RowProcess:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self._folder = tempfile.TemporaryDirectory(prefix="loaderbench-", ignore_cleanup_errors=True)
@@ -46,7 +46,7 @@ class Probe:
         self._waiting_since = context.RawValue("d", math.inf)
         self._pipe, theirs = context.Pipe()
         arguments = theirs, workload, Path(self._folder.name), self._waiting_since
-        self._process = context.Process(target=_serve, args=arguments, name="loaderbench-probe")
+        self._process = context.Process(target=_serve, args=arguments, name="loaderbench-row")
         self._process.start()
         self._busy = False
         theirs.close()
@@ -118,7 +118,7 @@ class Probe:
         self._process.join()
         self._folder.cleanup()
 
-    def __enter__(self) -> Probe:
+    def __enter__(self) -> RowProcess:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -136,7 +136,7 @@ class Probe:
 
     def _call(self, method: str, *arguments: Any, weigh: bool = False) -> Any:
         if not self.alive:
-            raise ProbeError("its process has ended")
+            raise RowError("its process has ended")
         try:
             self._busy = True
             self._pipe.send((method, arguments))
@@ -145,17 +145,17 @@ class Probe:
                     raise EOFError
                 if time.monotonic() - self._waiting_since.value > self.workload.patience:
                     self.close()
-                    raise ProbeError(f"it hung: no batch came for {self.workload.patience:g} s")
+                    raise RowError(f"it hung: no batch came for {self.workload.patience:g} s")
                 if weigh:
                     self._weigh()
             failure, answer = self._pipe.recv()
         except (EOFError, ConnectionError):
             self._process.join(GRACE_SECONDS)
             self.close()
-            raise ProbeError(processes.cause_of_death(self._process.exitcode)) from None
+            raise RowError(processes.cause_of_death(self._process.exitcode)) from None
         self._busy = False
         if failure:
-            raise ProbeError(failure)
+            raise RowError(failure)
         return answer
 
     def _weigh(self) -> None:
@@ -177,18 +177,18 @@ class Probe:
 
 def _serve(pipe: Any, workload: Workload, folder: Path, waiting_since: Any) -> None:
     processes.become_ordinary(workload.cpus)
-    subject = None
+    runner = None
     with suppress(EOFError, ConnectionError):
         while True:
             method, arguments = pipe.recv()
             try:
-                subject = subject or Subject(workload, folder, waiting_since)
-                reply = None, getattr(subject, method)(*arguments)
+                runner = runner or RowRunner(workload, folder, waiting_since)
+                reply = None, getattr(runner, method)(*arguments)
             except Exception as error:
                 if os.environ.get("LOADERBENCH_DEBUG"):
                     traceback.print_exc()
                 reply = processes.one_line(error), None  # type: ignore[assignment]
             waiting_since.value = math.inf
             pipe.send(reply)
-    if subject:
-        subject.close()
+    if runner:
+        runner.close()

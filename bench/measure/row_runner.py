@@ -1,4 +1,4 @@
-"""What runs inside a probe's process: one encoder, and one loader at a time."""
+"""What runs inside a row's process: one encoder, and one loader at a time."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from ..results.schema import EncoderFacts, Window
 from ..system import malloc
 from ..system.pagecache import evict
 from . import stage_times
-from .build_loader import FEATURE_CACHE, open_feed, tensor_of
+from .build_loader import FEATURE_CACHE, open_loader, tensor_of
 from .stopwatch import Stopwatch
 from .workload import TRAINING, Case, Workload
 
@@ -45,7 +45,7 @@ class WarmUp:
     rate: float  # a rough one, good only for choosing an epoch's length
 
 
-class Subject:
+class RowRunner:
     def __init__(self, workload: Workload, folder: Path, waiting_since: Any) -> None:
         self._workload, self._folder, self._waiting_since = workload, folder, waiting_since
         self._device = devices.resolve(workload.device)
@@ -165,7 +165,7 @@ class Subject:
             shutil.rmtree(self._folder / "cache", ignore_errors=True)
         self._waiting_since.value = time.monotonic()
         dataset = ImageDataset(paths, preprocess, augment=TRAINING if augment else None)
-        self._feed = open_feed(case, dataset, self._device, model, self._folder / "cache", self._stack)
+        self._feed = open_loader(case, dataset, self._device, model, self._folder / "cache", self._stack)
 
     def _epoch(self, model: torch.nn.Module | None) -> Window:
         window = self._stopwatch.epoch(self._feed, model)

@@ -28,12 +28,12 @@ class Stopwatch:
         model.register_forward_pre_hook(self._enter_model)
         model.register_forward_hook(self._leave_model)
 
-    def epoch(self, feed: Iterable[Any], model: torch.nn.Module | None) -> Window:
-        """From before `iter()` until the feed has ended and the device is idle."""
+    def epoch(self, loader: Iterable[Any], model: torch.nn.Module | None) -> Window:
+        """From before `iter()` until the loader has ended and the device is idle."""
         images, waits = 0, []
         devices.synchronize(self._device)
         start = asked = self._ask()
-        for batch in feed:
+        for batch in loader:
             waits.append(time.perf_counter() - asked - self._in_model)
             tensor = tensor_of(batch).to(self._device, non_blocking=True)
             images += len(tensor)

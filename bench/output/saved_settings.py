@@ -18,7 +18,7 @@ from loaders.decoders import DECODERS
 from loaders.options import MAX_PREFETCH, MAX_WORKERS
 from loaders.sources.files import read_text
 
-from .atomic_write import draft_of
+from .atomic_write import replacing
 
 FORMAT = 1
 MAX_BYTES = 1 << 16
@@ -28,8 +28,8 @@ KEYS = ("name", *NUMBERS, "pin_memory", "decoder")
 
 def save(path: Path, arguments: Mapping[str, Any]) -> Path:
     text = json.dumps(_checked(arguments), indent=2)
-    with draft_of(path) as draft:
-        draft.write_text(text + "\n", encoding="ascii")
+    with replacing(path) as temporary:
+        temporary.write_text(text + "\n", encoding="ascii")
     return path
 
 

@@ -11,7 +11,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TextIO
 
-from .atomic_write import draft_of
+from .atomic_write import replacing
 
 XLSX_ROWS = 1_048_576
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -35,11 +35,11 @@ def check_path(path: str | os.PathLike[str]) -> Path:
 def write(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Row]) -> None:
     """Save in the format that the suffix names. An earlier file is replaced only once the new one is whole."""
     path = check_path(path)
-    with draft_of(path) as draft:
+    with replacing(path) as temporary:
         if path.suffix.lower() == ".xlsx":
-            write_xlsx(draft, header, rows)
+            write_xlsx(temporary, header, rows)
         else:
-            with open_csv(draft) as file:
+            with open_csv(temporary) as file:
                 append_csv(file, chain([header], rows))
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError, computed_field
 
-from ..output.atomic_write import draft_of
+from ..output.atomic_write import replacing
 from ..telemetry import Trace
 
 FORMAT = 1
@@ -172,8 +172,10 @@ class Results(BaseModel):
     rows: list[Row] = []
 
     def save(self, folder: Path) -> Path:
-        with draft_of(folder / FILE_NAME) as draft:
-            draft.write_text(json.dumps(self.model_dump(), separators=(",", ":"), default=str) + "\n", encoding="ascii")
+        with replacing(folder / FILE_NAME) as temporary:
+            temporary.write_text(
+                json.dumps(self.model_dump(), separators=(",", ":"), default=str) + "\n", encoding="ascii"
+            )
         return folder / FILE_NAME
 
     @classmethod

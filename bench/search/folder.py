@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..output.atomic_write import draft_of
+from ..output.atomic_write import replacing
 
 FORMAT = 1
 
@@ -40,8 +40,8 @@ def held(folder: Path, record: str, settings: Mapping[str, Any], *, resumed: boo
 
 
 def write(path: Path, content: Mapping[str, Any]) -> None:
-    with draft_of(path) as draft:
-        draft.write_text(json.dumps({"format": FORMAT, **content}, indent=2) + "\n", encoding="ascii")
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps({"format": FORMAT, **content}, indent=2) + "\n", encoding="ascii")
 
 
 def read(path: Path) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Time trials in a probe that outlives them, so that the encoder is built once. A dead probe is replaced."""
+"""Time trials in a process that outlives them, so that the encoder is built once. A dead process is replaced."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..measure.cases import GPU_DECODERS
-from ..measure.row_process import Probe, ProbeError
+from ..measure.row_process import RowError, RowProcess
 from ..measure.workload import Case, Workload
 from ..results.schema import EQUIVALENT_LEVELS, Row, Window
 from ..system.processes import die_first
@@ -18,42 +18,42 @@ from .trial import Figures, TrialFailed
 class Timing:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
-        self._probe: Probe | None = None
+        self._process: RowProcess | None = None
         self._warm: set[int] = set()
         self._distances: dict[str, float] = {}  # of each GPU decoder's pixels from the reference
 
     def windows(self, case: Case, images: int, deadline: float) -> Generator[Window]:
         """Timed epochs without end, feeding the encoder if there is one."""
         fed = self.workload.encoder.name != "none"
-        with self.until(deadline) as probe:
+        with self.until(deadline) as process:
             if case.loader in GPU_DECODERS and case.loader not in self._distances:
-                self._distances[case.loader] = probe.pixel_distance(case)
+                self._distances[case.loader] = process.pixel_distance(case)
             if (distance := self._distances.get(case.loader, 0)) > EQUIVALENT_LEVELS:
                 raise TrialFailed(f"its pixels are {distance:.2f} levels from the reference")
             if fed:
-                self._warm_up(probe, case.batch_size)
-            probe.prepare(case, images, fed=fed)
+                self._warm_up(process, case.batch_size)
+            process.prepare(case, images, fed=fed)
         while True:
-            with self.until(deadline) as probe:
-                window = probe.window(fed=fed)
+            with self.until(deadline) as process:
+                window = process.window(fed=fed)
             yield window
 
     def encoder_rate(self, batch_size: int, deadline: float) -> float:
         """Images a second, on a batch that is already on the device."""
-        with self.until(deadline) as probe:
-            self._warm_up(probe, batch_size)
-            return probe.encoder_window(batch_size, 1).rate
+        with self.until(deadline) as process:
+            self._warm_up(process, batch_size)
+            return process.encoder_window(batch_size, 1).rate
 
     @contextmanager
-    def until(self, deadline: float) -> Iterator[Probe]:
-        """The probe, which is killed at the deadline. Whatever goes wrong in it is a TrialFailed."""
-        if self._probe is None or not self._probe.alive:
-            self._probe, self._warm = Probe(self.workload), set()
-            die_first(self._probe.pid)
-        with alarm(deadline, self._probe.kill) as rang:
+    def until(self, deadline: float) -> Iterator[RowProcess]:
+        """The process, which is killed at the deadline. Whatever goes wrong in it is a TrialFailed."""
+        if self._process is None or not self._process.alive:
+            self._process, self._warm = RowProcess(self.workload), set()
+            die_first(self._process.pid)
+        with alarm(deadline, self._process.kill) as rang:
             try:
-                yield self._probe
-            except ProbeError as error:
+                yield self._process
+            except RowError as error:
                 self.close()  # what a failure leaves behind, such as a full device, must not count against the next
                 raise TrialFailed(OUT_OF_TIME if rang.is_set() else str(error)) from None
         if rang.is_set():
@@ -61,12 +61,12 @@ class Timing:
             raise TrialFailed(OUT_OF_TIME)
 
     def close(self) -> None:
-        if self._probe:
-            self._probe.close()
+        if self._process:
+            self._process.close()
 
-    def _warm_up(self, probe: Probe, batch_size: int) -> None:
+    def _warm_up(self, process: RowProcess, batch_size: int) -> None:
         if batch_size not in self._warm:
-            probe.reference_features(batch_size)
+            process.reference_features(batch_size)
             self._warm.add(batch_size)
 
 

@@ -13,7 +13,7 @@ from torch import nn
 from ..encoders import yolo
 from ..encoders.spec import PRECISIONS
 from ..integrations import ipex, ultralytics
-from ..output.atomic_write import draft_of
+from ..output.atomic_write import replacing
 from ..system.ranks import Ranks
 from .settings import OPTIMIZERS, TrainSettings
 
@@ -110,5 +110,5 @@ def _scaler(device: torch.device, *, enabled: bool) -> Any:
 
 def save(model: Any, path: Path, size: int) -> None:
     """As a checkpoint that `YOLO(path)` loads. A crash leaves the last whole one."""
-    with draft_of(path) as draft, draft.open("wb") as file:
+    with replacing(path) as temporary, temporary.open("wb") as file:
         torch.save({"model": deepcopy(model).cpu(), "train_args": {"task": "detect", "imgsz": size}}, file)

@@ -131,24 +131,26 @@ class _Run:
         ultralytics.load("utils.torch_utils").init_seeds(seed)  # its loader draws from the global generators
         try:
             with tempfile.TemporaryDirectory(prefix="loaderbench-train-") as scratch:
-                feed = (Theirs if name in PEERS else Ours)(name, self.dataset, self.settings, self.ranks, Path(scratch))
-                with closing(feed.loader):
-                    row.num_workers = feed.loader.num_workers
-                    self.fit(row, feed, Path(scratch))
-                self.note_bad_files(f"{name} left out", feed.left_out())
+                batches = (Theirs if name in PEERS else Ours)(
+                    name, self.dataset, self.settings, self.ranks, Path(scratch)
+                )
+                with closing(batches.loader):
+                    row.num_workers = batches.loader.num_workers
+                    self.fit(row, batches, Path(scratch))
+                self.note_bad_files(f"{name} left out", batches.left_out())
         except (OSError, ValueError, WorkerError) as error:
             if self.ranks.count > 1:  # the others are waiting for this rank's gradients, so torchrun must end them
                 raise
             row.error = " ".join(str(error).split())
         self.note_bad_files("Validation left out", [f"{path}: {reason}" for path, reason in self.validation.skipped])
 
-    def fit(self, row: Row, feed: Ours | Theirs, scratch: Path) -> None:
+    def fit(self, row: Row, batches: Ours | Theirs, scratch: Path) -> None:
         settings, ranks = self.settings, self.ranks
         student = learner.Learner(self.model, settings, ranks)
         for epoch in range(settings.epochs):
             if epoch == settings.epochs - settings.epochs // 10:  # Ultralytics' default: the last 10 epochs of 100
-                feed.close_mosaic()
-            window = self.timed(feed, student, epoch)
+                batches.close_mosaic()
+            window = self.timed(batches, student, epoch)
             model = student.end_epoch()
             window.map50, window.map50_95 = score(model, self.validation, ranks, scratch)
             windows = ranks.gather(window)
@@ -164,7 +166,7 @@ class _Run:
             if self.on_epoch:
                 self.on_epoch(row.loader, epoch + 1, total)
 
-    def timed(self, feed: Ours | Theirs, student: learner.Learner, epoch: int) -> Window:
+    def timed(self, batches: Ours | Theirs, student: learner.Learner, epoch: int) -> Window:
         device, tree = self.ranks.device, ProcessTree(os.getpid())
         images, loss = 0, torch.zeros((), device=device)
         waits: list[float] = []
@@ -173,8 +175,8 @@ class _Run:
         tree.advance()
         with self.sampler.window() as observed:
             start = time.perf_counter()
-            for step, batch in enumerate(_noting_waits(feed, epoch, waits), 1):
-                loss += student.step(batch, epoch + step / feed.steps)
+            for step, batch in enumerate(_noting_waits(batches, epoch, waits), 1):
+                loss += student.step(batch, epoch + step / batches.steps)
                 images += len(batch["img"])
                 devices.synchronize(device)  # while the device is still busy, a wait would not starve it
             seconds = time.perf_counter() - start
@@ -196,9 +198,9 @@ class _Run:
             self.results.notes.append(note)
 
 
-def _noting_waits(feed: Ours | Theirs, epoch: int, waits: list[float]) -> Iterator[dict[str, Any]]:
+def _noting_waits(batches: Ours | Theirs, epoch: int, waits: list[float]) -> Iterator[dict[str, Any]]:
     asked = time.perf_counter()
-    for batch in feed.epoch(epoch):
+    for batch in batches.epoch(epoch):
         waits.append(time.perf_counter() - asked)
         yield batch
         asked = time.perf_counter()

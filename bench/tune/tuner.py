@@ -107,8 +107,8 @@ def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | No
         chosen = choose_images.choose(paths, data, most=(earlier or {}).get("distinct"), seconds=min(budget / 120, 2))
         workload = Workload(chosen.paths, settings.encoder, str(device), augment=settings.augment)
         with closing(Timing(workload)) as timing:
-            with timing.until(math.inf) as probe:
-                described = probe.describe()
+            with timing.until(math.inf) as process:
+                described = process.describe()
             sizing = Sizing(**earlier) if earlier else _size(timing, defaults, budget, fixed=bool(batch_size))
             stored.write(folder / SIZING, asdict(sizing))
             about = (
@@ -124,8 +124,8 @@ def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | No
 
 def _size(timing: Timing, defaults: Sample, budget: float, *, fixed: bool) -> Sizing:
     case, distinct = case_of(defaults), len(timing.workload.paths)
-    with timing.until(math.inf) as probe:
-        decoding = {name: 1 / sum(stages.values()) for name, stages in probe.stages().items()}
+    with timing.until(math.inf) as process:
+        decoding = {name: 1 / sum(stages.values()) for name, stages in process.stages().items()}
     rate = decoding[decoder_of(case) or "turbo"] * case.num_workers
     if timing.workload.encoder.name != "none":
         rate = min(rate, timing.encoder_rate(case.batch_size, math.inf))

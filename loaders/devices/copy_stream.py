@@ -53,8 +53,8 @@ class _Staging:
         return staged.view(tensor.dtype).view(tensor.shape)
 
 
-class HostLane:
-    """A Lane for the CPU, where there is nothing to copy or wait for."""
+class HostStream:
+    """A CopyStream for the CPU, where there is nothing to copy or wait for."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -78,7 +78,7 @@ class HostLane:
         """Wait for all that is queued on the side stream."""
 
 
-class PinningLane(HostLane):
+class PinningStream(HostStream):
     """For users who move batches themselves. torch's pinned allocator knows when their copies have ended."""
 
     def __init__(self, device: torch.device, accelerator: torch.device) -> None:
@@ -94,7 +94,7 @@ class PinningLane(HostLane):
         return Sent(loaded._replace(data=pinned))
 
 
-class Lane(HostLane):
+class CopyStream(HostStream):
     def __init__(self, device: torch.device, *, pin: bool) -> None:
         self.device = device
         self._pin = pin
@@ -151,12 +151,12 @@ class Lane(HostLane):
         return event
 
 
-def lane_for(options: Options) -> HostLane:
+def stream_for(options: Options) -> HostStream:
     if options.device.type != "cpu":
-        return Lane(options.device, pin=options.pin_memory is not False)
+        return CopyStream(options.device, pin=options.pin_memory is not False)
     if options.pin_memory and (accelerator := resolve("auto")).type != "cpu":
-        return PinningLane(options.device, accelerator)
-    return HostLane(options.device)
+        return PinningStream(options.device, accelerator)
+    return HostStream(options.device)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

@@ -17,16 +17,16 @@ from typing import TYPE_CHECKING
 
 from ..datasets.jobs import Job, Loaded, Task
 from ..options import Options
-from .copy_stream import HostLane, Sent, lane_for
+from .copy_stream import HostStream, Sent, stream_for
 
 if TYPE_CHECKING:
     from ..contracts import Strategy
 
 # Run by the mover on each batch that has any data.
-Finish = Callable[[Loaded, HostLane], Loaded]
+Finish = Callable[[Loaded, HostStream], Loaded]
 
 
-class Ahead:
+class Prefetcher:
     """`host` runs `host_job`, which stands in for the loader's own `job`."""
 
     def __init__(self, host: Strategy, host_job: Job, job: Job, options: Options, finish: Finish) -> None:
@@ -68,7 +68,7 @@ class Ahead:
 class _Mover:
     def __init__(self, options: Options, finish: Finish) -> None:
         self.pid = os.getpid()
-        self._lane = lane_for(options)
+        self._stream = stream_for(options)
         self._finish = finish
         self._thread: threading.Thread | None = None
         self._executor = ThreadPoolExecutor(1, "loaders-mover")
@@ -77,7 +77,7 @@ class _Mover:
         return self._executor.submit(self._send, loaded)
 
     def receive(self, future: Future[Sent]) -> Loaded:
-        return self._lane.receive(future.result())
+        return self._stream.receive(future.result())
 
     def close(self) -> None:
         # The collector may drop a loader in any thread, this one included.
@@ -85,11 +85,11 @@ class _Mover:
             self._executor.shutdown(wait=False)
             return
         self._executor.shutdown(cancel_futures=True)
-        self._lane.drain()
+        self._stream.drain()
         self.__dict__.clear()  # an iterator may outlive the loader, and must not keep the pinned buffers
 
     def _send(self, loaded: Loaded) -> Sent:
         if self._thread is None:
-            self._lane.enter()
+            self._stream.enter()
             self._thread = threading.current_thread()
-        return self._lane.send(partial(self._finish, loaded, self._lane) if loaded.indices else lambda: loaded)
+        return self._stream.send(partial(self._finish, loaded, self._stream) if loaded.indices else lambda: loaded)

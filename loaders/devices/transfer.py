@@ -13,8 +13,8 @@ from ..options import Options
 from ..transforms.normalise import levels_of
 from ..transforms.preprocess import Preprocess
 from . import resolve
-from .copy_stream import HostLane
-from .prefetch import Ahead
+from .copy_stream import HostStream
+from .prefetch import Prefetcher
 
 if TYPE_CHECKING:
     from ..contracts import Strategy
@@ -25,10 +25,10 @@ def on_device(build: Callable[[Job, Options], Strategy], job: Job, options: Opti
     if options.device.type == "cpu":
         host = build(job, options)
         pinned = options.pin_memory and resolve("auto").type != "cpu"
-        return Ahead(host, job, job, options, _upload) if pinned else host
+        return Prefetcher(host, job, job, options, _upload) if pinned else host
     raw = job.raw()
     finish = _upload if raw is job else Normaliser(job.preprocess).finish  # type: ignore[attr-defined]
-    return Ahead(build(raw, options), raw, job, options, finish)
+    return Prefetcher(build(raw, options), raw, job, options, finish)
 
 
 class Normaliser:
@@ -41,20 +41,20 @@ class Normaliser:
         self._on_host = torch.tensor(levels_of(preprocess)[:2], dtype=torch.float32, device="cpu").view(shape)
         self._levels: torch.Tensor | None = None
 
-    def finish(self, loaded: Loaded, lane: HostLane) -> Loaded:
-        pixels, *rest = _upload(loaded, lane).data
-        return loaded._replace(data=(self(pixels, lane), *rest))
+    def finish(self, loaded: Loaded, stream: HostStream) -> Loaded:
+        pixels, *rest = _upload(loaded, stream).data
+        return loaded._replace(data=(self(pixels, stream), *rest))
 
-    def __call__(self, pixels: torch.Tensor, lane: HostLane) -> torch.Tensor:
+    def __call__(self, pixels: torch.Tensor, stream: HostStream) -> torch.Tensor:
         if self._dtype == torch.uint8:
             return pixels
         if self._levels is None:
-            self._levels = lane.upload(self._on_host)
+            self._levels = stream.upload(self._on_host)
         scale, shift = self._levels
         if self._channels_last:  # worked on as contiguous, since not every vendor's operators keep a memory format
             return (pixels.permute(0, 2, 3, 1).contiguous() * scale).add_(shift).to(self._dtype).permute(0, 3, 1, 2)
         return (pixels * scale).add_(shift).to(self._dtype)
 
 
-def _upload(loaded: Loaded, lane: HostLane) -> Loaded:
-    return loaded._replace(data=tree_map_only(torch.Tensor, lane.upload, loaded.data))
+def _upload(loaded: Loaded, stream: HostStream) -> Loaded:
+    return loaded._replace(data=tree_map_only(torch.Tensor, stream.upload, loaded.data))

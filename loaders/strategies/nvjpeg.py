@@ -21,8 +21,8 @@ from ..decoders import any_format, jpeg_header
 from ..decoders.pillow import is_strip
 from ..decoders.turbo import TurboDecoder, plain_orientation
 from ..devices import gpu_jpeg
-from ..devices.copy_stream import HostLane
-from ..devices.prefetch import Ahead
+from ..devices.copy_stream import HostStream
+from ..devices.prefetch import Prefetcher
 from ..devices.transfer import Normaliser
 from ..errors import BadImageError, Skipped
 from ..options import Options
@@ -43,7 +43,7 @@ def nvjpeg(job: Job, options: Options) -> Strategy:
     if type(job) is not PixelJob:  # only a Preprocess can run on the device
         return threads(job, options)
     reading = _Reading(job, options)
-    return Ahead(on_threads(reading, options), reading, job, options, _Decoding(job, reading).finish)
+    return Prefetcher(on_threads(reading, options), reading, job, options, _Decoding(job, reading).finish)
 
 
 class _Encoded(NamedTuple):
@@ -105,15 +105,15 @@ class _Decoding:
         self._normalise = Normaliser(job.preprocess)
         self._blend: bool | None = None
 
-    def finish(self, loaded: Loaded, lane: HostLane) -> Loaded:
+    def finish(self, loaded: Loaded, stream: HostStream) -> Loaded:
         if self._blend is None:
-            self._blend = gpu_jpeg.repeats_colour(lane.device)
+            self._blend = gpu_jpeg.repeats_colour(stream.device)
         preprocess, samples = self._job.preprocess, loaded.data
-        labels = lane.upload(self._job.labels(loaded.indices))
+        labels = stream.upload(self._job.labels(loaded.indices))
         canvas = labels.new_full((len(samples), 3, *preprocess.size), PADDING, dtype=torch.float32)
         from_cpu = {at: sample for at, sample in enumerate(samples) if not isinstance(sample, _Encoded)}
         failed = {}
-        for at, image in _decoded(samples, lane.device):
+        for at, image in _decoded(samples, stream.device):
             sample = samples[at]
             if image is not None:
                 image = image[None].to(torch.float32, memory_format=torch.contiguous_format)
@@ -126,15 +126,15 @@ class _Decoding:
                 failed[at] = Skipped(error.path, error.reason)
         pixels = _to_levels(canvas).to(torch.uint8, memory_format=preprocess.memory_format)
         if from_cpu:
-            places = lane.upload(torch.from_numpy(np.array(list(from_cpu), np.int64)))
-            pixels[places] = lane.upload(torch.from_numpy(np.stack(list(from_cpu.values()))))
+            places = stream.upload(torch.from_numpy(np.array(list(from_cpu), np.int64)))
+            pixels[places] = stream.upload(torch.from_numpy(np.stack(list(from_cpu.values()))))
         if failed:
             loaded = _without(loaded, failed)
             if not loaded.indices:
                 return loaded
-            good = lane.upload(torch.from_numpy(np.setdiff1d(np.arange(len(samples)), list(failed))))
+            good = stream.upload(torch.from_numpy(np.setdiff1d(np.arange(len(samples)), list(failed))))
             pixels, labels = pixels[good].contiguous(memory_format=preprocess.memory_format), labels[good]
-        return loaded._replace(data=(self._normalise(pixels, lane), labels))
+        return loaded._replace(data=(self._normalise(pixels, stream), labels))
 
 
 def _decoded(samples: list[Any], device: torch.device) -> Iterator[tuple[int, torch.Tensor | None]]:

@@ -16,7 +16,7 @@ LARGE_BYTES = 64 << 10  # smaller tensors are copied, so that keeping a batch's 
 ALIGNMENT = 64
 
 
-class Parcel(NamedTuple):
+class PickledBatch(NamedTuple):
     pickled: bytes
     length: int  # bytes used in the slot
 
@@ -24,11 +24,11 @@ class Parcel(NamedTuple):
         return _Unpacker(self.pickled, memory).load()
 
 
-def pack(value: Any, slot: np.ndarray) -> Parcel:
+def pack(value: Any, slot: np.ndarray) -> PickledBatch:
     stream = io.BytesIO()
     packer = _Packer(stream, slot)
     packer.dump(value)
-    return Parcel(stream.getvalue(), packer.used)
+    return PickledBatch(stream.getvalue(), packer.used)
 
 
 class _Packer(pickle.Pickler):

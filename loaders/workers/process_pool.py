@@ -36,13 +36,13 @@ from ..options import Options
 from .batch_pickle import pack
 from .buffers import LAZY_SHARING, Memory
 from .scheduler import Scheduler
-from .spawn import Baggage, context_for
-from .task_pipe import Inbox
+from .spawn import PipedArgument, context_for
+from .task_pipe import TaskPipe
 from .thread_pool import threads
 from .worker import Board, Piece, Reply, Worker, WorkerDied
 
 # Address space for a batch of unknown size; only what is written takes memory. A larger batch goes through the pipe.
-PARCEL_BYTES = (512 << 20) if LAZY_SHARING else 0
+UNKNOWN_BATCH_BYTES = (512 << 20) if LAZY_SHARING else 0
 EXIT_SECONDS = 2.0
 STARTED = -1  # the ticket of a worker's first message
 
@@ -59,21 +59,21 @@ def _on_processes(job: Job, options: Options) -> Scheduler:
 
 class ProcessPool:
     def __init__(self, job: Job, options: Options, context: Any, slots: int, slot_bytes: int) -> None:
-        self.memory = Memory(slots, slot_bytes or PARCEL_BYTES, shared=True)
+        self.memory = Memory(slots, slot_bytes or UNKNOWN_BATCH_BYTES, shared=True)
         self.board = Board(options.num_workers, shared=True)
         self._processes: list[Any] = []
-        self._inboxes: list[Inbox] = []
-        self._outboxes: list[Connection] = []
+        self._task_pipes: list[TaskPipe] = []
+        self._reply_pipes: list[Connection] = []
         self._started = 0
         parent = os.getpid() if context.get_start_method() == "fork" else None
-        self._baggage = Baggage((job, options.worker_init_fn))
+        self._argument = PipedArgument((job, options.worker_init_fn))
         try:
             for number in range(options.num_workers):
-                pieces, inbox = context.Pipe(duplex=False)
-                outbox, replies = context.Pipe(duplex=False)
-                self._inboxes.append(Inbox(inbox))
-                self._outboxes.append(outbox)
-                arguments = (parent, self._baggage, self.memory, self.board, pieces, replies)
+                pieces, task_pipe = context.Pipe(duplex=False)
+                reply_pipe, replies = context.Pipe(duplex=False)
+                self._task_pipes.append(TaskPipe(task_pipe))
+                self._reply_pipes.append(reply_pipe)
+                arguments = (parent, self._argument, self.memory, self.board, pieces, replies)
                 with pieces, replies:
                     process = context.Process(target=_serve, args=(number, *arguments), daemon=True)
                     process.start()
@@ -84,14 +84,14 @@ class ProcessPool:
             raise
 
     def submit(self, piece: Piece) -> None:
-        min(self._inboxes, key=lambda inbox: inbox.unanswered).send(piece)
+        min(self._task_pipes, key=lambda task_pipe: task_pipe.unanswered).send(piece)
 
     def receive(self, timeout: float) -> list[Reply]:
         replies = []
-        for outbox in wait(self._outboxes, timeout):
-            number = self._outboxes.index(outbox)  # type: ignore[arg-type]
+        for reply_pipe in wait(self._reply_pipes, timeout):
+            number = self._reply_pipes.index(reply_pipe)  # type: ignore[arg-type]
             replies.append(self._read(number))
-            self._inboxes[number].unanswered -= 1
+            self._task_pipes[number].unanswered -= 1
         if not replies and timeout:
             # A dead worker's pipe stays open if a child of its own has inherited it.
             for number, process in enumerate(self._processes):
@@ -100,11 +100,11 @@ class ProcessPool:
         return replies
 
     def close(self) -> None:
-        idle = [number for number in range(self._started) if not self._inboxes[number].unanswered]
+        idle = [number for number in range(self._started) if not self._task_pipes[number].unanswered]
         deadline = time.monotonic() + EXIT_SECONDS
         try:
             for number in idle:  # may flush what the user's code has written
-                self._inboxes[number].send(None)
+                self._task_pipes[number].send(None)
             for number in idle:
                 self._processes[number].join(max(0, deadline - time.monotonic()))
         finally:  # even after a second Ctrl-C
@@ -113,15 +113,15 @@ class ProcessPool:
             for process in self._processes:
                 process.join()
                 process.close()
-            for inbox, outbox in zip(self._inboxes, self._outboxes, strict=True):
-                inbox.close()
-                outbox.close()
+            for task_pipe, reply_pipe in zip(self._task_pipes, self._reply_pipes, strict=True):
+                task_pipe.close()
+                reply_pipe.close()
 
     def _await_start(self) -> None:
         """Importing torch in a spawned worker takes seconds, which must not count towards a batch's timeout."""
-        for inbox in self._inboxes:
+        for task_pipe in self._task_pipes:
             with suppress(OSError):
-                self._baggage.send(inbox.pipe)
+                self._argument.send(task_pipe.pipe)
         for number in range(len(self._processes)):
             try:
                 self._read(number)
@@ -134,7 +134,7 @@ class ProcessPool:
 
     def _read(self, number: int) -> Reply:
         try:
-            reply: Reply = self._outboxes[number].recv()
+            reply: Reply = self._reply_pipes[number].recv()
         except (EOFError, OSError):
             raise WorkerDied(number, _cause(self._processes[number])) from None
         if reply.error:
@@ -153,7 +153,7 @@ def _cause(process: Any) -> str:
 def _serve(
     number: int,
     parent: int | None,
-    baggage: Baggage,
+    argument: PipedArgument,
     memory: Memory,
     board: Board,
     pieces: Connection,
@@ -163,7 +163,7 @@ def _serve(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # collecting would write to, and so copy, every object inherited from the parent
     torch.set_num_threads(1)
-    job, initialise = baggage.claim(pieces)
+    job, initialise = argument.claim(pieces)
     if opencv := sys.modules.get("cv2"):
         opencv.setNumThreads(0)  # a fork inherits the state of its thread pool, but not the threads
     queue: SimpleQueue[Piece | None] = SimpleQueue()

@@ -21,7 +21,7 @@ from itertools import count, islice
 from ..datasets.jobs import Job, Loaded, PixelJob, Task
 from ..errors import WorkerError
 from ..options import Options
-from .batch_pickle import Parcel
+from .batch_pickle import PickledBatch
 from .buffers import SPARE, Slots
 from .worker import Piece, Pool, Reply, WorkerDied
 
@@ -120,10 +120,10 @@ class _Run:
         value = replies[0].value
         if flight.pieces[0].in_place:
             return self._gather(flight, replies)
-        if isinstance(value, Parcel) and value.length:
+        if isinstance(value, PickledBatch) and value.length:
             return value.open(self._slots.lend(flight.slot, value.length))
         self._slots.give_back(flight.slot)
-        return value.open(None) if isinstance(value, Parcel) else value
+        return value.open(None) if isinstance(value, PickledBatch) else value
 
     def cancel(self) -> None:
         """Drop the batches in flight. Their slots are free once each worker has finished its current sample."""

@@ -36,7 +36,7 @@ def context_for(job: Job, options: Options) -> Any:
         try:
             # Locks and shared values raise RuntimeError here, although they can be sent to a starting process.
             with open(os.devnull, "wb") as nowhere, suppress(RuntimeError):
-                _Rehearsal(nowhere).dump((job, options.worker_init_fn))
+                _CheckingPickler(nowhere).dump((job, options.worker_init_fn))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise ValueError(
                 f"The dataset, a transform or a function of yours cannot be pickled for {method} workers: "
@@ -45,7 +45,7 @@ def context_for(job: Job, options: Options) -> Any:
     return context
 
 
-class Baggage:
+class PipedArgument:
     """An argument of a new process that follows it through a pipe. A forked process simply inherits it.
 
     `Process.start` waits for ever to hand a large argument to a child that has died, as one does whose script lacks
@@ -62,7 +62,7 @@ class Baggage:
         pickler: Any = ForkingPickler(self._pickles[-1])
         pickler.dispatch_table[Paths] = self._share
         pickler.dump(self._value)
-        return Baggage, ()
+        return PipedArgument, ()
 
     def send(self, pipe: Connection) -> None:
         """To the processes in the order of their starts."""
@@ -86,7 +86,7 @@ def _shared_paths(memory: Memory, edges: np.ndarray) -> Paths:
     return paths
 
 
-class _Rehearsal(pickle.Pickler):
+class _CheckingPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         in_main = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
         if in_main and not os.path.exists(getattr(sys.modules["__main__"], "__file__", "")):

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 PIPE_BYTES = 8 << 10  # what a pipe holds on every system
 
 
-class Inbox:
+class TaskPipe:
     """Sending never blocks: a worker stuck in C code reads nothing, and the timeout must still come.
 
     Messages go straight into the pipe until they might fill it. From then on a thread writes them.
@@ -29,7 +29,7 @@ class Inbox:
         self.unanswered += 1
         self._largest = max(self._largest, len(message) + 4)  # with its length
         if self._writer is None and self._largest * self.unanswered > PIPE_BYTES:
-            self._writer = threading.Thread(target=self._drain, name="loaders-inbox", daemon=True)
+            self._writer = threading.Thread(target=self._drain, name="loaders-tasks", daemon=True)
             self._writer.start()
         (self._queue.put if self._writer else self._write)(message)
 

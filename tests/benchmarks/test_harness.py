@@ -9,7 +9,7 @@ import pytest
 import loaders
 from bench.encoders import EncoderSpec
 from bench.measure import choose_images, harness
-from bench.measure.row_process import Probe
+from bench.measure.row_process import RowProcess
 from bench.measure.settings import Settings
 from bench.measure.stage_times import decode_fast
 from bench.measure.workload import Case, Workload
@@ -53,11 +53,11 @@ def test_against_a_plain_stopwatch(benchmark, photos, name):
             start = time.perf_counter()
             images = sum(len(images) for images, _ in loader)
             plain = images / (time.perf_counter() - start)
-            rates.append(probe.window(fed=False).rate)
+            rates.append(process.window(fed=False).rate)
             ratios.append(rates[-1] / plain)
 
-    with Probe(workload) as probe, loaders.create(name, dataset, batch_size=16) as loader:
-        probe.prepare(Case(name, 16, default_workers()), 960)
+    with RowProcess(workload) as process, loaders.create(name, dataset, batch_size=16) as loader:
+        process.prepare(Case(name, 16, default_workers()), 960)
         assert sum(1 for _ in loader) == 60
         once(benchmark, rounds)
     benchmark.extra_info.update(images_per_second=median(rates), harness_over_stopwatch=median(ratios))
@@ -85,15 +85,15 @@ def test_cost_of_telemetry(benchmark, photos, device):
 
     def rounds():
         for _ in range(15):
-            unwatched, before = probe._call("window", False), time.process_time()
-            watched = probe.window(fed=False, ready=True)
+            unwatched, before = process._call("window", False), time.process_time()
+            watched = process.window(fed=False, ready=True)
             shares.append((time.process_time() - before) / watched.seconds / usable_cpus())
             ratios.append(watched.rate / unwatched.rate)
             rates.append(watched.rate)
 
-    with Probe(Workload(tuple(photos), EncoderSpec("none"), str(device))) as probe:
-        probe.prepare(Case("threads", 16, default_workers()), 1920)
-        probe._weigh = lambda: None  # it comes after the window
+    with RowProcess(Workload(tuple(photos), EncoderSpec("none"), str(device))) as process:
+        process.prepare(Case("threads", 16, default_workers()), 1920)
+        process._weigh = lambda: None  # it comes after the window
         once(benchmark, rounds)
     benchmark.extra_info.update(
         images_per_second=median(rates), watched_over_unwatched=median(ratios), share_of_the_cores=median(shares)

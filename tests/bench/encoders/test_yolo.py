@@ -20,7 +20,8 @@ FIRST_IMPORT = """
 import os, sys, warnings
 import cv2, numpy, torch
 from PIL import Image
-from bench import encoders, synthetic, ultralytics_import
+from bench import encoders, synthetic
+from bench.integrations import ultralytics as ultralytics_import
 
 assert not {"ultralytics", "timm"} & set(sys.modules)
 

@@ -15,8 +15,8 @@ import yaml
 from PIL import Image
 
 from bench.experiment import allocation, checks, pipeline, schema, steps
-from bench.experiment.subprocesses import _serve, apart
-from bench.experiment.trial_runner import Worker
+from bench.experiment.subprocesses import _serve, run_in_processes
+from bench.experiment.trial_runner import TrialRunner
 from bench.results.schema import Results
 from bench.search.trial import TrialFailed
 
@@ -103,7 +103,7 @@ def test_a_trial_that_is_killed_or_outlasts_the_timeout_fails_alone(tmp_path):
     paths = tuple(map(str, (tmp_path / "photos").iterdir()))
     fixed = experiment.steps["find"].flat()
     job = steps.Job(fixed=fixed, trains=False, wanted=set(), timeout=60, folder=tmp_path, paths=paths)
-    worker = Worker(job, allocation.Lane("cpu", (0,)))
+    worker = TrialRunner(job, allocation.Allocation("cpu", (0,)))
     with pytest.raises(TrialFailed, match="memory runs out"):
         next(worker.epochs({"dataset.batch_size": 5}, 1, float("inf")))
     assert next(worker.epochs({"dataset.batch_size": 4}, 2, float("inf")))["throughput"] > 0
@@ -138,31 +138,33 @@ def test_parallel_trials_share_no_accelerator(monkeypatch):
     monkeypatch.setattr(allocation.devices, "count", lambda kind: 5)
     monkeypatch.setattr(allocation, "usable_cpus", lambda: 7.5)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(9000, 9016)), raising=False)
-    split = allocation.lanes(schema.General(device_category="GPU", devices_per_trainer=2), parallel=True)
+    split = allocation.allocate(schema.General(device_category="GPU", devices_per_trainer=2), parallel=True)
     assert split == [
-        allocation.Lane("cuda", (0, 1), (9000, 9001, 9002)),
-        allocation.Lane("cuda", (2, 3), (9003, 9004, 9005)),
+        allocation.Allocation("cuda", (0, 1), (9000, 9001, 9002)),
+        allocation.Allocation("cuda", (2, 3), (9003, 9004, 9005)),
     ]
 
 
-def test_a_model_has_one_latency_whichever_lane_tries_it(tmp_path, monkeypatch):
+def test_a_model_has_one_latency_whichever_device_tries_it(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "bench.experiment.trial_runner.apart", lambda _, __, lane, *rest: [{"latency": lane.indices[0]}]
+        "bench.experiment.trial_runner.run_in_processes", lambda _, __, given, *rest: [{"latency": given.indices[0]}]
     )
     job = steps.Job(fixed={"model.name": "none"}, trains=False, wanted={"latency"}, timeout=60, folder=tmp_path)
-    first, second = (Worker(job, allocation.Lane("cpu", (index,))) for index in (3, 8))
+    first, second = (TrialRunner(job, allocation.Allocation("cpu", (index,))) for index in (3, 8))
     assert first.foresee({}, float("inf")) == second.foresee({}, float("inf")) == {"latency": 3}
     assert second.foresee({"model.size": 32}, float("inf")) == {"latency": 8}
 
 
-def test_work_in_its_own_process_starts_on_its_lanes_device(tmp_path, monkeypatch):
+def test_work_in_its_own_process_starts_on_its_allocated_device(tmp_path, monkeypatch):
     calls, pipe = [], SimpleNamespace(send=lambda reply: None)
     monkeypatch.setattr("bench.system.processes.become_ordinary", lambda cpus: None)
     monkeypatch.setattr(allocation.devices, "count", lambda kind: 4)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     with monkeypatch.context() as patch:
         patch.setattr(os, "dup2", lambda *descriptors: None)
-        _serve(lambda send: calls.append("work"), (), pipe, 1, {}, allocation.Lane("cuda", (2, 3)), tmp_path / "log")
+        _serve(
+            lambda send: calls.append("work"), (), pipe, 1, {}, allocation.Allocation("cuda", (2, 3)), tmp_path / "log"
+        )
     assert calls == [torch.device("cuda:3"), "work"]
 
 
@@ -172,13 +174,17 @@ def test_work_in_its_own_process_is_ended_at_the_deadline(tmp_path):
 
     before = set(multiprocessing.active_children())
     with pytest.raises(TrialFailed, match="ran out of time"):
-        list(apart(stuck.work, (), allocation.Lane("cpu", (0,)), tmp_path / "log", time.monotonic() + 0.3))
+        list(
+            run_in_processes(
+                stuck.work, (), allocation.Allocation("cpu", (0,)), tmp_path / "log", time.monotonic() + 0.3
+            )
+        )
     assert not set(multiprocessing.active_children()) - before
 
 
 def test_a_run_resumes_where_it_was_interrupted_and_only_with_the_same_steps(tmp_path, monkeypatch):
     experiment = prepared(tmp_path, early=search_step(samples=1), find=search_step())
-    folder, real, started = pipeline.new_folder(experiment), Worker.epochs, []
+    folder, real, started = pipeline.new_folder(experiment), TrialRunner.epochs, []
 
     def epochs(self, sample, worker, deadline):
         started.append((self.job.folder.name, worker))
@@ -186,7 +192,7 @@ def test_a_run_resumes_where_it_was_interrupted_and_only_with_the_same_steps(tmp
             raise KeyboardInterrupt
         return real(self, sample, worker, deadline)
 
-    monkeypatch.setattr(Worker, "epochs", epochs)
+    monkeypatch.setattr(TrialRunner, "epochs", epochs)
     with pytest.raises(KeyboardInterrupt):
         pipeline.run(experiment, folder)
     assert [trial["outcome"] for trial in trials(folder)] == ["finished", "interrupted"]

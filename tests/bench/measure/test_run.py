@@ -18,7 +18,7 @@ from PIL import Image
 from bench import cli
 from bench.encoders import EncoderSpec
 from bench.measure import harness
-from bench.measure.row_process import Probe
+from bench.measure.row_process import RowProcess
 from bench.measure.settings import Settings
 from bench.measure.workload import Case
 from bench.reports import run as report
@@ -178,13 +178,13 @@ def test_every_report_is_written_and_says_what_is_simulated(place, finished):
 
 
 def test_the_rows_outlive_an_encoder_that_dies_between_rounds(place, monkeypatch):
-    window = Probe.encoder_window
+    window = RowProcess.encoder_window
 
-    def last_window(probe, *arguments):
-        with probe:
-            return window(probe, *arguments)
+    def last_window(process, *arguments):
+        with process:
+            return window(process, *arguments)
 
-    monkeypatch.setattr(Probe, "encoder_window", last_window)
+    monkeypatch.setattr(RowProcess, "encoder_window", last_window)
     encoder = EncoderSpec("simulated:4000", size=32)
     settings = Settings(data=str(place / "photos"), encoder=encoder, device="cpu", repeats=1, seconds=0.02)
     results = harness.measure(settings, [Case("threads", 4, 1)])

@@ -44,8 +44,8 @@ def test_a_loader_that_will_feed_the_model_starts_with_the_heaps_settings(tmp_pa
     events = []
     monkeypatch.setattr(malloc, "GLIBC", True)
     monkeypatch.setattr(malloc, "reused", lambda: nullcontext(events.append("settings")))
-    monkeypatch.setattr(row_runner, "open_feed", lambda *_: events.append("loader") or [torch.zeros(1, 3, 32, 32)])
+    monkeypatch.setattr(row_runner, "open_loader", lambda *_: events.append("loader") or [torch.zeros(1, 3, 32, 32)])
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     workload = Workload((str(tmp_path / "a.png"),), EncoderSpec("torch.nn:Flatten", size=32))
-    row_runner.Subject(workload, tmp_path, SimpleNamespace(value=0)).prepare(Case("prefetch", 1, 1), 1, None, fed)
+    row_runner.RowRunner(workload, tmp_path, SimpleNamespace(value=0)).prepare(Case("prefetch", 1, 1), 1, None, fed)
     assert events == (["settings", "loader"] if fed else ["loader"])

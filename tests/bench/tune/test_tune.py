@@ -117,8 +117,8 @@ def test_no_trial_needs_more_shared_memory_than_there_is(tune, monkeypatch):
 
 def test_a_gpu_decoders_pixels_are_checked_once_and_fail_every_trial_if_wrong(monkeypatch):
     checked, timing = [], tuner.Timing(Workload((), EncoderSpec("none")))
-    probe = SimpleNamespace(pixel_distance=lambda case: checked.append(case) or 0.9)
-    monkeypatch.setattr(timing, "until", lambda deadline: nullcontext(probe))
+    process = SimpleNamespace(pixel_distance=lambda case: checked.append(case) or 0.9)
+    monkeypatch.setattr(timing, "until", lambda deadline: nullcontext(process))
     for batch_size in (8, 16):
         with pytest.raises(tuner.TrialFailed, match=r"0\.90 levels"):
             next(timing.windows(Case("nvjpeg", batch_size, 1), 32, 0))
