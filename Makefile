@@ -51,10 +51,11 @@ doctor: $(VENV)/.bench ## Check this machine's devices, decoders and telemetry
 test: $(VENV)/.dev ## Run the tests
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lint: $(VENV)/.dev ## Run ruff on all code and mypy on the source
+lint: $(VENV)/.dev ## Run ruff on all code, and mypy and the import linter on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 asan: $(VENV)/.dev ## Run the C kernel's tests under AddressSanitizer
 	bash tests/asan.sh $(BIN)/python

@@ -1,5 +1,7 @@
 """Fast image loaders for PyTorch, with pixels equivalent to Pillow's. Only the names exported here are public."""
 
+import sys
+
 from .batch import Batch, FeatureBatch
 from .datasets.image import ImageDataset
 from .detection import DetectionAugment, DetectionBatch, DetectionDataset
@@ -26,3 +28,12 @@ __all__ = [
     "create",
     "names",
 ]
+
+# Pickles from release 0.1, such as a checkpoint that holds a Preprocess, name these modules.
+for _old, _new in [
+    ("preprocess", "transforms.preprocess"),
+    ("augment", "transforms.augment"),
+    ("dataset", "datasets.image"),
+    ("files", "sources.paths"),
+]:
+    sys.modules[f"{__name__}.{_old}"] = sys.modules[f"{__name__}.{_new}"]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .features import cache, codec
 from .stores import folder, pixel_store
+from .stores.folder import FORMATS
 from .stores.table import Table
 
 
@@ -30,8 +31,12 @@ class Contents(NamedTuple):
 
 def stores(directory: str | os.PathLike[str]) -> list[Path]:
     """The stores' folders. A folder of the same name without a format mark is not ours."""
-    places = [folder.locate(directory, store) for store in folder.FORMATS]
-    return [place for place in places if folder.mark(place).exists()]
+    places = [folder.locate(directory, store) for store in FORMATS]
+    return list(filter(is_store, places))
+
+
+def is_store(place: Path) -> bool:
+    return place.name in FORMATS and folder.mark(place).exists()
 
 
 def size_on_disk(store: Path) -> int:

@@ -8,17 +8,22 @@ from multiprocessing.context import BaseContext
 from typing import Any, Literal
 
 import torch
+from torch.utils.data import IterableDataset
 
 from . import devices
 from .checks import one_of
 from .cpus import default_workers
-from .datasets.jobs import Job, PixelJob, job_for
+from .datasets.image import ImageDataset
+from .datasets.image_jobs import ImageJob, RecipeJob
+from .datasets.jobs import Job
 from .datasets.unwrap import layers
+from .decoders import DECODERS
 from .detection.job import DetectionJob, is_detection
 from .loader import Loader
 from .options import Options
 from .strategies import STRATEGIES
 from .transforms.preprocess import Preprocess
+from .transforms.recipe import Recipe
 
 
 def names() -> list[str]:
@@ -91,12 +96,30 @@ def create(
         cache_dir=cache_dir,
         stored_size=stored_size,
     )
-    job = DetectionJob(dataset, options) if is_detection(dataset, options) else job_for(dataset, options)
+    one_of("decoder", options.decoder, DECODERS)
+    job = _job_for(dataset, options)
     return Loader(job, build(job, options), options, approximate=_is_approximate(name, job, options))
 
 
+def _job_for(dataset: Any, options: Options) -> Job:
+    if is_detection(dataset, options):
+        return DetectionJob(dataset, options)
+    map_style = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    if not map_style or isinstance(dataset, str | IterableDataset):
+        raise TypeError(
+            f"A loader needs a map-style dataset, such as ImageDataset(folder, ...), not {type(dataset).__name__}."
+        )
+    if options.collate_fn or type(dataset).__getitem__ is not ImageDataset.__getitem__:
+        return Job(dataset, options)
+    if dataset.preprocess:
+        return RecipeJob(dataset, options, Recipe.of(dataset.preprocess, dataset.augment))
+    if dataset.transform is None:
+        raise ValueError("PIL images cannot be stacked. Give the ImageDataset a preprocess or a transform.")
+    return ImageJob(dataset, options)
+
+
 def _is_approximate(name: str, job: Job, options: Options) -> bool:
-    if name == "pixel-cache" and isinstance(job, PixelJob) and job.dataset.augment and job.dataset.augment.crop_scale:
+    if name == "pixel-cache" and job.recipe and job.recipe.crop:
         return True
-    steps = (layer.get("preprocess") for layer in layers(job.dataset))
-    return options.decoder == "turbo" and any(isinstance(step, Preprocess) and step.draft for step in steps)
+    found = (layer.get("preprocess") for layer in layers(job.dataset))
+    return options.decoder != "pillow" and any(isinstance(each, Preprocess) and each.draft for each in found)

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from .checks import whole_number
-from .contracts import Strategy
-from .datasets.jobs import Job, Loaded, Task
+from .contracts import Load, Loaded, Strategy, Task
+from .datasets.jobs import Job
 from .errors import BadImageError, Skipped
 from .options import Options
 from .plan import Plan
 
 STATE_FORMAT = 1
 MAX_EPOCH = 2**32 - 1
-
-Load = Callable[[Iterator[Task]], Iterator[Loaded]]
 
 
 @dataclass
@@ -133,7 +131,7 @@ class Loader:
         self._running = position = self._upcoming
         self._upcoming = _Position(position.epoch + 1)
         batches = self._plan.batches(position.epoch, position.step)
-        return self._steps(position, load, (self._job.task(indices, position.epoch) for indices in batches))
+        return self._steps(position, load, (Task(indices, position.epoch) for indices in batches))
 
     def _steps(self, position: _Position, load: Load, tasks: Iterator[Task]) -> Iterator[Loaded]:
         for loaded in load(tasks):
@@ -157,7 +155,7 @@ class Loader:
     def _stand_in(self, position: _Position, load: Load) -> Loaded:
         """Other images for a step whose own were all bad: a rank that missed a step would hang the others."""
         candidates = self._plan.stand_ins(position.epoch, position.step)
-        for loaded in load(self._job.task(indices, position.epoch) for indices in candidates):
+        for loaded in load(Task(indices, position.epoch) for indices in candidates):
             self._apply_policy(loaded)
             if loaded.indices:
                 return loaded

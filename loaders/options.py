@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from .checks import one_of, whole_number
-from .decoders import DECODERS
 
 MAX_WORKERS = 1024
 MAX_PREFETCH = 1024
@@ -52,7 +51,6 @@ class Options:
             shuffle=bool(self.shuffle),
             drop_last=bool(self.drop_last),
         )
-        one_of("decoder", self.decoder, DECODERS)
         one_of("on_error", self.on_error, ("raise", "skip"))
         one_of("shard", self.shard, (None, "exact", "even"))
         if not (isinstance(self.timeout, int | float) and 0 <= self.timeout < math.inf):

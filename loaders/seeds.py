@@ -5,17 +5,10 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 import torch
 import xxhash
-
-from .datasets.unwrap import layers
-
-# The seed of the sample being loaded, for an ImageDataset that is reached through a wrapper such as Subset.
-current: ContextVar[int | None] = ContextVar("current", default=None)
 
 
 def sample_seed(seed: int, epoch: int, index: object) -> int:
@@ -27,11 +20,6 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed >> 32)
     torch.default_generator.manual_seed(seed)
-
-
-def private_generators(dataset: object) -> list[Any]:
-    """The dataset's transforms that keep a generator of their own, as Albumentations' do."""
-    return [value for layer in layers(dataset) for value in layer.values() if hasattr(type(value), "set_random_seed")]
 
 
 @contextmanager

@@ -21,12 +21,11 @@ def cache(
     if not directory.exists():
         raise FileNotFoundError(f"{directory} does not exist.")
 
-    from loaders import cache_contents
-    from loaders.stores import folder
+    from loaders.internals import cache_contents
 
     stores = cache_contents.stores(directory)
     if not stores:
-        inner = directory.name in folder.FORMATS and folder.mark(directory).exists()
+        inner = cache_contents.is_store(directory)
         print(f"{directory} holds no cache." + (f" Give the folder above it, {directory.parent}." if inner else ""))
     damaged = False
     for store in stores:
@@ -35,7 +34,7 @@ def cache(
             cache_contents.clear(store)
             print(f"Cleared {store} ({size}).")
             continue
-        print(f"{store}: format {folder.FORMATS[store.name]}, {size} on disk")
+        print(f"{store}: format {cache_contents.FORMATS[store.name]}, {size} on disk")
         groups, trouble = cache_contents.read(store, verify=verify)
         for group in groups:
             state = "" if group.damaged is None else f", {group.damaged:,} damaged"

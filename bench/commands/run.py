@@ -38,7 +38,7 @@ def run(
     """Compare loaders on your images, alone and feeding an encoder."""
     from rich.console import Console
 
-    from loaders.cpus import default_workers
+    from loaders.internals import default_workers
 
     from .. import reports
     from ..encoders import EncoderSpec

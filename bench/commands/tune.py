@@ -38,7 +38,7 @@ def tune(
         forkserver.set_forkserver_preload(["bench.measure.row_process"])
         forkserver.ensure_running()
 
-    from loaders.checks import whole_number
+    from loaders.internals import whole_number
 
     from .. import reports
     from ..encoders import EncoderSpec

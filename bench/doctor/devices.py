@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 import loaders
-from loaders.devices import count
-from loaders.devices.vendors import VENDORS
+from loaders import internals
+from loaders.internals import VENDORS
 
 from .. import telemetry
 from ..integrations import ipex
@@ -29,7 +29,7 @@ def devices() -> Iterator[Finding]:
     for kind, vendor in VENDORS.items():
         fix = f"It needs {vendor.needs}."
         try:
-            present = count(kind)
+            present = internals.devices.count(kind)
         except (ImportError, RuntimeError) as error:
             yield Finding(kind, "problem", cause(error.__cause__ or error), fix)
             continue
@@ -47,7 +47,7 @@ def devices() -> Iterator[Finding]:
 
 def extension() -> Iterator[Finding]:
     try:
-        kind = "xpu" if "xpu" in metadata.version(ipex.DISTRIBUTION) and count("xpu") else "cpu"
+        kind = "xpu" if "xpu" in metadata.version(ipex.DISTRIBUTION) and internals.devices.count("xpu") else "cpu"
     except metadata.PackageNotFoundError:
         yield Finding("IPEX", "note", "not installed; only --ipex needs it", "pip install '.[ipex]', with torch 2.8")
         return

@@ -11,8 +11,7 @@ from pathlib import Path
 import PIL.features
 import torch
 
-from loaders.cpus import default_workers, usable_cpus
-from loaders.decoders import resize
+from loaders.internals import backend, default_workers, usable_cpus
 
 from ..system import machine
 from .finding import Finding
@@ -48,7 +47,7 @@ def shared_memory() -> Iterator[Finding]:
 
 
 def decoders() -> Iterator[Finding]:
-    if (kernel := resize.backend()) == "torch":
+    if (kernel := backend()) == "torch":
         fix = "Install a C compiler and Python's headers, then reinstall loaderbench."
         yield Finding("resize kernel", "problem", "not compiled, so torch's slower resize is used", fix)
     else:

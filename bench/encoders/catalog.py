@@ -12,8 +12,7 @@ from typing import Protocol, cast
 import torch
 
 from loaders import Preprocess
-from loaders.checks import one_of
-from loaders.transforms.preprocess import height_and_width
+from loaders.internals import height_and_width, one_of
 
 from ..integrations import ipex
 from . import ofa, simulated, timm_models, user, yolo

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from torchvision.models.resnet import Bottleneck
 
 from loaders import Preprocess
-from loaders.checks import whole_number
+from loaders.internals import whole_number
 
 from . import checkpoints, seeded
 from .ofa_model import GRID, MAX_SIZE, Config, ImageEncoder

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loaders import devices
-from loaders.cpus import usable_cpus
+from loaders.internals import devices, usable_cpus
 
 from ..search.sections import Misplaced
 from .schema import General

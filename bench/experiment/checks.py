@@ -7,8 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from loaders.detection import data_yaml
-from loaders.sources import files
+from loaders.internals import data_yaml, find
 
 from .. import encoders
 from ..measure.build_loader import FEATURE_CACHE
@@ -104,7 +103,7 @@ def _check_data(source: str, *, trains: bool) -> None:
             for split in ("train", "val") if trains else ("train",):
                 described.sources(split)
         else:
-            files.find(source)
+            find(source)
     except (ValueError, OSError) as error:
         raise Misplaced(str(error), "dataset", "data_path") from None
 

@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from loaders import DetectionDataset, devices
+from loaders import DetectionDataset
+from loaders.internals import devices
 
 from .. import encoders, synthetic
 from ..encoders import EncoderSpec

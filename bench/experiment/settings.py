@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 import loaders
-from loaders.decoders import DECODERS
-from loaders.options import MAX_PREFETCH, MAX_WORKERS
+from loaders.internals import DECODERS, MAX_PREFETCH, MAX_WORKERS
 
 from ..encoders.spec import PRECISIONS, EncoderSpec
 from ..measure.cases import MAX_BATCH

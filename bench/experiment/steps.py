@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loaders import DetectionDataset
-from loaders.detection.data_yaml import is_yaml
+from loaders.internals import data_yaml
 
 from .. import reports
 from ..measure import choose_images, harness
@@ -208,7 +208,7 @@ def _within(quota: Quota, figures: Figures) -> Figures:
 def _images(stage: Stage) -> str | None:
     """What the harness takes as data. A YOLO data set becomes a list of its training images."""
     source = Settings.of(stage.fixed).dataset.data_path
-    if not source or not is_yaml(source):
+    if not source or not data_yaml.is_yaml(source):
         return source
     listed = stage.workers / f"{Path(source).stem}.txt"
     listed.write_text(

@@ -14,7 +14,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from loaders import devices
+from loaders.internals import devices
 
 from ..search.deadline import OUT_OF_TIME
 from ..search.trial import TrialFailed

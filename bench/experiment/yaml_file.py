@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from loaders.sources.files import read_text
+from loaders.internals import read_text
 
 from ..search.sections import Misplaced
 

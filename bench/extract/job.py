@@ -18,8 +18,7 @@ import torch
 import xxhash
 
 import loaders
-from loaders.checks import one_of
-from loaders.features import fingerprint
+from loaders.internals import of_module, one_of
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec
@@ -128,7 +127,7 @@ def _manifest(request: Request, encoder: Encoder, dataset: loaders.ImageDataset)
         "size": "{} x {}".format(*encoder.preprocess.size),
         "precision": spec.precision,
         "output": "pooled" if spec.pooled else "tokens",
-        "weights": "seeded" if untrained else fingerprint.of_module(cast(torch.nn.Module, model)).hex(),
+        "weights": "seeded" if untrained else of_module(cast(torch.nn.Module, model)).hex(),
         "preprocess": repr(encoder.preprocess),
     }
     shared = os.path.commonpath([os.path.abspath(min(dataset.paths)), os.path.abspath(max(dataset.paths))])

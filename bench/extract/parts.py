@@ -16,10 +16,8 @@ import numpy as np
 import pydantic
 import xxhash
 
-from loaders import BadImageError
-from loaders.decoders import any_format
-from loaders.errors import Skipped
-from loaders.sources import stamps
+from loaders import BadImageError, ImageDataset
+from loaders.internals import LocalFile, Skipped
 
 RECEIPTS = "receipts"
 
@@ -70,7 +68,7 @@ class Part:
         for at, index in enumerate(self.indices):
             if receipt and at < receipt.images and at not in receipt.skipped:
                 try:
-                    any_format.read(self.all_paths[index])
+                    LocalFile(self.all_paths[index]).read()
                 except BadImageError as error:
                     found.append(Skipped(error.path, error.reason))
         return found
@@ -86,7 +84,7 @@ class Part:
 
     def stamps(self) -> tuple[str, bool]:
         """A digest of the images' metadata, and whether any later change to an image is sure to change it."""
-        taken = [stamps.take(self.all_paths[index]) for index in self.indices]
+        taken = [LocalFile(self.all_paths[index]).stamp() for index in self.indices]
         digest = xxhash.xxh3_128_hexdigest(b"".join(stamp.id if stamp else b"-" for stamp in taken))
         return digest, all(stamp and stamp.proof for stamp in taken)
 
@@ -94,7 +92,7 @@ class Part:
         digest = xxhash.xxh3_128()
         for index in self.indices:
             try:
-                digest.update(xxhash.xxh3_128_digest(any_format.read(self.all_paths[index])))
+                digest.update(xxhash.xxh3_128_digest(LocalFile(self.all_paths[index]).read()))
             except OSError:
                 digest.update(b"-")
         return digest.hexdigest()
@@ -159,7 +157,7 @@ class Writer:
 
 def _loads(path: str) -> bool:
     try:
-        any_format.decode(path, any_format.read(path))
+        ImageDataset([path])[0]
     except BadImageError:
         return False
     return True

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 
 import loaders
-from loaders.strategies import STRATEGIES
+from loaders.internals import STRATEGIES
 
 from ..encoders import user
 from ..peers import CEILING, PEERS

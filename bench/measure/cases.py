@@ -10,9 +10,7 @@ from typing import Any
 import torch
 
 import loaders
-from loaders.checks import whole_number
-from loaders.cpus import default_workers
-from loaders.options import MAX_WORKERS
+from loaders.internals import MAX_WORKERS, default_workers, whole_number
 
 from ..encoders import EncoderSpec, user
 from ..peers import PEERS

@@ -12,8 +12,8 @@ from statistics import fmean
 import numpy as np
 
 from loaders import BadImageError, Preprocess
-from loaders.decoders import PillowDecoder
-from loaders.sources import files
+from loaders.internals import DECODERS, LocalFile, Recipe
+from loaders.internals import find as find_images
 
 from .. import synthetic
 from ..results.schema import Data
@@ -31,7 +31,7 @@ class Sample:
 
 def find(source: str | os.PathLike[str] | None) -> tuple[Sequence[str], Data]:
     """All the images of a folder or list file, or else of the embedded data set."""
-    paths = files.find(synthetic.ensure().images if source is None else source).paths
+    paths = find_images(synthetic.ensure().images if source is None else source).source.names
     name = "the embedded data set" if source is None else Path(source).absolute().name or str(source)
     return paths, Data(source=name, synthetic=source is None, found=len(paths), used=0)
 
@@ -41,7 +41,7 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
 
     Each one is loaded here once. That finds the bad files, which peers could not skip, and warms the page cache.
     """
-    decoder, end = PillowDecoder(Preprocess(256)), time.perf_counter() + seconds
+    decoder, end = DECODERS["pillow"](Recipe.of(Preprocess(256))), time.perf_counter() + seconds
     good: dict[str, None] = {}
     bad: list[BadImageError] = []
     for index in np.random.default_rng(0).permutation(len(paths)):
@@ -50,7 +50,7 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
         if len(good) == most or (most is None and full):
             break
         try:
-            decoder.tensor(path := paths[int(index)], 0)
+            decoder.tensor(LocalFile(path := paths[int(index)]), 0)
             good[path] = None
         except BadImageError as error:
             bad.append(error)

@@ -1,10 +1,10 @@
 """A process of its own for each row, so that no loader sees another's imports, threads or crash.
 
-    harness                                     the row's process
+    harness                                        the row's process
     RowProcess.window() --- method, arguments -->  RowRunner
-      telemetry, CPU time, memory             (the loader's workers are its children)
-      watchdog     <-- waiting_since -------  Stopwatch
-                   <-- answer or error -----
+      telemetry, CPU time, memory                  (the loader's workers are its children)
+      watchdog     <-- waiting_since ------------  Stopwatch
+                   <-- answer or error ----------
 
 The watching is done from outside, so it takes no time under the measured process's GIL.
 """

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from loaders import ImageDataset, Preprocess, devices
+from loaders import ImageDataset, Preprocess
+from loaders.internals import devices
 
 from .. import encoders
 from ..reports.snippets import preprocess_code

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from loaders.checks import whole_number
+from loaders.internals import whole_number
 
 from .. import encoders
 from ..encoders import EncoderSpec

@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 
-from loaders import Preprocess, devices
-from loaders.decoders import DECODERS, any_format, jpeg_header, turbo
-from loaders.transforms.normalise import as_array
+from loaders import Preprocess
+from loaders.internals import DECODERS, LocalFile, Recipe, as_array, devices
 
 from ..system.pagecache import evict
 from .workload import TRAINING, Workload
@@ -25,18 +24,20 @@ TRIES = 2  # the faster try counts, since noise only ever adds time
 
 def profile(workload: Workload, preprocess: Preprocess, device: torch.device) -> dict[str, dict[str, float]]:
     """Seconds for each decoder and stage. Resizing, with normalising, is the whole less reading and decoding."""
-    decoders = {name: build(preprocess, TRAINING if workload.augment else None) for name, build in DECODERS.items()}
+    recipe = Recipe.of(preprocess, TRAINING if workload.augment else None)
+    decoders = {name: build(recipe) for name, build in DECODERS.items()}
     out = as_array(torch.zeros((3, *preprocess.size), dtype=preprocess.dtype))
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in decoders}
     end = time.perf_counter() + BUDGET_SECONDS
     for seed, path in enumerate(workload.paths[:MOST_IMAGES]):
         if workload.cold:
             evict([path])
-        first_read = _seconds(partial(any_format.read, path), tries=1)
-        read, data = _seconds(partial(any_format.read, path)), any_format.read(path)
+        file = LocalFile(path)
+        first_read = _seconds(file.read, tries=1)
+        read, data = _seconds(file.read), file.read()
         for name, decoder in decoders.items():
-            decode = _seconds(partial(decode_fast if name == "turbo" else any_format.decode, path, data))
-            whole = _seconds(partial(decoder.fill, path, seed, out))
+            decode = _seconds(partial(decoder.unpack, path, data))
+            whole = _seconds(partial(decoder.fill, file, seed, out))
             samples[name]["read"].append(first_read if workload.cold else read)
             samples[name]["decode"].append(min(decode, whole))
             samples[name]["resize"].append(max(0.0, whole - read - decode))
@@ -47,13 +48,6 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
         stages["pillow"]["transfer"] = _transfer(preprocess.size, preprocess.dtype, device)
         stages["turbo"]["transfer"] = _transfer(preprocess.size, torch.uint8, device)
     return stages
-
-
-def decode_fast(path: str, data: bytes) -> None:
-    """The least that any full-size loader must do: libjpeg-turbo into a reused buffer, or Pillow for other files."""
-    header = jpeg_header.read_header(data)
-    if not (header and turbo.plain_orientation(header, data, exif=False)) or turbo.decode_jpeg(data, header) is None:
-        any_format.decode(path, data, exif=False)
 
 
 def _transfer(size: Sequence[int], dtype: torch.dtype, device: torch.device, batch: int = 16) -> float:

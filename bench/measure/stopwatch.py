@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from loaders import devices
+from loaders.internals import devices
 
 from ..results.schema import Window
 from .build_loader import tensor_of

@@ -13,10 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import loaders
-from loaders.checks import one_of, whole_number
-from loaders.decoders import DECODERS
-from loaders.options import MAX_PREFETCH, MAX_WORKERS
-from loaders.sources.files import read_text
+from loaders.internals import DECODERS, MAX_PREFETCH, MAX_WORKERS, one_of, read_text, whole_number
 
 from .atomic_write import replacing
 

@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from loaders import ImageDataset
-from loaders.decoders import any_format
-
-from ..measure.stage_times import decode_fast
+from loaders import ImageDataset, Preprocess
+from loaders.internals import DECODERS, LocalFile, Recipe
 
 CHUNK = 4  # few enough that no thread idles long at the end of an epoch
+_DECODER = DECODERS["turbo"](Recipe.of(Preprocess(1, exif=False)))
 
 
 class DecodeOnly:
@@ -37,5 +36,5 @@ class DecodeOnly:
 
 def _decode(paths: Sequence[str]) -> int:
     for path in paths:
-        decode_fast(path, any_format.read(path))
+        _DECODER.unpack(path, LocalFile(path).read())
     return len(paths)

@@ -11,7 +11,7 @@ import torch
 from nvidia.dali import fn, pipeline_def, types
 
 from loaders import ImageDataset, Preprocess
-from loaders.transforms.preprocess import PADDING
+from loaders.internals import PADDING
 
 FILTERS = {"bilinear": types.INTERP_TRIANGULAR, "bicubic": types.INTERP_CUBIC}
 MODES = {"stretch": "stretch", "crop": "not_smaller", "letterbox": "not_larger"}

@@ -12,7 +12,7 @@ import torch
 from spdl.pipeline import PipelineBuilder, PipelineFailure
 
 from loaders import ImageDataset, Preprocess
-from loaders.transforms.preprocess import PADDING
+from loaders.internals import PADDING
 
 from .normalising import Normalise
 

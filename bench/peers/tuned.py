@@ -16,8 +16,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from loaders import ImageDataset
-from loaders.transforms.geometry import lay_out
-from loaders.transforms.preprocess import PADDING
+from loaders.internals import PADDING, Recipe, lay_out
 
 from .normalising import Normalise
 
@@ -43,6 +42,7 @@ class _Bytes(Dataset[torch.Tensor]):
     def __init__(self, dataset: ImageDataset) -> None:
         assert dataset.preprocess
         self._dataset, self._preprocess = dataset, dataset.preprocess
+        self._recipe = Recipe.of(dataset.preprocess)
         self._mode = v2.InterpolationMode(self._preprocess.interpolation)
         self._augment: Callable[[torch.Tensor], torch.Tensor] | None = None
         if (augment := dataset.augment) and augment.crop_scale:
@@ -57,7 +57,7 @@ class _Bytes(Dataset[torch.Tensor]):
         image = _decode(self._dataset.paths[index])
         if self._augment:
             return self._augment(image)
-        rows, columns, _ = lay_out(self._preprocess, None, 0, *image.shape[1:])
+        rows, columns, _ = lay_out(self._recipe, 0, *image.shape[1:])
         image = F.resize(image, [rows.resized, columns.resized], self._mode, antialias=True)
         height, width = self._preprocess.size
         if image.shape[1:] == (height, width):

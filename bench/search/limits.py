@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from loaders import Preprocess
-from loaders.cpus import cgroups
+from loaders.internals import cgroups
 
 from ..measure.workload import Case
 

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from loaders.checks import whole_number
-from loaders.cpus import default_workers
+from loaders.internals import default_workers, whole_number
 
 from .pictures import CLASSES, draw
 

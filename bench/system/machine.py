@@ -13,8 +13,7 @@ import PIL
 import psutil
 import torch
 
-from loaders.cpus import usable_cpus
-from loaders.decoders.resize import backend
+from loaders.internals import backend, usable_cpus
 
 from ..results.schema import Machine
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from loaders.cpus import default_workers
+from loaders.internals import default_workers
 
 POLL_SECONDS = 0.2
 

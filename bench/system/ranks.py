@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from loaders import devices
-from loaders.cpus import default_workers
+from loaders.internals import default_workers, devices
 
 T = TypeVar("T")
 

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 
 from loaders import BadImageError, DetectionAugment, DetectionDataset, Loader, Preprocess
-from loaders.detection.labels import read_objects
-from loaders.sources.files import Paths
+from loaders.internals import Paths, read_objects
 
 from .batches import as_ultralytics
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import loaders
 from loaders import DetectionBatch, DetectionDataset
-from loaders.cpus import default_workers
+from loaders.internals import default_workers
 
 from ..integrations import ultralytics
 from ..system.ranks import Ranks

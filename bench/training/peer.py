@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from loaders import DetectionDataset
-from loaders.detection.labels import label_file
+from loaders.internals import label_file
 
 from ..integrations import ultralytics
 

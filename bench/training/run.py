@@ -17,9 +17,8 @@ from typing import Any
 import torch
 
 import loaders
-from loaders import DetectionDataset, Preprocess, WorkerError, devices
-from loaders.decoders import any_format
-from loaders.strategies import STRATEGIES
+from loaders import DetectionDataset, Preprocess, WorkerError
+from loaders.internals import STRATEGIES, LocalFile, devices
 
 from .. import synthetic
 from ..encoders import yolo
@@ -103,7 +102,7 @@ class _Run:
         """Fill the page cache and compile the device's kernels, or the first loader alone would pay for both."""
         for path in self.dataset.paths if len(self.settings.loaders) > 1 else []:
             with suppress(OSError):
-                any_format.read(path)
+                LocalFile(path).read()
         spare = learner.Learner(self.model, self.settings, self.ranks)
         with self.plain_loader(self.dataset, None) as loader:
             batch = next(iter(loader), None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import loaders
-from loaders.checks import one_of, whole_number
+from loaders.internals import one_of, whole_number
 
 from ..encoders import EncoderSpec, yolo
 from ..encoders.spec import PRECISIONS

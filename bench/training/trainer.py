@@ -15,9 +15,7 @@ import torch.distributed as dist
 import yaml
 
 import loaders
-from loaders.cpus import default_workers
-from loaders.detection import data_yaml
-from loaders.devices.vendors import VENDORS
+from loaders.internals import VENDORS, data_yaml, default_workers
 
 from ..integrations import ultralytics
 from .adapter import TrainingLoader, TrainingSet, augment_of

@@ -15,9 +15,8 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from loaders import Preprocess, devices
-from loaders.cpus import default_workers
-from loaders.strategies import STRATEGIES
+from loaders import Preprocess
+from loaders.internals import STRATEGIES, default_workers, devices
 
 from ..measure import choose_images
 from ..measure.build_loader import CACHES, decoder_of

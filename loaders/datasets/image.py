@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 from torch.utils.data import Dataset
 
-from .. import decoders, seeds
-from ..decoders import any_format
-from ..sources import files
+from .. import sources
+from ..decoders import DECODERS, Decoder, any_format
+from ..sources.local import LocalFiles
 from ..transforms.augment import Augment
 from ..transforms.preprocess import Preprocess
+from ..transforms.recipe import Recipe
+from . import current_sample
 
 
 class ImageDataset(Dataset[tuple[Any, int]]):
@@ -36,7 +38,7 @@ class ImageDataset(Dataset[tuple[Any, int]]):
 
     def __init__(
         self,
-        source: files.Source,
+        source: sources.Location,
         preprocess: Preprocess | None = None,
         *,
         augment: Augment | None = None,
@@ -50,10 +52,23 @@ class ImageDataset(Dataset[tuple[Any, int]]):
             raise ValueError("transform takes the place of preprocess and augment. Give one or the other.")
         if augment and not preprocess:
             raise ValueError("augment needs a preprocess, which gives the output's size.")
-        self.paths, self.labels, self.classes = files.find(source)
+        self._source, self.labels, self.classes = sources.find(source)
         self.preprocess = preprocess
         self.augment = augment
         self.transform = transform
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "paths" in state:  # pickled by release 0.1
+            self.paths = self.__dict__.pop("paths")
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self._source.names
+
+    @paths.setter
+    def paths(self, paths: Sequence[str]) -> None:
+        self._source = LocalFiles(paths)
 
     @property
     def labels(self) -> np.ndarray:
@@ -72,11 +87,14 @@ class ImageDataset(Dataset[tuple[Any, int]]):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        path, label = self.paths[index], int(self.labels[index])
+        item, label = self._source[index], int(self.labels[index])
         if self.preprocess is None:
-            image = any_format.decode(path, any_format.read(path))
+            image = any_format.decode(item.name, item.read())
             return image if self.transform is None else self.transform(image), label
-        seed = seeds.current.get()
-        if seed is None:  # outside our loaders, draw as torchvision's transforms do
-            seed = int(torch.randint(2**62, ())) if self.augment else 0
-        return decoders.decoder_for(decoders.chosen.get(), self.preprocess, self.augment).tensor(path, seed), label
+        seed, decoder = current_sample.get(random=bool(self.augment))
+        return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed), label
+
+
+@lru_cache(maxsize=32)
+def _decoder(name: str, preprocess: Preprocess, augment: Augment | None) -> Decoder:
+    return DECODERS[name](Recipe.of(preprocess, augment))

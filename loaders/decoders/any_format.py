@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import io
-import os
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..errors import BadImageError, is_shortage
+from ..errors import BadImageError
+from ..transforms.steps import Decode
 from . import jpeg_header
 
 MAX_PIXELS = 16_384 * 16_384  # above a 200-megapixel phone's photos
-MAX_FILE_BYTES = 2 << 30
+UPRIGHT = Decode(exif=True, draft=False)
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
-_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -30,27 +29,7 @@ _TURNS = {
 Image.init()
 
 
-def read(path: str) -> bytes:
-    """In four system calls, half of what `open` makes. Each one hands the GIL over and must win it back."""
-    try:
-        descriptor = os.open(path, _READ_BYTES)
-        try:
-            size = os.fstat(descriptor).st_size
-            if size > MAX_FILE_BYTES:
-                raise BadImageError(path, f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-            data = os.read(descriptor, size + 1)
-            return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
-        finally:
-            os.close(descriptor)
-    except BadImageError:
-        raise
-    except (OSError, ValueError) as error:
-        if is_shortage(error):
-            raise
-        raise BadImageError(path, f"it cannot be read ({getattr(error, 'strerror', error)})") from error
-
-
-def decode(path: str, data: bytes, *, exif: bool = True) -> Image.Image:
+def decode(name: str, data: bytes, step: Decode = UPRIGHT) -> Image.Image:
     """The first frame in RGB, with any transparency laid over white."""
     try:
         image = _open(data)
@@ -59,13 +38,13 @@ def decode(path: str, data: bytes, *, exif: bool = True) -> Image.Image:
         if image.format in ("JPEG", "MPO") and _looks_unfinished(image, data) and jpeg_header.ends_early(data):
             raise ValueError("truncated")
         # Pillow turns a TIFF while loading it, and its older releases leave the tag behind.
-        turn = _TURNS.get(_orientation(image)) if exif and image.format != "TIFF" else None
+        turn = _TURNS.get(_orientation(image)) if step.exif and image.format != "TIFF" else None
         picture = _to_rgb(image)
         return picture if turn is None else picture.transpose(turn)
     except MemoryError:
         raise
     except Exception as error:  # Pillow's plugins raise many types for damaged data
-        raise BadImageError(path, _reason(error, data)) from error
+        raise BadImageError(name, _reason(error, data)) from error
 
 
 def orientation(data: bytes) -> int:

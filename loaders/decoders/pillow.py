@@ -7,36 +7,45 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
-from ..transforms.augment import Augment
+from ..contracts import as_array
+from ..sources.source import Item
 from ..transforms.geometry import Layout, Span, lay_out
-from ..transforms.normalise import as_array, normalise
-from ..transforms.preprocess import PADDING, Preprocess
+from ..transforms.normalise import normalise
+from ..transforms.preprocess import PADDING
+from ..transforms.steps import Resize
 from . import any_format
+from .decoder import Decoder
 
 
-class PillowDecoder:
+class PillowDecoder(Decoder):
     """Always decodes at full size, whatever `draft` allows."""
 
-    def __init__(self, preprocess: Preprocess, augment: Augment | None = None) -> None:
-        self.preprocess = preprocess
-        self.augment = augment
+    def decode(self, name: str, data: bytes) -> np.ndarray:
+        return np.asarray(self.unpack(name, data))
 
-    def tensor(self, path: str, seed: int) -> torch.Tensor:
-        image = any_format.decode(path, any_format.read(path), exif=self.preprocess.exif)
-        layout = lay_out(self.preprocess, self.augment, seed, image.height, image.width)
-        return normalise(pil_to_tensor(resize(image, layout, self.preprocess)).contiguous(), self.preprocess)
+    def unpack(self, name: str, data: bytes) -> Image.Image:
+        return any_format.decode(name, data, self.recipe.decode)
 
-    def fill(self, path: str, seed: int, out: np.ndarray) -> None:
-        out[...] = as_array(self.tensor(path, seed))
+    def render(self, name: str, data: bytes, seed: int, out: np.ndarray) -> tuple[int, int]:
+        image = self.unpack(name, data)
+        out[...] = as_array(self._transform(image, seed))
+        return image.height, image.width
+
+    def tensor(self, item: Item, seed: int) -> torch.Tensor:
+        return self._transform(self.unpack(item.name, item.read()), seed)
+
+    def _transform(self, image: Image.Image, seed: int) -> torch.Tensor:
+        resized = resize(image, lay_out(self.recipe, seed, image.height, image.width), self.recipe.resize)
+        return normalise(pil_to_tensor(resized).contiguous(), self.recipe.normalise)
 
 
-def resize(image: Image.Image, layout: Layout, preprocess: Preprocess) -> Image.Image:
+def resize(image: Image.Image, layout: Layout, step: Resize) -> Image.Image:
     rows, columns, flip = layout
-    height, width = preprocess.size
-    method = Image.Resampling[preprocess.interpolation.upper()]
+    height, width = step.size
+    method = Image.Resampling[step.interpolation.upper()]
     if (columns.start, rows.start, columns.stop, rows.stop) != (0, 0, *image.size):
         image = _crop(image, rows, columns)
-    if is_strip(rows, columns, preprocess.size):
+    if is_strip(rows, columns, step.size):
         (top, bottom), (left, right) = _visible(rows, height), _visible(columns, width)
         image = image.resize((width, height), method, (left, top, right, bottom))
     else:

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..contracts import as_array
 from ..transforms.geometry import Layout, Span
-from ..transforms.normalise import as_array, levels_of, normalise
-from ..transforms.preprocess import PADDING, Preprocess
+from ..transforms.normalise import levels_of, normalise
+from ..transforms.preprocess import PADDING
+from ..transforms.recipe import Recipe
 from . import pillow
 
 try:
@@ -30,10 +32,10 @@ def backend() -> str:
 class Resizer:
     """Both methods take an `out` of shape [3, h, w] with any strides, so a view of it flips or turns the image."""
 
-    def __init__(self, preprocess: Preprocess) -> None:
-        self._preprocess = preprocess
-        self._levels = levels_of(preprocess)
-        self._bicubic = preprocess.interpolation == "bicubic"
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._levels = levels_of(recipe.normalise)
+        self._bicubic = recipe.resize.interpolation == "bicubic"
 
     def resize(self, pixels: np.ndarray, rows: Span, columns: Span, out: np.ndarray, *, reduced: bool = False) -> None:
         """From contiguous [H, W, 3] bytes, which may be those of a `reduced` decode."""
@@ -41,20 +43,20 @@ class Resizer:
             kind = BICUBIC if self._bicubic else BLOCKS if reduced else BILINEAR
             _kernel.resize(pixels, out, self._levels, rows, columns, kind, PADDING)
         elif pillow.is_strip(rows, columns, out.shape[1:]):  # torch cannot resize a part with fractional edges
-            shape = replace(self._preprocess, size=(out.shape[1], out.shape[2]))
+            shape = replace(self._recipe.resize, size=(out.shape[1], out.shape[2]))
             image = pillow.resize(Image.fromarray(pixels), Layout(rows, columns, False), shape)
             self.normalise(np.asarray(image).transpose(2, 0, 1), out)
         else:
             source = torch.from_numpy(np.require(pixels, requirements="W")).permute(2, 0, 1)
-            resized = resize_with_torch(source, rows, columns, out.shape[1:], self._preprocess.interpolation)
-            out[...] = as_array(normalise(resized, self._preprocess))
+            resized = resize_with_torch(source, rows, columns, out.shape[1:], self._recipe.resize.interpolation)
+            out[...] = as_array(normalise(resized, self._recipe.normalise))
 
     def normalise(self, planes: np.ndarray, out: np.ndarray) -> None:
         """From contiguous [3, h, w] bytes that already have the right size."""
         if _kernel:
             _kernel.normalise(planes, out, self._levels)
         else:
-            out[...] = as_array(normalise(torch.tensor(planes), self._preprocess))
+            out[...] = as_array(normalise(torch.tensor(planes), self._recipe.normalise))
 
 
 def resize_with_torch(image: torch.Tensor, rows: Span, columns: Span, size: tuple[int, ...], mode: str) -> torch.Tensor:

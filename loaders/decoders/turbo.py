@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import threading
+from dataclasses import replace
 
 import numpy as np
 import simplejpeg
-import torch
 
-from ..transforms.augment import Augment
 from ..transforms.geometry import Layout, lay_out
-from ..transforms.normalise import as_array
-from ..transforms.preprocess import Preprocess
+from ..transforms.recipe import Recipe
 from . import any_format, jpeg_header
+from .decoder import Decoder
 from .resize import Resizer
 
 DRAFT_MARGIN = 2  # a reduced decode leaves this much shrinking to the filter, on average over the two axes
@@ -34,33 +33,33 @@ _TURNS = {
 _scratch = threading.local()
 
 
-class TurboDecoder:
-    def __init__(self, preprocess: Preprocess, augment: Augment | None = None) -> None:
-        self.preprocess = preprocess
-        self.augment = augment
-        self._resizer = Resizer(preprocess)
+class TurboDecoder(Decoder):
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._resizer = Resizer(recipe)
 
-    def tensor(self, path: str, seed: int) -> torch.Tensor:
-        image = torch.empty((3, *self.preprocess.size), dtype=self.preprocess.dtype, device="cpu")
-        self.fill(path, seed, as_array(image))
-        return image
+    def decode(self, name: str, data: bytes) -> np.ndarray:
+        header, step = jpeg_header.read_header(data), self.recipe.decode
+        pixels = decode_jpeg(data, header) if header and plain_orientation(header, data, exif=step.exif) == 1 else None
+        return np.asarray(any_format.decode(name, data, step)) if pixels is None else pixels
 
-    def fill(self, path: str, seed: int, out: np.ndarray) -> None:
-        self.render(path, any_format.read(path), seed, out)
-
-    def render(self, path: str, data: bytes, seed: int, out: np.ndarray) -> tuple[int, int]:
-        """Like `fill`, from the file's bytes. Returns the upright picture's height and width."""
+    def unpack(self, name: str, data: bytes) -> object:
         header = jpeg_header.read_header(data)
-        if header and (orientation := plain_orientation(header, data, exif=self.preprocess.exif)):
+        pixels = decode_jpeg(data, header) if header and plain_orientation(header, data, exif=False) else None
+        return any_format.decode(name, data, replace(self.recipe.decode, exif=False)) if pixels is None else pixels
+
+    def render(self, name: str, data: bytes, seed: int, out: np.ndarray) -> tuple[int, int]:
+        header, step = jpeg_header.read_header(data), self.recipe.decode
+        if header and (orientation := plain_orientation(header, data, exif=step.exif)):
             size = (header.width, header.height) if _TURNS[orientation][0] else (header.height, header.width)
-            layout = lay_out(self.preprocess, self.augment, seed, *size)
-            factor = _reduction(layout) if self.preprocess.draft else 1
+            layout = lay_out(self.recipe, seed, *size)
+            factor = _reduction(layout) if step.draft else 1
             if (pixels := decode_jpeg(data, header, factor)) is not None:
                 self._place(pixels, size, orientation, factor, layout, out)
                 return size
-        pixels = np.asarray(any_format.decode(path, data, exif=self.preprocess.exif))
+        pixels = np.asarray(any_format.decode(name, data, step))
         size = pixels.shape[0], pixels.shape[1]
-        self._place(pixels, size, 1, 1, lay_out(self.preprocess, self.augment, seed, *size), out)
+        self._place(pixels, size, 1, 1, lay_out(self.recipe, seed, *size), out)
         return size
 
     def _place(

@@ -1,6 +1,6 @@
 """YOLO data sets. OpenCV is imported only once one is made.
 
-description --> labels, pictures --> scene (where each picture goes) --> paint --> job (one batch)
+data_yaml --> labels, decode --> scene (where each picture goes) --> paint --> job (one batch)
 """
 
 from .augment import DetectionAugment

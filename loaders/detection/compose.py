@@ -11,32 +11,32 @@ import torch
 
 from ..decoders.resize import Resizer
 from ..stores.pixel_store import Stored
-from ..transforms.preprocess import Preprocess
+from ..transforms.recipe import Recipe
 from . import scene
 from .augment import DetectionAugment
 from .paint import paint
 
 
 class Targets(NamedTuple):
-    boxes: torch.Tensor
-    classes: torch.Tensor
-    batch_index: torch.Tensor
+    boxes: np.ndarray
+    classes: np.ndarray
+    batch_index: np.ndarray
     placements: np.ndarray  # [N, 6]: each original's height and width, its gains in x and y, and its offsets
 
 
 def compose(
     pictures: Sequence[Stored],
     objects: Sequence[np.ndarray],
-    preprocess: Preprocess,
+    recipe: Recipe,
     augment: DetectionAugment | None,
     seeds: Sequence[int],
-    out: np.ndarray,
+    out: Sequence[np.ndarray],
 ) -> Targets:
-    """For each seed, write the image of the picture of that number into `out`, an array as `levels.as_array` gives."""
-    pixels, size = [picture.pixels for picture in pictures], preprocess.size
+    """For each seed, write the image of the picture of that number into `out`, arrays as `as_array` gives."""
+    pixels, size = [picture.pixels for picture in pictures], recipe.resize.size
     shapes = [each.shape for each in pixels]
-    plain = preprocess.dtype == torch.uint8 and preprocess.memory_format == torch.contiguous_format
-    resizer = None if plain else Resizer(preprocess)
+    plain = recipe.output.dtype == torch.uint8 and recipe.output.memory_format == torch.contiguous_format
+    resizer = None if plain else Resizer(recipe)
     canvas, planes = np.empty((*size, 3), np.uint8), np.empty((3, *size), np.uint8)
     scenes, placements = [], []
     for own, seed in enumerate(seeds):
@@ -51,5 +51,5 @@ def compose(
         placements.append((height, width, *gains, columns.offset, rows.offset))
         scenes.append(drawn)
     placed = scene.place_objects(scenes, objects, shapes, size, clip=bool(augment))
-    boxes, classes, batch_index = map(torch.from_numpy, placed)
+    boxes, classes, batch_index = placed
     return Targets(boxes, classes, batch_index, np.array(placements))

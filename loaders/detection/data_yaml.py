@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ..sources import files
+from ..sources.folder import EXTENSIONS, walk
+from ..sources.path_list import read_list, read_text
 
 MAX_YAML_BYTES = 2 << 20
 MAX_CLASSES = 100_000
@@ -65,15 +66,15 @@ def find_images(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
 
 def _images(source: str) -> Iterator[str]:
     if os.path.isdir(source):
-        yield from files.walk(source)
-    elif source.lower().endswith(files.EXTENSIONS):
+        yield from walk(source)
+    elif source.lower().endswith(EXTENSIONS):
         yield source
     elif not os.path.exists(source):
         raise FileNotFoundError(f"{source} does not exist. Give a data set's yaml, a folder or a list of images.")
     else:
         folder = os.path.join(os.path.dirname(source), "")
-        for path in files.read_list(source):
-            if path.lower().endswith(files.EXTENSIONS):
+        for path in read_list(source):
+            if path.lower().endswith(EXTENSIONS):
                 as_written = path.removeprefix(folder)  # Darknet's lists start from the working directory
                 yield as_written if not os.path.exists(path) and os.path.exists(as_written) else path
 
@@ -85,7 +86,7 @@ def _load(file: str) -> dict[str, Any]:
         raise ValueError(f"{file} is over {MAX_YAML_BYTES >> 20} MiB, the limit for a data set's yaml.")
     try:
         # BaseLoader leaves every value a string, so a class called `no` or `010` keeps its name.
-        content = yaml.load(files.read_text(file).replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
+        content = yaml.load(read_text(file).replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):

@@ -13,11 +13,14 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from .. import seeds
+from ..contracts import as_array
+from ..datasets import current_sample
 from ..errors import BadImageError
-from ..sources import files
-from ..transforms.normalise import as_array
+from ..sources import Location
+from ..sources.local import LocalFile
+from ..sources.paths import Paths
 from ..transforms.preprocess import Preprocess
+from ..transforms.recipe import Recipe
 from . import data_yaml, labels
 from .augment import DetectionAugment
 
@@ -40,7 +43,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
 
     def __init__(
         self,
-        source: files.Source,
+        source: Location,
         preprocess: Preprocess | int = 640,
         *,
         split: str = "train",
@@ -63,7 +66,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
             sources, self.classes = [*described.sources(split)], described.classes
         elif split != "train":
             raise ValueError(f"split={split!r} chooses from a data set's yaml. Give one, or leave out split.")
-        self.paths = files.Paths(data_yaml.find_images(sources))
+        self.paths = Paths(data_yaml.find_images(sources))
         if not self.paths:
             raise ValueError(f"There are no images in {', '.join(map(str, sources)) or 'an empty list'}.")
         if split != "test" and not any(map(labels.label_file, self.paths)):
@@ -85,20 +88,22 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         from .compose import compose
         from .decode import Pictures
 
-        source, augment = Pictures(self.preprocess, "turbo"), self._augment_now()
-        objects, pictures = [self.objects(index)], [source.get(self.paths[index])]
-        seed = seeds.current.get()
-        if seed is None:  # outside our loaders, draw as torchvision's transforms do
-            seed = int(torch.randint(2**62, ())) if augment else 0
+        recipe, augment = Recipe.of(self.preprocess), self._augment_now()
+        source = Pictures(recipe, "turbo")
+        objects, pictures = [self.objects(index)], [source.get(self._item(index))]
+        seed = current_sample.get(random=bool(augment)).seed
         random = Random(seed + 1).random
         for partner in [int(random() * len(self)) for _ in range(3)] if augment and augment.mosaic else []:
             with suppress(BadImageError):  # it is reported when its own turn comes
                 theirs = self.objects(partner)
-                pictures.append(source.get(self.paths[partner]))
+                pictures.append(source.get(self._item(partner)))
                 objects.append(theirs)
         image = torch.empty((3, *self.preprocess.size), dtype=self.preprocess.dtype, device="cpu")
-        targets = compose(pictures, objects, self.preprocess, augment, [seed], as_array(image)[None])
-        return image, targets.boxes, targets.classes
+        targets = compose(pictures, objects, recipe, augment, [seed], [as_array(image)])
+        return image, torch.from_numpy(targets.boxes), torch.from_numpy(targets.classes)
+
+    def _item(self, index: int) -> LocalFile:
+        return LocalFile(self.paths[index])
 
     def _augment_now(self) -> DetectionAugment | None:
         return replace(self.augment, mosaic=0) if self.augment and not self.mosaic else self.augment

@@ -5,35 +5,32 @@ from __future__ import annotations
 import math
 
 import cv2
-import numpy as np
 
-from ..decoders import any_format, jpeg_header, turbo
+from ..decoders import DECODERS
+from ..sources.source import Item
 from ..stores.pixel_store import PixelStore, Stored
-from ..transforms.preprocess import Preprocess
+from ..transforms.recipe import Recipe
 
 
 class Pictures:
-    """Upright RGB pixels, [h, w, 3] and as large as fits the output. Both decoders give the same."""
+    """Upright RGB pixels, [h, w, 3] and as large as fits the output. All decoders give the same."""
 
-    def __init__(self, preprocess: Preprocess, decoder: str) -> None:
-        self.preprocess = preprocess
-        self._turbo = decoder == "turbo"
+    def __init__(self, recipe: Recipe, decoder: str) -> None:
+        self._resize = recipe.resize
+        self._decoder = DECODERS[decoder](recipe)
         self.store: PixelStore | None = None
 
-    def get(self, path: str) -> Stored:
-        return self.store.fetch(path, self.decode) if self.store else self.decode(path, any_format.read(path))
+    def get(self, item: Item) -> Stored:
+        if self.store:
+            return self.store.fetch(next(self.store.look_up([item])), self.decode)
+        return self.decode(item.name, item.read())
 
-    def decode(self, path: str, data: bytes) -> Stored:
-        header, exif = jpeg_header.read_header(data), self.preprocess.exif
-        pixels = None
-        if self._turbo and header and turbo.plain_orientation(header, data, exif=exif) == 1:
-            pixels = turbo.decode_jpeg(data, header)
-        if pixels is None:
-            pixels = np.asarray(any_format.decode(path, data, exif=exif))
+    def decode(self, name: str, data: bytes) -> Stored:
+        pixels = self._decoder.decode(name, data)
         shape = pixels.shape[0], pixels.shape[1]
-        method = cv2.INTER_CUBIC if self.preprocess.interpolation == "bicubic" else cv2.INTER_LINEAR
+        method = cv2.INTER_CUBIC if self._resize.interpolation == "bicubic" else cv2.INTER_LINEAR
         # At an equal size this is a copy, which is needed: the decoder reuses its buffer.
-        return Stored(cv2.resize(pixels, fitted(shape, self.preprocess.size)[::-1], interpolation=method), shape)
+        return Stored(cv2.resize(pixels, fitted(shape, self._resize.size)[::-1], interpolation=method), shape)
 
 
 def fitted(shape: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-import weakref
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,15 +12,15 @@ import torch
 from torch.utils.data import Subset
 
 from .. import seeds
-from ..datasets.jobs import Job, Loaded, Progress, Task
+from ..contracts import Filled, Loaded, Progress, Task, as_array
+from ..datasets.jobs import Job
 from ..errors import BadImageError, Skipped
 from ..options import Options
-from ..stores.pixel_store import PixelStore
-from ..transforms.normalise import as_array
+from ..stores.pixel_store import OpenStore, PixelStore
+from ..transforms.recipe import Recipe
 from .batch import DetectionBatch
 from .dataset import DetectionDataset
 
-SPARE_BUFFERS = 4
 USUAL_COVER = 2 / 3  # the share of a square that a photo fills
 
 
@@ -37,6 +34,9 @@ def is_detection(dataset: Any, options: Options) -> bool:
 class DetectionJob(Job):
     """Its data is (images, boxes, classes, batch_index, placements). The last is NumPy's, so it stays on the host."""
 
+    recipe: Recipe
+    divisible = False  # a mosaic takes its partners from the whole batch
+
     def __init__(self, dataset: Any, options: Options) -> None:
         from .decode import Pictures
 
@@ -47,50 +47,62 @@ class DetectionJob(Job):
             self._subsets.append(dataset.indices)
             dataset = dataset.dataset
         self.whole: DetectionDataset = dataset
-        self.preprocess = self.whole.preprocess
-        self.pictures = Pictures(self.preprocess, options.decoder)
-        self._buffers = _Buffers()
+        self._made_with = self.whole.preprocess
+        self.recipe = Recipe.of(self.whole.preprocess)
+        self.outputs = (self.recipe.output,)
+        self.pictures = Pictures(self.recipe, options.decoder)
         self._epoch = {"augment": self.whole._augment_now()}  # shared with this job's twins
 
     def settings(self) -> list[Any]:
         """Asked for as an epoch starts, so a change of augmentation waits for one, and then reaches every worker."""
-        if self.whole.preprocess != self.preprocess:
+        if self.whole.preprocess != self._made_with:
             raise ValueError("The dataset's preprocess has changed since this loader was made. Make another.")
         self._epoch["augment"] = self.whole._augment_now()
         return [self.whole.augment, self.whole.mosaic, self.whole.paths]
 
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
+        images = self.recipe.output.empty(len(task.indices))
+        bad, targets = self.fill(task, [as_array(images)], progress)
+        loaded = Loaded.of(task, None, bad)
+        if bad:
+            good = [at for at in range(len(images)) if at not in bad]
+            images = images[good].contiguous(memory_format=self.recipe.output.memory_format)
+        return loaded._replace(data=self.assemble([images], loaded.indices, targets)) if loaded.indices else loaded
+
+    def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
         from .compose import compose
         from .paint import own_threads
 
-        pictures, objects, bad = [], [], {}
+        pictures, objects, drawn, places, bad = [], [], [], [], {}
         with own_threads():
             for at, index in enumerate(task.indices):
                 progress(at)
                 try:
                     theirs = self.whole.objects(self._in_whole(index))
-                    pictures.append(self.pictures.get(self.name(index)))
-                    objects.append(theirs)
+                    pictures.append(self.pictures.get(self.whole._item(self._in_whole(index))))
                 except BadImageError as error:
                     bad[at] = Skipped(error.path, error.reason)
-            loaded = Loaded.of(task, None, bad)
-            if not pictures:
-                return loaded
-            images = self._new_images(len(pictures))
-            drawn = [seeds.sample_seed(self.seed, task.epoch, index) for index in loaded.indices]
-            targets = compose(pictures, objects, self.preprocess, self._epoch["augment"], drawn, as_array(images))
-        return loaded._replace(data=(images, *targets))
+                    continue
+                objects.append(theirs)
+                drawn.append(seeds.sample_seed(self.seed, task.epoch, index))
+                places.append(outputs[0][at])
+            augment = self._epoch["augment"]
+            return Filled(bad, compose(pictures, objects, self.recipe, augment, drawn, places) if pictures else None)
 
-    def use_store(self, open_store: Callable[[str, int], PixelStore]) -> PixelStore:
-        """For `pixel-cache`. Pictures are stored before any augmentation, so the batches are those of other loaders."""
-        (height, width), preprocess = self.preprocess.size, self.preprocess
-        recipe = f"detection, within {height} x {width}, {preprocess.interpolation}, exif={preprocess.exif}"
-        self.pictures.store = open_store(recipe, round(len(self.dataset) * 3 * height * width * USUAL_COVER))
+    def assemble(self, outputs: Sequence[torch.Tensor], indices: list[Any], rest: Any) -> tuple[Any, ...]:
+        return *outputs, *map(torch.from_numpy, rest[:-1]), rest.placements
+
+    def use_store(self, open_store: OpenStore, options: Options) -> PixelStore:
+        """Pictures are stored before any augmentation, so the batches are those of other loaders."""
+        title = f"detection, within {self.recipe.describe_pixels(fit=None, draft=None)}"
+        expected_bytes = round(len(self.dataset) * math.prod(self.recipe.output.shape) * USUAL_COVER)
+        self.pictures.store = open_store(title, expected_bytes)
         return self.pictures.store
 
     def raw(self) -> DetectionJob:
         twin = copy(self)
-        twin.preprocess = replace(self.preprocess, mean=(0, 0, 0), std=(1, 1, 1), dtype=torch.uint8)
+        twin.recipe = self.recipe.as_bytes()
+        twin.outputs = (twin.recipe.output,)
         return twin
 
     def batch(self, loaded: Loaded) -> DetectionBatch:
@@ -107,31 +119,3 @@ class DetectionJob(Job):
         for indices in self._subsets:
             index = int(indices[index])
         return index
-
-    def _new_images(self, count: int) -> torch.Tensor:
-        dtype, size = self.preprocess.dtype, self.preprocess.size
-        flat = torch.frombuffer(self._buffers.lend(count * 3 * math.prod(size) * dtype.itemsize), dtype=dtype)
-        if self.preprocess.memory_format == torch.channels_last:
-            return flat.view(count, *size, 3).permute(0, 3, 1, 2)
-        return flat.view(count, 3, *size)
-
-
-class _Buffers:
-    """Memory that comes back once nothing refers to the array that was lent, which spares a batch its page faults."""
-
-    def __init__(self) -> None:
-        self._free: deque[np.ndarray] = deque(maxlen=SPARE_BUFFERS)
-
-    def lend(self, length: int) -> np.ndarray:
-        try:
-            block = self._free.pop()
-        except IndexError:
-            block = np.empty(0, np.uint8)
-        if len(block) < length:
-            block = np.empty(length, np.uint8)
-        view = block[:length]
-        weakref.finalize(view, self._free.append, block).atexit = False
-        return view
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Buffers, ()

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..datasets.jobs import Loaded
+from ..contracts import Loaded
 from ..options import Options
 from . import resolve
 from .vendors import VENDORS

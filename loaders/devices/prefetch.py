@@ -13,14 +13,11 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING
 
-from ..datasets.jobs import Job, Loaded, Task
+from ..contracts import Loaded, Strategy, Task
+from ..datasets.jobs import Job
 from ..options import Options
 from .copy_stream import HostStream, Sent, stream_for
-
-if TYPE_CHECKING:
-    from ..contracts import Strategy
 
 # Run by the mover on each batch that has any data.
 Finish = Callable[[Loaded, HostStream], Loaded]

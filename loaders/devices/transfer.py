@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..datasets.jobs import Job, Loaded
+from ..contracts import Loaded, Strategy
+from ..datasets.jobs import Job
 from ..options import Options
 from ..transforms.normalise import levels_of
-from ..transforms.preprocess import Preprocess
+from ..transforms.steps import Normalise
 from . import resolve
 from .copy_stream import HostStream
 from .prefetch import Prefetcher
-
-if TYPE_CHECKING:
-    from ..contracts import Strategy
 
 
 def on_device(build: Callable[[Job, Options], Strategy], job: Job, options: Options) -> Strategy:
@@ -27,18 +24,18 @@ def on_device(build: Callable[[Job, Options], Strategy], job: Job, options: Opti
         pinned = options.pin_memory and resolve("auto").type != "cpu"
         return Prefetcher(host, job, job, options, _upload) if pinned else host
     raw = job.raw()
-    finish = _upload if raw is job else Normaliser(job.preprocess).finish  # type: ignore[attr-defined]
+    finish = Normaliser(job.recipe.normalise).finish if job.recipe else _upload
     return Prefetcher(build(raw, options), raw, job, options, finish)
 
 
 class Normaliser:
-    """uint8 images to the values that `preprocess` asks for, on their device, with the C kernel's arithmetic."""
+    """uint8 images to the values that `step` asks for, on their device, with the C kernel's arithmetic."""
 
-    def __init__(self, preprocess: Preprocess) -> None:
-        self._dtype = preprocess.dtype
-        self._channels_last = preprocess.memory_format == torch.channels_last
+    def __init__(self, step: Normalise) -> None:
+        self._dtype = step.dtype
+        self._channels_last = step.memory_format == torch.channels_last
         shape = (2, 1, 1, 3) if self._channels_last else (2, 3, 1, 1)
-        self._on_host = torch.tensor(levels_of(preprocess)[:2], dtype=torch.float32, device="cpu").view(shape)
+        self._on_host = torch.tensor(levels_of(step)[:2], dtype=torch.float32, device="cpu").view(shape)
         self._levels: torch.Tensor | None = None
 
     def finish(self, loaded: Loaded, stream: HostStream) -> Loaded:

@@ -8,15 +8,17 @@ import weakref
 from collections.abc import Iterator
 from functools import partial
 
+import torch
+
 from ..batch import FeatureBatch
 from ..checks import whole_number
-from ..datasets.jobs import Loaded, Task
+from ..contracts import Loaded, Task
 from ..loader import Loader
 from ..stores import folder
 from ..stores.table import ABOVE_ALL, Table
 from . import codec, digests
 from .digests import Contents
-from .encoding import Model, Recipe, check_model
+from .encoding import Encoding, Model, check_model
 from .lookahead import Lookahead, Step
 
 ENTRIES, DIGESTS = "entries", "digests"  # the two tables
@@ -62,13 +64,16 @@ class FeatureCache:
         self._check_open()
         if not isinstance(loader, Loader):
             raise TypeError(f"encode() needs a loader from loaders.create, not {type(loader).__name__}.")
-        recipe = Recipe(self._model, self._version, loader._job, loader._options)
+        encoding = Encoding(self._model, self._version, loader._job, loader._options)
         if self._folder.renew():
             self._entries.close()
             self._digests.close()
-        self._trim(recipe)
-        epoch = loader._epoch(partial(self._load, loader, recipe))
-        return (FeatureBatch(*loaded.data, *recipe.job.origin(loaded.indices)) for loaded in epoch)  # type: ignore[call-arg]
+        self._trim(encoding)
+        epoch = loader._epoch(partial(self._load, loader, encoding))
+        return (
+            FeatureBatch(batch.images, batch.labels, batch.indices, batch.paths)
+            for batch in map(encoding.job.batch, epoch)
+        )
 
     def close(self) -> None:
         """Batches that you still hold stay valid, and the loader stays open."""
@@ -80,58 +85,59 @@ class FeatureCache:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _load(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
+    def _load(self, loader: Loader, encoding: Encoding, tasks: Iterator[Task]) -> Iterator[Loaded]:
         try:
-            yield from self._answer(loader, recipe, tasks)
+            yield from self._answer(loader, encoding, tasks)
         finally:
             self._entries.flush()
             self._digests.flush()
 
-    def _answer(self, loader: Loader, recipe: Recipe, tasks: Iterator[Task]) -> Iterator[Loaded]:
-        paths, device = loader.dataset.paths, loader._options.device
-        groups = ((task, [paths[index] for index in task.indices]) for task in tasks)
+    def _answer(self, loader: Loader, encoding: Encoding, tasks: Iterator[Task]) -> Iterator[Loaded]:
+        source, device = encoding.source, loader._options.device
+        groups = ((task, [source[index] for index in task.indices]) for task in tasks)
         identified = digests.identify(groups, self._digests, min(max(1, loader.num_workers), MOST_HASHING_THREADS))
-        steps = (self._look_up(recipe, task, contents) for task, contents in identified)
+        steps = (self._look_up(encoding, task, contents) for task, contents in identified)
         self._check_open()
-        recipe.begin()
-        for step in Lookahead(steps, loader._load, partial(self._compute, recipe), loader.batch_size):
+        encoding.begin()
+        for step in Lookahead(steps, loader._load, partial(self._compute, encoding), loader.batch_size):
             loaded = Loaded.of(step.task, None, step.bad)
             if loaded.indices:
                 # Misses take this way too, so a hit cannot differ from a miss in device, dtype or layout.
                 features = codec.stack([row for row in step.rows if row])
-                loaded = loaded._replace(data=(features.to(device), recipe.job.labels(loaded.indices).to(device)))
+                labels = torch.from_numpy(loader.dataset.labels[loaded.indices])
+                loaded = loaded._replace(data=(features.to(device), labels.to(device)))
             self.hits += step.hits
             self.misses += len(loaded.indices) - step.hits
             yield loaded
             self._check_open()
 
-    def _look_up(self, recipe: Recipe, task: Task, contents: Contents) -> Step:
-        prefix = ENTRY + recipe.fingerprint
+    def _look_up(self, encoding: Encoding, task: Task, contents: Contents) -> Step:
+        prefix = ENTRY + encoding.fingerprint
         keys = [prefix + content.md5 if content else b"" for content in contents]
         found = self._entries.get(keys)
         return Step(task, contents, [codec.unpack(found.get(key)) for key in keys])
 
-    def _compute(self, recipe: Recipe, loaded: Loaded, contents: Contents) -> list[codec.Row]:
-        recipe.check_transform(loaded.indices[0])
-        entries = codec.pack(recipe.run(loaded.data[0]))
+    def _compute(self, encoding: Encoding, loaded: Loaded, contents: Contents) -> list[codec.Row]:
+        encoding.check_transform(loaded.indices[0])
+        entries = codec.pack(encoding.run(loaded.data[0]))
         fresh = {
-            ENTRY + recipe.fingerprint + content.md5: entry
+            ENTRY + encoding.fingerprint + content.md5: entry
             for content, entry in zip(contents, entries, strict=True)
             if content and content.unchanged()
         }
-        self._entries.put(fresh | {TITLE + recipe.fingerprint: recipe.title.encode(errors="replace")})
-        self._trim(recipe)
+        self._entries.put(fresh | {TITLE + encoding.fingerprint: encoding.title.encode(errors="replace")})
+        self._trim(encoding)
         return [row for entry in entries if (row := codec.unpack(memoryview(entry)))]
 
-    def _trim(self, recipe: Recipe) -> None:
-        """Other recipes' entries go first, then ours in order of MD5.
+    def _trim(self, encoding: Encoding) -> None:
+        """Other fingerprints' entries go first, then ours in order of MD5.
 
         That keeps the same part of a data set that is too large. Evicting the oldest would delete each entry just
         before the next pass needs it.
         """
         if self._size_limit is None:
             return
-        ours = ENTRY + recipe.fingerprint
+        ours = ENTRY + encoding.fingerprint
         ranges = [(ENTRY, ours), (ours + ABOVE_ALL, ENTRY + ABOVE_ALL), (ours, ours + ABOVE_ALL)]
         evicted = self._entries.trim(self._size_limit, ranges)
         if evicted and not self.evictions:

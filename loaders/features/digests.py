@@ -9,29 +9,28 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from ..decoders import any_format
-from ..sources import stamps
-from ..sources.stamps import Stamp
+from ..sources.local import MAX_FILE_BYTES
+from ..sources.source import Item, Stamp
 from ..stores.table import Table
 
 T = TypeVar("T")
 
 
 class Content(NamedTuple):
-    path: str
+    item: Item
     stamp: Stamp
     md5: bytes
 
     def unchanged(self) -> bool:
         """Whether everything read from the file since it was hashed was this content."""
-        return stamps.holds(self.path, self.stamp) and (self.stamp.proof or _hash(self.path, self.stamp) == self)
+        return self.stamp.holds(self.item) and (self.stamp.proof or _hash(self.item, self.stamp) == self)
 
 
 Contents = list[Content | None]  # None for a file that cannot be read, or is being written
 
 
-def identify(groups: Iterable[tuple[T, list[str]]], memo: Table, threads: int) -> Iterator[tuple[T, Contents]]:
-    """The contents of each group of paths, in order. While there is hashing to do, it works a few groups ahead."""
+def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) -> Iterator[tuple[T, Contents]]:
+    """The contents of each group of items, in order. While there is hashing to do, it works a few groups ahead."""
     pool = ThreadPoolExecutor(threads, "loaders-md5")
     started: deque[tuple[T, Contents, Future[dict[int, Content | None]] | None]] = deque()
 
@@ -44,16 +43,16 @@ def identify(groups: Iterable[tuple[T, list[str]]], memo: Table, threads: int) -
         return tag, contents
 
     try:
-        for tag, paths in groups:
-            taken = [stamps.take(path) for path in paths]
+        for tag, items in groups:
+            taken = [item.stamp() for item in items]
             known = memo.get([stamp.id for stamp in taken if stamp and stamp.proof])
-            contents: Contents = [None] * len(paths)
+            contents: Contents = [None] * len(items)
             unknown = {}
             for at, stamp in enumerate(taken):
                 if stamp and stamp.id in known:
-                    contents[at] = Content(paths[at], stamp, bytes(known[stamp.id]))
-                elif stamp and stamp.size <= any_format.MAX_FILE_BYTES:
-                    unknown[at] = paths[at], stamp
+                    contents[at] = Content(items[at], stamp, bytes(known[stamp.id]))
+                elif stamp and stamp.size <= MAX_FILE_BYTES:
+                    unknown[at] = items[at], stamp
             started.append((tag, contents, pool.submit(_hash_all, unknown) if unknown else None))
             while started and (len(started) > threads or started[0][2] is None):
                 yield finish()
@@ -63,13 +62,13 @@ def identify(groups: Iterable[tuple[T, list[str]]], memo: Table, threads: int) -
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _hash_all(files: dict[int, tuple[str, Stamp]]) -> dict[int, Content | None]:
+def _hash_all(files: dict[int, tuple[Item, Stamp]]) -> dict[int, Content | None]:
     return {at: _hash(*file) for at, file in files.items()}
 
 
-def _hash(path: str, stamp: Stamp) -> Content | None:
+def _hash(item: Item, stamp: Stamp) -> Content | None:
     with suppress(OSError):
-        md5 = hashlib.md5(any_format.read(path), usedforsecurity=False)
-        if stamps.holds(path, stamp):
-            return Content(path, stamp, md5.digest())
+        md5 = hashlib.md5(item.read(), usedforsecurity=False)
+        if stamp.holds(item):
+            return Content(item, stamp, md5.digest())
     return None

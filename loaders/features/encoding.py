@@ -14,9 +14,10 @@ import torch
 from torch import nn
 
 from .. import seeds
-from ..datasets.jobs import ImageJob, Job
+from ..datasets.jobs import Job
 from ..errors import BadImageError
 from ..options import Options
+from ..stores.keys import digest
 from . import fingerprint
 
 Model = Callable[[torch.Tensor], torch.Tensor]
@@ -44,19 +45,19 @@ def check_model(model: Model, version: str | int | None) -> nn.Module | None:
     return getattr(module, "_orig_mod", module) if isinstance(module, nn.Module) else None
 
 
-class Recipe:
+class Encoding:
     def __init__(self, model: Model, version: str | int | None, job: Job, options: Options) -> None:
-        if not isinstance(job, ImageJob):
+        if job.source is None:
             raise TypeError(
                 "FeatureCache needs a loader over an ImageDataset itself, without collate_fn. "
                 "For part of one, pass sampler= or a list of paths."
             )
-        dataset = job.dataset
-        if dataset.augment and (dataset.augment.crop_scale or dataset.augment.flip):
+        dataset, recipe = job.dataset, job.recipe
+        if recipe and recipe.random:
             raise ValueError(f"{RANDOM} Leave out augment.")
         if dataset.transform is not None and version is None:
             raise ValueError('A transform cannot be fingerprinted. Pass version="1", and change it with the transform.')
-        self.job = job
+        self.job, self.source = job, job.source
         self._model = model
         self._module = module = check_model(model, version)
         self._transform_checked = dataset.transform is None
@@ -69,17 +70,17 @@ class Recipe:
             if torch.amp.is_autocast_available(kind)
         }
         name = type(module).__name__ if module is not None else getattr(model, "__qualname__", type(model).__name__)
-        self.fingerprint = fingerprint.digest(
+        self.fingerprint = digest(
             version,
             None if module is None else fingerprint.of_module(module),
             "" if isinstance(model, nn.Module) else fingerprint.describe(model),
-            fingerprint.describe(dataset.preprocess),
+            fingerprint.describe(recipe and [type(dataset.preprocess).__qualname__, recipe.fingerprint]),
             # A transform's repr shows some changes, such as another size, that the user may forget to version.
-            options.decoder if dataset.preprocess else re.sub(r" at 0x\w+", "", repr(dataset.transform)),
+            options.decoder if recipe else re.sub(r" at 0x\w+", "", repr(dataset.transform)),
             self._autocast,
             _lowered_precision(),
         )
-        pixels = "{} x {}".format(*dataset.preprocess.size) if dataset.preprocess else "a transform"
+        pixels = "{} x {}".format(*recipe.resize.size) if recipe else "a transform"
         self.title = f"{name}, {pixels}, {options.device.type}" + ("" if version is None else f", version {version}")
 
     def begin(self) -> None:

@@ -17,17 +17,14 @@ import torch
 import xxhash
 from torch import nn
 
+from ..stores.keys import digest
+
 DEEPEST = 6  # levels of containers in an attribute; it also ends cycles
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.Size}
 
 # Attributes that forward() was seen to write, such as a cached grid or a counter, with what they were before.
 # They are the model's scratch space, and would otherwise give it a new fingerprint after every run.
 _scratch: weakref.WeakKeyDictionary[nn.Module, dict[str, str | None]] = weakref.WeakKeyDictionary()
-
-
-def digest(*parts: object) -> bytes:
-    """Of values whose repr is the same in every process."""
-    return xxhash.xxh3_128_digest(repr(parts).encode(errors="backslashreplace"))
 
 
 def of_module(model: nn.Module) -> bytes:

@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..datasets.jobs import Loaded, Task
+from ..contracts import Load, Loaded, Task
 from ..errors import Skipped
-from ..loader import Load
 from .codec import Row
 from .digests import Content, Contents
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from ..transforms.geometry import Span
-from ..transforms.normalise import Levels
+Span = tuple[float, float, int, int]
+Levels = tuple[tuple[float, ...], tuple[float, ...], bytes]
 
 def resize(
     source: np.ndarray,

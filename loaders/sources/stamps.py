@@ -9,19 +9,14 @@ from __future__ import annotations
 import os
 import stat
 import time
-from typing import NamedTuple
 
 import xxhash
+
+from .source import Stamp
 
 FINE_TICK_NS = 20_000_000  # twice the longest tick of Linux's clock
 COARSE_TICK_NS = 2_100_000_000  # where times are whole seconds, or FAT's two
 HAS_CTIME = os.name != "nt"  # on Windows it is the time of creation
-
-
-class Stamp(NamedTuple):
-    id: bytes
-    size: int
-    proof: bool  # whether any later change to the file will change `id`
 
 
 def take(path: str) -> Stamp | None:
@@ -41,8 +36,3 @@ def take(path: str) -> Stamp | None:
     # The path stands in for the device number, which differs from one mount or container to the next.
     facts = b"%d %d %d %d %b" % (status.st_ino, status.st_size, status.st_mtime_ns, changed, os.fsencode(path))
     return Stamp(xxhash.xxh3_128_digest(facts), status.st_size, HAS_CTIME and age >= tick)
-
-
-def holds(path: str, stamp: Stamp) -> bool:
-    again = take(path)
-    return again is not None and again.id == stamp.id

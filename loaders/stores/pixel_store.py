@@ -17,18 +17,16 @@ import shutil
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from ..decoders import any_format
-from ..features.fingerprint import digest
-from ..sources import stamps
+from ..sources.source import Item, Stamp
 from . import folder, fork_guard
+from .keys import digest
 from .table import Table
 
 INDEX = "index"
@@ -42,8 +40,15 @@ class Stored(NamedTuple):
 
 
 Render = Callable[[str, bytes], Stored]
-_Found = tuple[stamps.Stamp | None, bytes | None, bytes | memoryview | None]  # a file's stamp, its key and its place
-_looked_up: ContextVar[dict[str, _Found] | None] = ContextVar("looked_up", default=None)
+
+
+class Lookup(NamedTuple):
+    """What the index says of an item's stamp."""
+
+    item: Item
+    stamp: Stamp | None
+    key: bytes | None
+    place: memoryview | None
 
 
 class Records:
@@ -120,30 +125,33 @@ class PixelStore:
         self._began_empty = False
         self._check_room(expected_bytes)
 
-    @contextmanager
-    def expecting(self, paths: Sequence[str]) -> Iterator[None]:
-        """Find the files that this thread is about to fetch, in one query. One each would keep threads from scaling."""
-        token = _looked_up.set(self._look_up(paths))
-        try:
-            yield
-        finally:
-            _looked_up.reset(token)
+    def look_up(self, items: Sequence[Item]) -> Iterator[Lookup]:
+        """Find items that are about to be fetched, in one query. One each would keep threads from scaling."""
+        stamps = [item.stamp() for item in items]
+        keys = [STAMP + self._fingerprint + stamp.id if stamp and stamp.proof else None for stamp in stamps]
+        places, missed = self._index.get(list(filter(None, keys))), set()
+        for item, stamp, key in zip(items, stamps, keys, strict=True):
+            if key and key not in places:
+                if key in missed:  # a repeat, which has been stored since
+                    places.update(self._index.get([key]))
+                missed.add(key)
+            yield Lookup(item, stamp, key, places.get(key or b""))
 
-    def fetch(self, path: str, render: Render) -> Stored:
-        """What `render(path, data)` gives, or once gave, for the file's present bytes. Don't write to the pixels."""
-        expected = _looked_up.get()
-        stamp, by_stamp, place = (expected if expected and path in expected else self._look_up([path])).pop(path)
-        if stored := self._records.read(place):
+    def fetch(self, lookup: Lookup, render: Render) -> Stored:
+        """What `render(name, data)` gives, or once gave, for the item's present bytes. Don't write to the pixels."""
+        item, stamp, by_stamp, _ = lookup
+        if stored := self._records.read(lookup.place):
             return stored
         # The bytes that are hashed are the bytes that are decoded, so a change meanwhile cannot mismatch them.
-        data = any_format.read(path)
+        data = item.read()
         by_content = CONTENT + self._fingerprint + xxhash.xxh3_128_digest(data)
-        keys = [by_stamp] if by_stamp and stamp and stamps.holds(path, stamp) else []
+        keys = [by_stamp] if by_stamp and stamp and stamp.holds(item) else []
         # In the very first epoch the query would find only copies, and the disk was checked for room for those too.
+        place: bytes | memoryview | None
         place = None if keys and self._began_empty else self._index.get([by_content]).get(by_content)
         stored = self._records.read(place)
         if stored is None:
-            pixels, size = render(path, data)
+            pixels, size = render(item.name, data)
             stored = Stored(np.ascontiguousarray(pixels, np.uint8), size)
             place = self._append(stored)
             keys.append(by_content)
@@ -168,12 +176,6 @@ class PixelStore:
         self.flush()
         self._index.close()
         self._records.close()
-
-    def _look_up(self, paths: Sequence[str]) -> dict[str, _Found]:
-        taken = {path: stamps.take(path) for path in paths}
-        keys = {path: STAMP + self._fingerprint + stamp.id for path, stamp in taken.items() if stamp and stamp.proof}
-        places = self._index.get(list(keys.values()))
-        return {path: (stamp, keys.get(path), places.get(keys.get(path, b""))) for path, stamp in taken.items()}
 
     def _append(self, stored: Stored) -> bytes | None:
         if self._writable:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from ..contracts import Strategy
 from ..datasets.jobs import Job
 from ..options import Options
-from ..workers.process_pool import pipeline
-from ..workers.thread_pool import threads
 from .dataloader import OnDataLoader
 from .nvjpeg import nvjpeg
+from .pipeline import pipeline
 from .pixel_cache import pixel_cache
+from .threads import threads
 
 STRATEGIES: dict[str, tuple[Callable[[Job, Options], Strategy], str]] = {
     "baseline": (OnDataLoader, "pillow"),

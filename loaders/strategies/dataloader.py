@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .. import seeds
-from ..datasets.jobs import Job, Loaded, Task
+from ..contracts import Loaded, Task
+from ..datasets.jobs import Job
 from ..errors import WorkerError
 from ..options import Options
 from ..workers.spawn import context_for

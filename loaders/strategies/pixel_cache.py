@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from ..contracts import Strategy
-from ..datasets.jobs import Job, Loaded, PixelJob, Task
+from ..contracts import Loaded, Strategy, Task
+from ..datasets.jobs import Job
 from ..devices.transfer import on_device
 from ..options import Options
 from ..stores.pixel_store import PixelStore
-from ..stores.stored_decoder import StoredDecoder
 from ..workers.thread_pool import on_threads
 
 
@@ -21,23 +20,8 @@ def pixel_cache(job: Job, options: Options) -> Strategy:
 
 
 class _OnStore:
-    """A job other than PixelJob takes part through `use_store(open_store)`.
-
-    That method calls `open_store(recipe, expected_bytes)`, reads its pictures from the PixelStore, and returns it.
-    """
-
     def __init__(self, job: Job, options: Options) -> None:
-        open_store = partial(PixelStore, options.cache_dir or "")
-        if isinstance(job, PixelJob):
-            job.decoder = decoder = StoredDecoder(job.preprocess, job.dataset, options, open_store)
-            self._store = decoder.store
-        elif hasattr(job, "use_store"):
-            self._store = job.use_store(open_store)
-        else:
-            raise ValueError(
-                "pixel-cache needs an ImageDataset with a preprocess, or a DetectionDataset, and no collate_fn. "
-                "Use threads for any other dataset."
-            )
+        self._store = job.use_store(partial(PixelStore, options.cache_dir or ""), options)
         self._threads = on_threads(job, options)
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:

@@ -2,19 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from random import Random
-from typing import NamedTuple
-
-
-class Box(NamedTuple):
-    left: int
-    top: int
-    right: int
-    bottom: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,27 +30,6 @@ class Augment:
             self.__dict__["flip"] = 0.5
         if not (isinstance(self.flip, int | float) and 0 <= self.flip <= 1):
             raise ValueError(f"flip must be a probability from 0 to 1, not {self.flip!r}.")
-
-
-def draw(augment: Augment, seed: int, height: int, width: int) -> tuple[Box | None, bool]:
-    """The crop, if any, and the flip for one upright picture."""
-    random = Random(seed)
-    flip = random.random() < augment.flip
-    if augment.crop_scale is None:
-        return None, flip
-    narrowest, widest = augment.crop_ratio
-    for _ in range(10):
-        area = height * width * random.uniform(*augment.crop_scale)
-        ratio = math.exp(random.uniform(math.log(narrowest), math.log(widest)))
-        w, h = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-        if 0 < w <= width and 0 < h <= height:
-            # Of Random's methods, only random() is promised to give the same numbers in every Python.
-            left, top = int(random.random() * (width - w + 1)), int(random.random() * (height - h + 1))
-            break
-    else:  # the largest central crop of an allowed shape
-        w, h = max(1, min(width, round(height * widest))), max(1, min(height, round(width / narrowest)))
-        left, top = (width - w) // 2, (height - h) // 2
-    return Box(left, top, left + w, top + h), flip
 
 
 def _range(name: str, value: Sequence[float], most: float) -> tuple[float, float]:

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from random import Random
 from typing import NamedTuple
 
-from .augment import Augment, draw
-from .preprocess import Preprocess
+from .recipe import Recipe
+
+
+class Box(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
 
 
 class Span(NamedTuple):
@@ -38,18 +46,40 @@ class Layout(NamedTuple):
     flip: bool  # mirror the finished output
 
 
-def lay_out(preprocess: Preprocess, augment: Augment | None, seed: int, height: int, width: int) -> Layout:
+def draw(recipe: Recipe, seed: int, height: int, width: int) -> tuple[Box | None, bool]:
+    """The crop, if any, and the flip for one upright picture."""
+    random = Random(seed)
+    flip = random.random() < (recipe.flip.probability if recipe.flip else 0)
+    if recipe.crop is None:
+        return None, flip
+    narrowest, widest = recipe.crop.ratio
+    for _ in range(10):
+        area = height * width * random.uniform(*recipe.crop.scale)
+        ratio = math.exp(random.uniform(math.log(narrowest), math.log(widest)))
+        w, h = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        if 0 < w <= width and 0 < h <= height:
+            # Of Random's methods, only random() is promised to give the same numbers in every Python.
+            left, top = int(random.random() * (width - w + 1)), int(random.random() * (height - h + 1))
+            break
+    else:  # the largest central crop of an allowed shape
+        w, h = max(1, min(width, round(height * widest))), max(1, min(height, round(width / narrowest)))
+        left, top = (width - w) // 2, (height - h) // 2
+    return Box(left, top, left + w, top + h), flip
+
+
+def lay_out(recipe: Recipe, seed: int, height: int, width: int) -> Layout:
     """The layout for an upright picture of this size."""
-    box, flip = draw(augment, seed, height, width) if augment else (None, False)
-    h, w = preprocess.size
+    box, flip = draw(recipe, seed, height, width) if recipe.random else (None, False)
+    resize = recipe.resize
+    h, w = resize.size
     if box:
         return Layout(Span(box.top, box.bottom, h, 0), Span(box.left, box.right, w, 0), flip)
     top = left = 0
-    if preprocess.fit == "crop":  # rounded as torchvision's Resize and CenterCrop round
+    if resize.fit == "crop":  # rounded as torchvision's Resize and CenterCrop round
         h, w = max(h, w * height // width), max(w, h * width // height)
-        top, left = -round((h - preprocess.size[0]) / 2), -round((w - preprocess.size[1]) / 2)
-    elif preprocess.fit == "letterbox":  # rounded as Ultralytics' LetterBox rounds
+        top, left = -round((h - resize.size[0]) / 2), -round((w - resize.size[1]) / 2)
+    elif resize.fit == "letterbox":  # rounded as Ultralytics' LetterBox rounds
         ratio = min(h / height, w / width)
         h, w = max(1, round(height * ratio)), max(1, round(width * ratio))
-        top, left = (preprocess.size[0] - h) // 2, (preprocess.size[1] - w) // 2
+        top, left = (resize.size[0] - h) // 2, (resize.size[1] - w) // 2
     return Layout(Span(0, height, h, top), Span(0, width, w, left), flip)

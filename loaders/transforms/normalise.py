@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from .preprocess import Preprocess
+from ..contracts import as_array
+from .steps import Normalise
 
 
 class Levels(NamedTuple):
@@ -18,24 +18,19 @@ class Levels(NamedTuple):
     table: bytes
 
 
-def levels_of(preprocess: Preprocess) -> Levels:
-    scale = tuple(1 / (255 * std) for std in preprocess.std)
-    shift = tuple(-mean / std for mean, std in zip(preprocess.mean, preprocess.std, strict=True))
+def levels_of(step: Normalise) -> Levels:
+    scale = tuple(1 / (255 * std) for std in step.std)
+    shift = tuple(-mean / std for mean, std in zip(step.mean, step.std, strict=True))
     ramp = torch.arange(256, dtype=torch.uint8, device="cpu").expand(3, 1, 256)
-    return Levels(scale, shift, as_array(normalise(ramp, preprocess)).tobytes())
+    return Levels(scale, shift, as_array(normalise(ramp, step)).tobytes())
 
 
-def normalise(pixels: torch.Tensor, preprocess: Preprocess) -> torch.Tensor:
-    """uint8 images of shape [..., 3, H, W] in the dtype of `preprocess`, with ToTensor's and Normalize's arithmetic."""
-    if preprocess.dtype == torch.uint8:
+def normalise(pixels: torch.Tensor, step: Normalise) -> torch.Tensor:
+    """uint8 images of shape [..., 3, H, W] in the dtype of `step`, with ToTensor's and Normalize's arithmetic."""
+    if step.dtype == torch.uint8:
         return pixels
     values = pixels.to(torch.float32).div_(255)
-    if any(preprocess.mean) or preprocess.std != (1, 1, 1):
-        mean, std = values.new_tensor([preprocess.mean, preprocess.std]).view(2, 3, 1, 1)
+    if any(step.mean) or step.std != (1, 1, 1):
+        mean, std = values.new_tensor([step.mean, step.std]).view(2, 3, 1, 1)
         values.sub_(mean).div_(std)
-    return values.to(preprocess.dtype)
-
-
-def as_array(tensor: torch.Tensor) -> np.ndarray:
-    """A NumPy view of the tensor. NumPy has no bfloat16, so 2-byte floats come as their bits."""
-    return (tensor.view(torch.int16) if tensor.element_size() == 2 else tensor).numpy()
+    return values.to(step.dtype)

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 
 from ..checks import one_of, whole_number
+from .steps import Triple
 
 MAX_SIDE = 16_384
 PADDING = 114  # the grey that YOLO models are trained with
-
-Triple = tuple[float, float, float]
 
 
 @dataclass(frozen=True, init=False)

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .buffers import ALIGNMENT
+
 LARGE_BYTES = 64 << 10  # smaller tensors are copied, so that keeping a batch's labels does not hold its slot
-ALIGNMENT = 64
 
 
 class PickledBatch(NamedTuple):

@@ -5,16 +5,22 @@ A fresh tensor for each batch would cost up to a quarter of the throughput, in p
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import reduction, sharedctypes
 from typing import Any
 
 import numpy as np
+import torch
+
+from ..contracts import Output
 
 SPARE = 4  # slots that may be lent to the user at once; pages that are never written cost nothing
+ALIGNMENT = 64
 LAZY_SHARING = hasattr(os, "memfd_create")
 
 
@@ -108,3 +114,20 @@ class Slots:
         for number in [number for number, view in self._lent.items() if view() is None]:
             del self._lent[number]
             self.give_back(number)
+
+
+def batch_bytes(outputs: Sequence[Output], samples: int) -> int:
+    return sum(-(-samples * output.nbytes // ALIGNMENT) * ALIGNMENT for output in outputs)
+
+
+def tensors_in(memory: np.ndarray, outputs: Sequence[Output], samples: int) -> list[torch.Tensor]:
+    """A batch's outputs, one after another in `memory`. Each, and every view of it, keeps that very array alive."""
+    tensors = []
+    for number, (shape, dtype, memory_format) in enumerate(outputs):
+        start = batch_bytes(outputs[:number], samples)
+        flat = torch.frombuffer(memory, dtype=dtype, count=samples * math.prod(shape), offset=start)
+        if memory_format == torch.channels_last:
+            tensors.append(flat.view(samples, *shape[1:], shape[0]).permute(0, 3, 1, 2))
+        else:
+            tensors.append(flat.view(samples, *shape))
+    return tensors

@@ -1,4 +1,4 @@
-"""`pipeline`: worker processes that write into preallocated shared memory.
+"""Worker processes that write into preallocated shared memory.
 
     consumer --a pipe each--> [listener thread --> queue --> main thread] --a pipe each--> consumer
                                                                   |
@@ -28,9 +28,7 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 
 from .. import seeds
-from ..contracts import Strategy
 from ..datasets.jobs import Job
-from ..devices.transfer import on_device
 from ..errors import WorkerError
 from ..options import Options
 from .batch_pickle import pack
@@ -38,7 +36,6 @@ from .buffers import LAZY_SHARING, Memory
 from .scheduler import Scheduler
 from .spawn import PipedArgument, context_for
 from .task_pipe import TaskPipe
-from .thread_pool import threads
 from .worker import Board, Piece, Reply, Worker, WorkerDied
 
 # Address space for a batch of unknown size; only what is written takes memory. A larger batch goes through the pipe.
@@ -47,13 +44,7 @@ EXIT_SECONDS = 2.0
 STARTED = -1  # the ticket of a worker's first message
 
 
-def pipeline(job: Job, options: Options) -> Strategy:
-    if not options.num_workers:
-        return threads(job, options)
-    return on_device(_on_processes, job, options)
-
-
-def _on_processes(job: Job, options: Options) -> Scheduler:
+def on_processes(job: Job, options: Options) -> Scheduler:
     return Scheduler(job, options, partial(ProcessPool, job, options, context_for(job, options)))
 
 

@@ -18,11 +18,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 
-from ..datasets.jobs import Job, Loaded, PixelJob, Task
+import numpy as np
+
+from ..contracts import Loaded, Task, as_array
+from ..datasets.jobs import Job
 from ..errors import WorkerError
 from ..options import Options
 from .batch_pickle import PickledBatch
-from .buffers import SPARE, Slots
+from .buffers import SPARE, Slots, batch_bytes, tensors_in
 from .worker import Piece, Pool, Reply, WorkerDied
 
 SMALLEST_PIECE = 8  # images; below this, messages cost more than sharing gains
@@ -34,7 +37,7 @@ StartPool = Callable[[int, int], Pool]
 
 
 @dataclass
-class _Flight:
+class _Pending:
     task: Task
     slot: int
     pieces: list[Piece] = field(default_factory=list)
@@ -47,8 +50,9 @@ class Scheduler:
         self._start_pool = start_pool
         self._workers = max(1, options.num_workers)
         self._capacity = 0  # images in a slot
-        if isinstance(job, PixelJob):
-            theirs = getattr(options.batch_sampler, "batch_size", None) or max(1, GUESSED_BYTES // job.image_bytes)
+        if job.outputs:
+            guessed = max(1, GUESSED_BYTES // sum(output.nbytes for output in job.outputs))
+            theirs = getattr(options.batch_sampler, "batch_size", None) or guessed
             self._capacity = options.batch_size if options.batch_sampler is None else theirs
             if options.sampler is None:
                 self._capacity = min(self._capacity, len(job.dataset))
@@ -60,15 +64,15 @@ class Scheduler:
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
         try:
             if self._run is None or self._run.pid != os.getpid():
-                size = self._capacity * self._job.image_bytes if isinstance(self._job, PixelJob) else 0
+                size = batch_bytes(self._job.outputs, self._capacity)
                 self._run = _Run(self._start_pool(self._depth + SPARE, size), self._job, self._options.timeout)
             run = self._run
             run.cancel()
             self._top_up(run, tasks)
-            while run.flights:
-                landed = [run.land()]
+            while run.pending:
+                ready = [run.collect()]
                 self._top_up(run, tasks)
-                yield landed.pop()  # a variable would keep the batch's buffer after the user has dropped it
+                yield ready.pop()  # a variable would keep the batch's buffer after the user has dropped it
         except GeneratorExit:  # an abandoned stream; the next one may already be running
             raise
         except BaseException:  # the pool's state is unknown, so the next epoch gets a new one
@@ -81,12 +85,12 @@ class Scheduler:
             run.close()
 
     def _top_up(self, run: _Run, tasks: Iterator[Task]) -> None:
-        for task in islice(tasks, self._depth - len(run.flights)):
+        for task in islice(tasks, self._depth - len(run.pending)):
             images = len(task.indices)
-            run.launch(task, self._piece_size(images) if 0 < images <= self._capacity else None)
+            run.submit(task, self._piece_size(images) if 0 < images <= self._capacity else None)
 
     def _piece_size(self, images: int) -> int:
-        pieces = max(1, min(self._workers, images // SMALLEST_PIECE))
+        pieces = max(1, min(self._workers, images // SMALLEST_PIECE)) if self._job.divisible else 1
         return max(1, math.ceil(images / pieces))
 
 
@@ -95,7 +99,7 @@ class _Run:
 
     def __init__(self, pool: Pool, job: Job, timeout: float) -> None:
         self.pid = os.getpid()
-        self.flights: deque[_Flight] = deque()
+        self.pending: deque[_Pending] = deque()
         self._pool = pool
         self._job = job
         self._timeout = timeout or math.inf
@@ -103,32 +107,33 @@ class _Run:
         self._tickets = count()
         self._replies: dict[int, Reply] = {}
 
-    def launch(self, task: Task, piece_size: int | None) -> None:
-        flight = _Flight(task, self._slots.take())
-        self.flights.append(flight)
+    def submit(self, task: Task, piece_size: int | None) -> None:
+        batch = _Pending(task, self._slots.take())
+        self.pending.append(batch)
         for start in range(0, len(task.indices), piece_size) if piece_size else [0]:
             part = task._replace(indices=task.indices[start : start + piece_size]) if piece_size else task
-            flight.pieces.append(Piece(next(self._tickets), part, flight.slot, start, piece_size is not None))
-            self._pool.submit(flight.pieces[-1])
+            ticket = next(self._tickets)
+            batch.pieces.append(Piece(ticket, part, batch.slot, start, len(task.indices), piece_size is not None))
+            self._pool.submit(batch.pieces[-1])
 
-    def land(self) -> Loaded:
+    def collect(self) -> Loaded:
         """Wait for the oldest batch."""
-        flight, replies = self._wait()
+        batch, replies = self._wait()
         for reply in replies:
             if reply.error:
                 raise reply.error
         value = replies[0].value
-        if flight.pieces[0].in_place:
-            return self._gather(flight, replies)
+        if batch.pieces[0].in_place:
+            return self._gather(batch, replies)
         if isinstance(value, PickledBatch) and value.length:
-            return value.open(self._slots.lend(flight.slot, value.length))
-        self._slots.give_back(flight.slot)
+            return value.open(self._slots.lend(batch.slot, value.length))
+        self._slots.give_back(batch.slot)
         return value.open(None) if isinstance(value, PickledBatch) else value
 
     def cancel(self) -> None:
         """Drop the batches in flight. Their slots are free once each worker has finished its current sample."""
         self._pool.board.cancel_before(next(self._tickets))
-        while self.flights:
+        while self.pending:
             self._slots.give_back(self._wait()[0].slot)
 
     def close(self) -> None:
@@ -137,19 +142,25 @@ class _Run:
         self._slots.close()
         self.__dict__.clear()  # an iterator or a traceback may outlive the loader, and must not keep the buffers
 
-    def _gather(self, flight: _Flight, replies: list[Reply]) -> Loaded:
-        assert isinstance(self._job, PixelJob)
-        pairs = zip(flight.pieces, replies, strict=True)
-        bad = {piece.start + at: skipped for piece, reply in pairs for at, skipped in reply.value.items()}
-        loaded = Loaded.of(flight.task, None, bad)
-        memory = self._slots.lend(flight.slot, len(flight.task.indices) * self._job.image_bytes)
+    def _gather(self, batch: _Pending, replies: list[Reply]) -> Loaded:
+        pairs = zip(batch.pieces, replies, strict=True)
+        bad = {piece.start + at: skipped for piece, reply in pairs for at, skipped in reply.value.bad.items()}
+        loaded, outputs, samples = Loaded.of(batch.task, None, bad), self._job.outputs, len(batch.task.indices)
+        tensors = tensors_in(self._slots.lend(batch.slot, batch_bytes(outputs, samples)), outputs, samples)
+        if not loaded.indices:
+            return loaded
         if bad:
-            good = [at for at in range(len(flight.task.indices)) if at not in bad]
-            memory = memory.reshape(-1, self._job.image_bytes)[good].reshape(-1)
-        return loaded._replace(data=self._job.wrap(memory, loaded.indices)) if loaded.indices else loaded
+            good = [at for at in range(samples) if at not in bad]
+            whole, tensors = (
+                tensors,
+                tensors_in(np.empty(batch_bytes(outputs, len(good)), np.uint8), outputs, len(good)),
+            )
+            for kept, tensor in zip(tensors, whole, strict=True):
+                as_array(kept)[...] = as_array(tensor)[good]
+        return loaded._replace(data=self._job.assemble(tensors, loaded.indices, replies[0].value.rest))
 
-    def _wait(self) -> tuple[_Flight, list[Reply]]:
-        tickets = [piece.ticket for piece in self.flights[0].pieces]
+    def _wait(self) -> tuple[_Pending, list[Reply]]:
+        tickets = [piece.ticket for piece in self.pending[0].pieces]
         deadline = time.monotonic() + self._timeout
         self._receive(0)
         while not all(ticket in self._replies for ticket in tickets):
@@ -159,7 +170,7 @@ class _Run:
                 where = f" A worker is stuck on {', '.join(stuck)}." if stuck else " The workers have not begun it."
                 raise WorkerError(f"No batch came within the timeout of {self._timeout:g} s.{where}")
             self._receive(min(left, POLL_SECONDS))
-        return self.flights.popleft(), [self._replies.pop(ticket) for ticket in tickets]
+        return self.pending.popleft(), [self._replies.pop(ticket) for ticket in tickets]
 
     def _receive(self, timeout: float) -> None:
         try:
@@ -171,5 +182,5 @@ class _Run:
             raise WorkerError(f"Worker {number} {cause}.{doing}") from None
 
     def _sample_at(self, ticket: int, position: int) -> str:
-        indices = next(p.task.indices for flight in self.flights for p in flight.pieces if p.ticket == ticket)
+        indices = next(p.task.indices for batch in self.pending for p in batch.pieces if p.ticket == ticket)
         return self._job.name(indices[min(position, len(indices) - 1)]) if indices else "an empty batch"

@@ -18,7 +18,7 @@ import numpy as np
 from ..checks import one_of
 from ..datasets.jobs import Job
 from ..options import Options
-from ..sources.files import Paths
+from ..sources.paths import Paths
 from .buffers import Memory
 
 FIX = 'Define it at the top level of an importable module, or use the "threads" loader, which sends nothing.'

@@ -1,4 +1,4 @@
-"""`threads`: a pool of threads over calls that release the GIL.
+"""A pool of threads over calls that release the GIL.
 
     consumer --> one queue of pieces --> threads, writing into slots --> one queue of replies --> consumer
 
@@ -18,19 +18,13 @@ from queue import Empty, SimpleQueue
 import torch
 
 from .. import seeds
-from ..contracts import Strategy
 from ..datasets.jobs import Job
-from ..devices.transfer import on_device
 from ..options import Options
 from .buffers import Memory
 from .scheduler import Scheduler
 from .worker import Board, Piece, Reply, Worker
 
 JOIN_SECONDS = 2.0
-
-
-def threads(job: Job, options: Options) -> Strategy:
-    return on_device(on_threads, job, options)
 
 
 def on_threads(job: Job, options: Options) -> Scheduler:

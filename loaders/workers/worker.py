@@ -6,23 +6,25 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..datasets.jobs import Job, PixelJob, Task
-from .buffers import Memory
+from ..contracts import Task, as_array
+from ..datasets.jobs import Job
+from .buffers import Memory, tensors_in
 
 
 class Piece(NamedTuple):
-    """Part of a batch, to be written into a slot from image number `start` on."""
+    """Part of a batch, to be written into a slot from sample number `start` on."""
 
     ticket: int  # counts up through a pool's life
     task: Task
     slot: int
     start: int
+    samples: int  # in the whole batch
     in_place: bool  # False for a whole batch that the job collates by itself
 
 
 class Reply(NamedTuple):
     ticket: int
-    value: Any = None  # the bad files of a piece written in place, or else a Loaded; with an error, its traceback
+    value: Any = None  # a Filled for a piece written in place, or else a Loaded; with an error, its traceback
     error: BaseException | None = None
 
 
@@ -84,9 +86,10 @@ class Worker:
         cells[mine + 1] = 0
         cells[mine] = piece.ticket
         try:
-            if piece.in_place and isinstance(job, PixelJob):
-                memory = self._memory.slot(piece.slot)[piece.start * job.image_bytes :]
-                return Reply(piece.ticket, job.fill(piece.task, memory, progress))
+            if piece.in_place:
+                tensors = tensors_in(self._memory.slot(piece.slot), job.outputs, piece.samples)
+                outputs = [as_array(tensor)[piece.start :] for tensor in tensors]
+                return Reply(piece.ticket, job.fill(piece.task, outputs, progress))
             return Reply(piece.ticket, job.load(piece.task, progress, alone=self._alone))
         except _Cancelled:
             return Reply(piece.ticket)

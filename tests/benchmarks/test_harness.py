@@ -11,12 +11,13 @@ from bench.encoders import EncoderSpec
 from bench.measure import choose_images, harness
 from bench.measure.row_process import RowProcess
 from bench.measure.settings import Settings
-from bench.measure.stage_times import decode_fast
 from bench.measure.workload import Case, Workload
 from bench.reports import verdict
 from bench.results.statistics import paired
 from loaders.cpus import default_workers, usable_cpus
-from loaders.decoders import any_format
+from loaders.decoders import TurboDecoder, any_format
+from loaders.sources import local
+from loaders.transforms.recipe import Recipe
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.benchmark(group="harness")]
 
@@ -101,9 +102,7 @@ def test_cost_of_telemetry(benchmark, photos, device):
 
 
 def test_embedded_data_costs_what_photos_cost(benchmark, samples):
-    sets = [
-        [(path, any_format.read(path)) for path in choose_images.find(each)[0]] for each in (None, samples / "imagenet")
-    ]
+    sets = [[(path, local.read(path)) for path in choose_images.find(each)[0]] for each in (None, samples / "imagenet")]
     ratios = {"pillow": [], "turbo": []}
 
     def seconds(decode, files):
@@ -114,7 +113,10 @@ def test_embedded_data_costs_what_photos_cost(benchmark, samples):
 
     def rounds():
         for _ in range(5):
-            for name, decode in (("pillow", any_format.decode), ("turbo", decode_fast)):
+            for name, decode in (
+                ("pillow", any_format.decode),
+                ("turbo", TurboDecoder(Recipe.of(loaders.Preprocess(1))).unpack),
+            ):
                 ratios[name].append(seconds(decode, sets[0]) / seconds(decode, sets[1]))
 
     once(benchmark, rounds)

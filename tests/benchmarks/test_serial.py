@@ -9,12 +9,12 @@ import simplejpeg
 
 import loaders
 from bench.measure.workload import Workload
-from loaders.decoders import any_format
 from loaders.native import _kernel
+from loaders.sources import local
 
 IMAGES = 3840
 ROUNDS = 5
-WITHOUT_GIL = [(any_format, "read"), (simplejpeg, "decode_jpeg"), (_kernel, "resize")]
+WITHOUT_GIL = [(local, "read"), (simplejpeg, "decode_jpeg"), (_kernel, "resize")]
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.benchmark(group="serial")]
 

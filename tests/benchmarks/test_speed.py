@@ -7,12 +7,14 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import loaders
 from bench.encoders import EncoderSpec, build
-from bench.measure.stage_times import decode_fast
 from loaders import devices
-from loaders.decoders import any_format, pillow
+from loaders.contracts import as_array
+from loaders.decoders import TurboDecoder, any_format, pillow
 from loaders.decoders.resize import Resizer
+from loaders.sources import local
 from loaders.transforms.geometry import lay_out
-from loaders.transforms.normalise import as_array, normalise
+from loaders.transforms.normalise import normalise
+from loaders.transforms.recipe import Recipe
 
 PREPROCESS = loaders.Preprocess(256, mean=0.5, std=0.5)
 ROUNDS = 5
@@ -77,18 +79,19 @@ def test_stage(benchmark, photos, device, stage):
     if stage == "transfer" and device.type == "cpu":
         pytest.skip("there is no transfer to the CPU")
     paths = photos[:64]
-    files = [any_format.read(path) for path in paths]
+    turbo = TurboDecoder(recipe := Recipe.of(PREPROCESS))
+    files = [local.read(path) for path in paths]
     pictures = list(map(any_format.decode, paths, files))
     arrays = list(map(np.asarray, pictures))
-    layouts = [lay_out(PREPROCESS, None, 0, each.height, each.width) for each in pictures]
-    resizer, out = Resizer(PREPROCESS), as_array(torch.zeros(3, 256, 256))
+    layouts = [lay_out(recipe, 0, each.height, each.width) for each in pictures]
+    resizer, out = Resizer(recipe), as_array(torch.zeros(3, 256, 256))
     host = torch.zeros(3, 256, 256, dtype=torch.uint8, pin_memory=device.type != "cpu")
     step = {
-        "read": lambda at: any_format.read(paths[at]),
+        "read": lambda at: local.read(paths[at]),
         "decode-pillow": lambda at: any_format.decode(paths[at], files[at]),
-        "decode-turbo": lambda at: decode_fast(paths[at], files[at]),
+        "decode-turbo": lambda at: turbo.unpack(paths[at], files[at]),
         "resize-pillow": lambda at: normalise(
-            pil_to_tensor(pillow.resize(pictures[at], layouts[at], PREPROCESS)).contiguous(), PREPROCESS
+            pil_to_tensor(pillow.resize(pictures[at], layouts[at], recipe.resize)).contiguous(), PREPROCESS
         ),
         "resize-turbo": lambda at: resizer.resize(arrays[at], layouts[at].rows, layouts[at].columns, out),
         "transfer": lambda at: host.to(device, non_blocking=True),

@@ -99,8 +99,8 @@ def joined():
 @pytest.fixture
 def reads(monkeypatch):
     """The paths that loaders have read in this process."""
-    from loaders.decoders import any_format
+    from loaders.sources import local
 
-    paths, read = [], any_format.read
-    monkeypatch.setattr(any_format, "read", lambda path: paths.append(path) or read(path))
+    paths, read = [], local.read
+    monkeypatch.setattr(local, "read", lambda path: paths.append(path) or read(path))
     return paths

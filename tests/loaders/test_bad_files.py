@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from loaders import BadImageError, ImageDataset, Preprocess
-from loaders.decoders import any_format
+from loaders.sources import local
 
 BYTES = Preprocess(16, dtype=torch.uint8)
 
@@ -76,7 +76,7 @@ def test_skips_leave_no_empty_batch_and_all_aligned(make, strategy, small, tmp_p
     for index, path in enumerate(small.paths):
         copy = tmp_path / str(index // 7) / f"{index:02}.jpg"
         copy.parent.mkdir(exist_ok=True)
-        copy.write_bytes(b"" if index in broken else any_format.read(path))
+        copy.write_bytes(b"" if index in broken else local.read(path))
     data = ImageDataset(tmp_path, BYTES)
     batches = list(make(strategy, data, batch_size=batch_size, on_error="skip"))
     assert torch.cat([batch.indices for batch in batches]).tolist() == sorted(set(range(21)) - broken)
@@ -88,7 +88,7 @@ def test_skips_leave_no_empty_batch_and_all_aligned(make, strategy, small, tmp_p
 
 def test_a_users_image_folder_has_its_bad_file_named_too(make, general_strategy, small, tmp_path):
     (tmp_path / "class").mkdir()
-    whole = any_format.read(small.paths[0])
+    whole = local.read(small.paths[0])
     (tmp_path / "class/good.jpg").write_bytes(whole)
     (half := tmp_path / "class/half.jpg").write_bytes(whole[: len(whole) // 2])
     data = datasets.ImageFolder(tmp_path, transforms.ToTensor())
@@ -104,7 +104,7 @@ def test_running_out_of_descriptors_does_not_make_good_files_bad(make, general_s
     def refuse(*arguments, **options):
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(any_format, "os", types.SimpleNamespace(open=refuse))
+    monkeypatch.setattr(local, "os", types.SimpleNamespace(open=refuse))
     for data in (small, torch.utils.data.Subset(small, [0])):
         loader = make(general_strategy, data, on_error="skip")
         with pytest.raises(OSError, match="Too many open files"):
@@ -114,7 +114,7 @@ def test_running_out_of_descriptors_does_not_make_good_files_bad(make, general_s
 
 def test_a_file_over_the_size_limit_is_not_read(tmp_path):
     with open(tmp_path / "film.jpg", "wb") as file:
-        file.truncate(any_format.MAX_FILE_BYTES + 1)
+        file.truncate(local.MAX_FILE_BYTES + 1)
     with pytest.raises(BadImageError, match="over the limit of 2 GiB"):
         ImageDataset(tmp_path, BYTES)[0]
 

@@ -14,6 +14,7 @@ from torch.utils.data import Subset
 import loaders
 from bench.integrations import ultralytics
 from loaders import DetectionAugment, DetectionDataset, Preprocess
+from loaders.contracts import Task
 from loaders.detection.decode import Pictures
 from loaders.detection.paint import recolour
 from loaders.detection.scene import Colour
@@ -229,7 +230,7 @@ def test_a_stand_in_accelerator_gets_the_same_batches(folder, tmp_path, monkeypa
 def test_a_job_can_be_sent_to_a_spawned_worker(folder):
     with loaders.create("threads", DetectionDataset(folder, 64, augment=True), batch_size=6, num_workers=0) as loader:
         (expected,), job = loader, pickle.loads(pickle.dumps(loader._job))
-        assert same(job.batch(job.load(job.task(list(range(6)), 0), int, alone=True)), expected)
+        assert same(job.batch(job.load(Task(list(range(6)), 0), int, alone=True)), expected)
 
 
 def test_kept_views_are_never_overwritten(folder):

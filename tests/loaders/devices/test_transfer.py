@@ -12,6 +12,7 @@ from PIL import Image
 import loaders
 from loaders import devices
 from loaders.devices.copy_stream import LEAD, RING
+from loaders.transforms.recipe import Recipe
 
 from ..stand_in import Module, address, consume
 
@@ -51,7 +52,7 @@ def on_cpu(data, **options):
 def test_batches_equal_the_cpus_with_no_race(module, folder, dtype, memory_format):
     data = images(folder, dtype=dtype, memory_format=memory_format, **({} if dtype == torch.uint8 else NORMAL))
     with create(module, data) as loader:
-        assert loader._job.preprocess is data.preprocess
+        assert loader._job.recipe.steps == Recipe.of(data.preprocess, data.augment).steps
         for batch, expected in zip(loader, on_cpu(data), strict=True):
             assert batch.images.is_contiguous(memory_format=memory_format)
             torch.testing.assert_close(consume(batch.images), expected.images)

@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loaders import Augment, ImageDataset, Preprocess
+from loaders.contracts import as_array
 from loaders.decoders import TurboDecoder, pillow, resize
 from loaders.native import _kernel
+from loaders.sources.local import LocalFile
 from loaders.transforms.geometry import Span, lay_out
-from loaders.transforms.normalise import as_array, levels_of, normalise
+from loaders.transforms.normalise import levels_of, normalise
+from loaders.transforms.recipe import Recipe
 
 LEVELS = levels_of(Preprocess(1, mean=(0.1, 0.5, 0.9), std=(0.2, 0.3, 1.5), dtype=torch.float16))
 KINDS = [resize.BILINEAR, resize.BICUBIC, resize.BLOCKS]
@@ -45,12 +48,12 @@ def across_then_down(image, size, method, box=None, plain=Image.Image.resize):
 
 def distance_from_pillow(source, size, fit, augment, seed, interpolation):
     preprocess = Preprocess(size, fit=fit, interpolation=interpolation, dtype=torch.uint8)
-    pixels, layout = noise(source, seed), lay_out(preprocess, augment, seed, *source)
+    pixels, layout = noise(source, seed), lay_out(Recipe.of(preprocess, augment), seed, *source)
     out = np.empty((3, *size), np.uint8)
     # Bicubic overshoots and is clipped between the passes, so their order shows. Pillow's releases differ in it.
     with mock.patch.object(Image.Image, "resize", across_then_down) if interpolation == "bicubic" else nullcontext():
-        resize.Resizer(preprocess).resize(pixels, layout.rows, layout.columns, out)
-        expected = np.asarray(pillow.resize(Image.fromarray(pixels), layout, preprocess))
+        resize.Resizer(Recipe.of(preprocess)).resize(pixels, layout.rows, layout.columns, out)
+        expected = np.asarray(pillow.resize(Image.fromarray(pixels), layout, Recipe.of(preprocess).resize))
     return np.abs(out.transpose(1, 2, 0) - expected.astype(int))
 
 
@@ -149,7 +152,7 @@ def test_normalising_matches_torch_in_any_layout(size, seed, dtype, channels_las
     floats = {"mean": (0.1, 0.5, 0.9), "std": 0.25, "dtype": torch.float32 if dtype is np.float32 else torch.bfloat16}
     preprocess = Preprocess(size, **{"dtype": torch.uint8} if dtype is np.uint8 else floats)
     planes, out = noise(size, seed).reshape(3, *size), view_of(size, dtype, channels_last, steps)
-    resize.Resizer(preprocess).normalise(planes, out)
+    resize.Resizer(Recipe.of(preprocess)).normalise(planes, out)
     np.testing.assert_allclose(out, as_array(normalise(torch.from_numpy(planes), preprocess)), rtol=0, atol=1e-6)
 
 
@@ -196,6 +199,6 @@ def test_torch_takes_over_where_the_kernel_is_missing(paint, tmp_path, monkeypat
         exif[0x0112] = orientation
         paint(190, 111).save(tmp_path / f"{orientation}.jpg", exif=exif)
     data = ImageDataset(tmp_path, Preprocess((30, 41), fit=fit), augment=Augment(flip=1))
-    decoder = TurboDecoder(data.preprocess, data.augment)
+    decoder = TurboDecoder(Recipe.of(data.preprocess, data.augment))
     for path, (expected, _) in zip(data.paths, data, strict=True):
-        assert_same_pixels(decoder.tensor(path, 0) * 255, expected * 255)
+        assert_same_pixels(decoder.tensor(LocalFile(path), 0) * 255, expected * 255)

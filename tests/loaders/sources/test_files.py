@@ -5,7 +5,7 @@ import os
 import pytest
 
 from loaders import Augment, ImageDataset, Preprocess
-from loaders.sources import files
+from loaders.sources import path_list
 
 
 def touch(root, *names):
@@ -115,7 +115,7 @@ def test_a_file_that_lists_nothing_says_so(tmp_path, content, message):
 
 def test_a_list_over_the_limit_is_not_read(tmp_path):
     with open(tmp_path / "list.txt", "wb") as file:
-        file.truncate(files.MAX_LIST_BYTES + 1)
+        file.truncate(path_list.MAX_LIST_BYTES + 1)
     with pytest.raises(ValueError, match="over 2 GiB"):
         ImageDataset(tmp_path / "list.txt")
 

@@ -15,13 +15,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import loaders
-from loaders.devices import gpu_jpeg
+from loaders.devices import gpu_batches, gpu_jpeg
 
 from ..stand_in import Module, consume
 
 pytestmark = pytest.mark.timeout(60)
 real_decode = torchvision.io.decode_jpeg
-strategy = sys.modules["loaders.strategies.nvjpeg"]
 
 
 def photo(seed=0, height=40, width=56, orientation=1, mode="RGB", format="JPEG", levels=(0, 256), **options):
@@ -138,7 +137,7 @@ def test_a_file_that_the_gpu_refuses_is_decoded_on_the_cpu(tmp_path, calls):
 
 
 def test_large_photos_are_decoded_a_few_at_a_time(tmp_path, calls, monkeypatch):
-    monkeypatch.setattr(strategy, "MAX_PIXELS", 3 * 40 * 56)
+    monkeypatch.setattr(gpu_batches, "MAX_PIXELS", 3 * 40 * 56)
     assert distance(write(tmp_path, [photo(n) for n in range(7)] + [photo(height=121)])) <= 0.5
     assert calls == [3, 3, 1]
 

@@ -11,7 +11,8 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from loaders import Augment, ImageDataset, Preprocess, seeds
-from loaders.transforms.augment import draw
+from loaders.transforms.geometry import draw
+from loaders.transforms.recipe import Recipe
 
 BYTES = Preprocess((24, 32), dtype=torch.uint8)
 CROPS = Augment(crop_scale=(0.08, 1), flip=True)
@@ -24,7 +25,10 @@ def images(loader):
 @pytest.mark.parametrize(("height", "width"), [(375, 500), (60, 600), (900, 10)])
 def test_crops_have_torchvisions_distribution(height, width):
     draws = 2000
-    ours = [draw(CROPS, seeds.sample_seed(0, 0, index), height, width)[0] for index in range(draws)]
+    ours = [
+        draw(Recipe.of(Preprocess(8), CROPS), seeds.sample_seed(0, 0, index), height, width)[0]
+        for index in range(draws)
+    ]
     ours = np.array([(top, left, bottom - top, right - left) for left, top, right, bottom in ours])
     picture = torch.empty(3, height, width)
     with seeds.globals_kept():
@@ -37,12 +41,15 @@ def test_crops_have_torchvisions_distribution(height, width):
 
 @pytest.mark.parametrize(("flip", "share"), [(True, 0.5), (0.2, 0.2), (False, 0), (1, 1)])
 def test_flips_have_the_asked_probability(flip, share):
-    flips = [draw(Augment(flip=flip), seeds.sample_seed(0, 0, index), 9, 9)[1] for index in range(3000)]
+    flips = [
+        draw(Recipe.of(Preprocess(8), Augment(flip=flip)), seeds.sample_seed(0, 0, index), 9, 9)[1]
+        for index in range(3000)
+    ]
     assert np.mean(flips) == pytest.approx(share, abs=0.03)
 
 
 def test_one_draw_is_pinned():
-    assert draw(CROPS, seeds.sample_seed(7, 1, 3), 375, 500) == ((30, 17, 430, 341), True)
+    assert draw(Recipe.of(Preprocess(8), CROPS), seeds.sample_seed(7, 1, 3), 375, 500) == ((30, 17, 430, 341), True)
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3])
@@ -60,7 +67,9 @@ def test_draws_depend_only_on_seed_epoch_and_sample(make, strategy, photos, augm
         epochs.append(torch.stack([got[index] for index in range(21)]))
         for index, path in enumerate(data.paths):
             picture = Image.open(path)
-            box, flip = draw(augment, seeds.sample_seed(5, epoch, index), picture.height, picture.width)
+            box, flip = draw(
+                Recipe.of(Preprocess(8), augment), seeds.sample_seed(5, epoch, index), picture.height, picture.width
+            )
             expected = functional.pil_to_tensor(functional.resize(picture.crop(box), BYTES.size))
             assert_same_pixels(got[index], expected.flip(2) if flip else expected)
     assert not torch.equal(*epochs)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from loaders import ImageDataset, WorkerError
-from loaders.decoders import any_format
+from loaders.sources import local
 
 
 def worker_pids():
@@ -51,8 +51,8 @@ def test_a_killed_worker_is_named_by_its_signal_and_replaced(make, small, name):
 
 
 def test_a_worker_that_dies_on_a_file_names_it(make, small, monkeypatch):
-    read = any_format.read
-    monkeypatch.setattr(any_format, "read", lambda path: os._exit(3) if path == small.paths[9] else read(path))
+    read = local.read
+    monkeypatch.setattr(local, "read", lambda path: os._exit(3) if path == small.paths[9] else read(path))
     with pytest.raises(WorkerError, match=r"exited with status 3\. It was loading .*09\.jpg"):
         list(make("pipeline", small))
 

@@ -1,0 +1,22 @@
+"""The one way from `bench` into the library's private modules. Nothing here is public."""
+
+from . import cache_contents, devices
+from .checks import one_of, whole_number
+from .contracts import as_array
+from .cpus import cgroups, default_workers, usable_cpus
+from .decoders import DECODERS
+from .decoders.resize import backend
+from .detection import data_yaml
+from .detection.labels import label_file, read_objects
+from .devices.vendors import VENDORS
+from .errors import Skipped
+from .features.fingerprint import of_module
+from .options import MAX_PREFETCH, MAX_WORKERS
+from .sources import find
+from .sources.local import LocalFile
+from .sources.path_list import read_text
+from .sources.paths import Paths
+from .strategies import STRATEGIES
+from .transforms.geometry import lay_out
+from .transforms.preprocess import PADDING, height_and_width
+from .transforms.recipe import Recipe

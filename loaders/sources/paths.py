@@ -1,0 +1,43 @@
+"""Many paths in little memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+import numpy as np
+
+
+class Paths(Sequence[str]):
+    """A read-only list of paths in two flat buffers.
+
+    Reading a Python string writes its reference count, so a forked worker would slowly copy a whole list of them.
+    """
+
+    def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+        encoded = [os.fsencode(path) for path in paths]
+        self.text: bytes | memoryview = b"".join(encoded)
+        self.edges = np.cumsum([0, *map(len, encoded)])
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        at = range(len(self))[index]
+        if isinstance(at, range):
+            return [self[each] for each in at]
+        return os.fsdecode(bytes(self.text[self.edges[at] : self.edges[at + 1]]))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"text": bytes(self.text), "edges": self.edges}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} paths: {self[:3]}...>"
