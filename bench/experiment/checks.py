@@ -109,7 +109,7 @@ def _check_data(source: str, *, trains: bool) -> None:
 
 
 def _check_search(step: Step, split: list[Allocation]) -> None:
-    import_module("..tuning.search", __package__)  # it needs Optuna
+    import_module("..search.study", __package__)  # it needs Optuna
     if step.search_algorithm and "joules_per_image" in step.search_algorithm.objectives:
         place = "search_algorithm", "objective_keys"
         if len(split) > 1 and split[0].kind == "cpu":
