@@ -1,0 +1,64 @@
+"""A seed gives the order, crops, flips and mosaics that it gave in the release, and so do saved states and pickles."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import loaders
+
+from . import cases
+
+LEVELS = 2  # between decoders and CPUs; a crop that moves by one pixel changes a corner by 5
+
+
+@pytest.fixture(params=loaders.names())
+def strategy(request, stores):
+    if request.param != "nvjpeg":
+        return {"name": request.param}
+    if not torch.cuda.is_available():
+        pytest.skip("nvjpeg needs an NVIDIA GPU")
+    return {"name": "nvjpeg", "device": "cuda"}
+
+
+def assert_same_crops(found, expected):
+    assert [batch["indices"] for batch in found] == [batch["indices"] for batch in expected]
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours["corners"], theirs["corners"], atol=LEVELS)
+
+
+def assert_same_mosaics(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        for name, values in theirs.items():
+            np.testing.assert_allclose(
+                ours[name], values, atol=LEVELS / 255 if name == "colours" else 1e-4, err_msg=name
+            )
+
+
+@pytest.mark.parametrize("case", cases.ORDERS)
+def test_a_seed_gives_the_same_order_crops_and_flips(case, strategy, draws):
+    options, ranks = cases.ORDERS[case]
+    assert_same_crops(cases.two_epochs(cases.ramps(), cases.crops, ranks=ranks, **strategy, **options), draws[case])
+
+
+def test_a_seed_gives_the_same_mosaics_and_boxes(strategy, draws):
+    found = cases.two_epochs(cases.mosaics(), cases.boxes, shuffle=True, seed=5, **strategy)
+    assert_same_mosaics(found, draws["mosaics"])
+
+
+def test_a_saved_state_gives_the_rest_of_its_epoch(stores, draws):
+    with cases.create(cases.ramps(), shuffle=True, drop_last=True) as loader:
+        loader.load_state_dict(torch.load("checkpoint.pt")["loader"])
+        assert_same_crops([cases.crops(batch) for batch in loader], draws["large-seed"][3:])
+
+
+@pytest.mark.parametrize("name", ["threads", "pipeline"])
+def test_pickled_data_sets_give_the_same_batches(name, stores, draws):
+    images, scenes = (pickle.loads(Path(f"pickles/{n}.pickle").read_bytes()) for n in ("dataset", "detection-dataset"))
+    assert_same_crops(cases.two_epochs(images, cases.crops, name, shuffle=True), draws["shuffled"])
+    moved = cases.mosaics().paths  # a DetectionDataset keeps absolute paths
+    assert [Path(path).parts[-3:] for path in scenes.paths] == [Path(path).parts[-3:] for path in moved]
+    scenes.paths = moved
+    assert_same_mosaics(cases.two_epochs(scenes, cases.boxes, name, shuffle=True, seed=5), draws["mosaics"])
