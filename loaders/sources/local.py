@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +15,9 @@ from . import stamps
 from .source import Stamp
 
 MAX_FILE_BYTES = 2 << 30
-_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOCTTY", 0)
+OPEN_AT_ONCE = _READ_BYTES | getattr(os, "O_NONBLOCK", 0)  # or opening a FIFO waits for a writer
+_NOT_A_FILE = "it is a pipe, device or socket, not a file"
 
 
 class LocalFile(NamedTuple):
@@ -34,21 +38,35 @@ class LocalFiles:
         return LocalFile(self.names[index])
 
 
-def read(path: str) -> bytes:
+def read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     """In four system calls, half of what `open` makes. Each one hands the GIL over and must win it back."""
     try:
-        descriptor = os.open(path, _READ_BYTES)
         try:
-            size = os.fstat(descriptor).st_size
-            if size > MAX_FILE_BYTES:
-                raise BadImageError(path, f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-            data = os.read(descriptor, size + 1)
-            return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
-        finally:
-            os.close(descriptor)
+            return _read(path, OPEN_AT_ONCE, limit)
+        except BlockingIOError:  # a file server holds a lease on the file, and has been asked to give it up
+            if not os.path.isfile(path):
+                raise
+            return _read(path, _READ_BYTES, limit)
     except BadImageError:
         raise
     except (OSError, ValueError) as error:
         if is_shortage(error):
             raise
+        if getattr(error, "errno", None) == errno.ENXIO and not os.path.isfile(path):  # a socket cannot be opened
+            raise BadImageError(path, _NOT_A_FILE) from None
         raise BadImageError(path, f"it cannot be read ({getattr(error, 'strerror', error)})") from error
+
+
+def _read(path: str, flags: int, limit: int) -> bytes:
+    descriptor = os.open(path, flags)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):  # reading a folder says what it is
+            raise BadImageError(path, _NOT_A_FILE)
+        if (size := status.st_size) > limit:
+            amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
+            raise BadImageError(path, f"the file is over the limit of {amount}")
+        data = os.read(descriptor, size + 1)
+        return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
+    finally:
+        os.close(descriptor)
