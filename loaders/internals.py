@@ -14,8 +14,8 @@ from .features.fingerprint import of_module
 from .options import MAX_PREFETCH, MAX_WORKERS
 from .sources import find
 from .sources.local import LocalFile
-from .sources.path_list import read_text
 from .sources.paths import Paths
+from .sources.text_file import read_text
 from .strategies import STRATEGIES
 from .transforms.geometry import lay_out
 from .transforms.preprocess import PADDING, height_and_width

@@ -18,6 +18,8 @@ from ..search.sections import Misplaced
 MAX_BYTES = 1 << 18
 MAX_VALUES = 20_000  # with aliases expanded
 MAX_DEPTH = 20
+# Text from a web page has no-break spaces where YAML needs plain ones. Those inside a value are kept.
+_PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
 Place = tuple[str | int, ...]
 
@@ -60,7 +62,7 @@ class Document:
             raise ValueError(f"{path} is over {MAX_BYTES >> 10} KiB, too large to be an experiment.")
         self.path = path
         self._lines: dict[Place, int] = {}
-        text = read_text(path)
+        text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), read_text(path))
         try:
             loader = Loader(text)
             root = loader.get_single_node()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -11,11 +12,14 @@ from typing import Any, NamedTuple
 import yaml
 
 from ..sources.folder import EXTENSIONS, walk
-from ..sources.path_list import read_list, read_text
+from ..sources.path_list import read_list
+from ..sources.text_file import read_text
 
 MAX_YAML_BYTES = 2 << 20
 MAX_CLASSES = 100_000
 SPLITS = {"train": ("train",), "val": ("val", "validation"), "test": ("test",)}
+_KEYS = {*SPLITS, "path", "names", "nc", "channels"}
+_NOTHING = ("", "null", "~")
 
 
 class Description(NamedTuple):
@@ -72,11 +76,14 @@ def _images(source: str) -> Iterator[str]:
     elif not os.path.exists(source):
         raise FileNotFoundError(f"{source} does not exist. Give a data set's yaml, a folder or a list of images.")
     else:
-        folder = os.path.join(os.path.dirname(source), "")
-        for path in read_list(source):
-            if path.lower().endswith(EXTENSIONS):
-                as_written = path.removeprefix(folder)  # Darknet's lists start from the working directory
-                yield as_written if not os.path.exists(path) and os.path.exists(as_written) else path
+        paths = read_list(source, try_working_directory=True)  # where Darknet's lists start from
+        if others := [path for path in paths if not path.lower().endswith(EXTENSIONS)]:
+            warnings.warn(
+                f"{source} lists {len(others):,} file(s) without an image's extension, such as {others[0]}. They are "
+                "left out. Rename those that are images, and take the others off the list.",
+                stacklevel=2,
+            )
+        yield from (path for path in paths if path.lower().endswith(EXTENSIONS))
 
 
 def _load(file: str) -> dict[str, Any]:
@@ -84,14 +91,42 @@ def _load(file: str) -> dict[str, Any]:
         raise FileNotFoundError(f"{file} is not a file. Give the yaml of a YOLO data set.")
     if os.path.getsize(file) > MAX_YAML_BYTES:
         raise ValueError(f"{file} is over {MAX_YAML_BYTES >> 20} MiB, the limit for a data set's yaml.")
+    text = read_text(file).replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
     try:
         # BaseLoader leaves every value a string, so a class called `no` or `010` keeps its name.
-        content = yaml.load(read_text(file).replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
+        loader = yaml.BaseLoader(text)
+        root = loader.get_single_node()
+        content = loader.construct_document(root) if root else {}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise ValueError(f"{file}, line {line}: this is not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict):
+    if not isinstance(root, yaml.MappingNode):
         raise ValueError(f"{file} does not describe a data set. It needs the keys train, val and names.")
-    return {key.lower(): value for key, value in content.items() if value not in ("", "null", "~")}
+    _refuse_repeats(file, text, [(key, value) for key, value in root.value if _meaning(key) in _KEYS])
+    for key, value in root.value:
+        if _meaning(key) == "names" and isinstance(value, yaml.MappingNode):
+            _refuse_repeats(file, text, value.value)
+    return {key.lower(): value for key, value in content.items() if value not in _NOTHING}
+
+
+def _meaning(key: yaml.Node) -> str:
+    return "val" if key.value.lower() in SPLITS["val"] else key.value.lower()
+
+
+def _refuse_repeats(file: str, text: str, pairs: list[tuple[yaml.Node, yaml.Node]]) -> None:
+    """PyYAML lets the last of two keys win. That is harmless only if the first is empty or says the same."""
+    seen: dict[str, tuple[int, str]] = {}
+    for key, value in pairs:
+        line, written = key.start_mark.line + 1, text[value.start_mark.index : value.end_mark.index].strip()
+        if _meaning(key) in seen or written not in _NOTHING:
+            first_line, first = seen.setdefault(_meaning(key), (line, written))
+            if written != first:
+                raise ValueError(
+                    f"{file}, line {line}: {key.value} already has another value, on line {first_line}. Keep only one."
+                )
 
 
 def _path(file: str, key: str, value: object) -> str:

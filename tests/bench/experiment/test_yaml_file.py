@@ -29,8 +29,9 @@ def read(tmp_path, content):
         EXAMPLE.replace("CATEGORY", "category").replace("SGD", "sgd").replace("AshaHpo", "ASHAHPO"),
         EXAMPLE.replace("    images: 256", "    common: {images: 256}"),
         EXAMPLE.replace("    images: 256", "    images: 256\n    common:"),
+        EXAMPLE.replace(": ", ":\N{NO-BREAK SPACE}").replace("\n  ", "\n\N{NO-BREAK SPACE} "),
     ],
-    ids=["bom", "utf-16", "crlf", "blank lines", "decimals", "whole numbers", "letter case", "common", "empty"],
+    ids=["bom", "utf-16", "crlf", "blank lines", "decimals", "whole numbers", "letter case", "common", "empty", "nbsp"],
 )
 def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
     general, steps = read(tmp_path, saved)
@@ -103,6 +104,12 @@ def test_a_mistake_gets_one_line_with_its_place(tmp_path, old, new, message):
     with pytest.raises(ValueError, match=r"^\S*e\.yml, line \d+[^\n]*$") as refusal:
         read(tmp_path, EXAMPLE.replace(old, new, 1))
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("folder", ["猫", "猫狗/数据", "实验结果", "кот", "a\N{NO-BREAK SPACE}b"])
+def test_utf8_is_read_as_utf8(tmp_path, folder):
+    general, _ = read(tmp_path, EXAMPLE.replace("path: tasks", f"path: {folder}"))
+    assert str(general.task.local_base_path).endswith(folder)
 
 
 def test_yaml_tags_run_nothing(tmp_path):
