@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -29,6 +30,8 @@ class ImageDataset(Dataset[tuple[Any, int]]):
         preprocess: how pictures become tensors.
         augment: random crops and flips, on top of `preprocess`.
         transform: your own callable on the upright RGB PIL image, in place of the other two.
+        classes: the class names in label order, such as another split's `classes`. A subfolder that is not among
+            them is an error.
 
     Attributes:
         paths: each image's path.
@@ -43,6 +46,7 @@ class ImageDataset(Dataset[tuple[Any, int]]):
         *,
         augment: Augment | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
+        classes: Iterable[str] | None = None,
     ) -> None:
         if not isinstance(preprocess, Preprocess | None):
             raise TypeError(f"preprocess must be a Preprocess, not {preprocess!r}. Pass a callable as transform=.")
@@ -52,7 +56,9 @@ class ImageDataset(Dataset[tuple[Any, int]]):
             raise ValueError("transform takes the place of preprocess and augment. Give one or the other.")
         if augment and not preprocess:
             raise ValueError("augment needs a preprocess, which gives the output's size.")
-        self._source, self.labels, self.classes = sources.find(source)
+        self._source, self.labels, self.classes, doubts = sources.find(source, classes)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
         self.preprocess = preprocess
         self.augment = augment
         self.transform = transform

@@ -1,61 +1,99 @@
-"""Find the images in a folder, and its classes."""
+"""Find the images in a folder."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
-
-import numpy as np
-
-from .local import LocalFiles
-from .paths import Paths
-from .source import Found
+import re
+import warnings
+from collections import Counter
+from typing import NamedTuple
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm"),
 )
 SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
-OUR_MARKS = ("extract.json", "feature-cache/format-*", "pixel-cache/format-*")
+MAX_ROUTES = 64  # to one folder. Where folders link to each other, their number grows as a factorial
+_HAS_EXTENSION = re.compile(r"\.[a-z]\w*$")
 
 
-def walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every image under `folder`, sorted, with each folder's files before its subfolders. Links are followed."""
-    real = os.path.realpath(folder)
-    if real not in above:
-        images, subfolders = _scan(folder)
-        yield from images
-        for subfolder in subfolders:
-            yield from walk(subfolder, above | {real})
+class Contents(NamedTuple):
+    images: list[str]
+    subfolders: list[str]
+    broken_links: list[str]  # only those that may have led to folders
 
 
-def _scan(folder: str) -> tuple[list[str], list[str]]:
-    images, subfolders = [], []
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name in SYSTEM_FOLDERS
+
+
+def scan(folder: str) -> Contents:
+    images, subfolders, broken = [], [], []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
+            if is_litter(entry.name):
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # a link may point at itself
                 subfolders.append(entry.path)
             elif entry.name.lower().endswith(EXTENSIONS):
                 images.append(entry.path)
-    return sorted(images), sorted(subfolders)
+            elif entry.is_symlink() and not os.path.exists(entry):
+                broken.append(entry.path)
+    if broken and not any(map(_HAS_EXTENSION.search, subfolders)):  # folders may have names like `009.bear`
+        broken = [link for link in broken if not _HAS_EXTENSION.search(link)]
+    return Contents(sorted(images), sorted(subfolders), sorted(broken))
 
 
-def _is_ours(folder: Path) -> bool:
-    return any(file.match(mark) for file in folder.rglob("*") for mark in OUR_MARKS)
+class Walk:
+    """One search through a tree of folders. Links are followed, except back into a folder that they lie in."""
+
+    def __init__(self) -> None:
+        self.broken_links: list[str] = []
+        self._routes: Counter[str] = Counter()
+        self._without_images: set[str] = set()
+        self._repeated: tuple[str, str] | None = None
+        self._circles = 0
+
+    def images(self, folder: str, above: frozenset[str] = frozenset()) -> list[str]:
+        """Every image under `folder`, sorted, with each folder's files before its subfolders."""
+        real = os.path.realpath(folder)
+        self._circles += real in above
+        if real in above or real in self._without_images:
+            return []
+        self._routes[real] += 1
+        if self._routes[real] > MAX_ROUTES:
+            raise ValueError(
+                f"Links lead to {real} by over {MAX_ROUTES} routes, which is the limit. One is {folder}. "
+                "Remove the links between these folders, or give a list of paths."
+            )
+        images, subfolders, broken_links = scan(folder)
+        self.broken_links += broken_links
+        if images and self._routes[real] > 1:
+            self._repeated = self._repeated or (real, folder)
+        circles = self._circles
+        for subfolder in subfolders:
+            images += self.images(subfolder, above | {real})
+        if not images and circles == self._circles:  # or another route might find some
+            self._without_images.add(real)
+        return images
+
+    def warn(self) -> None:
+        if self._repeated:
+            warnings.warn(
+                "The images in {} are loaded more than once, because links lead there by several routes, such as {}. "
+                "Remove the links that you did not mean.".format(*self._repeated),
+                stacklevel=2,
+            )
+        if links := self.broken_links:
+            warnings.warn(
+                f"{links[0]} is a link that leads nowhere{f', one of {len(links):,}' if links[1:] else ''}. If it was "
+                "a folder, its images are left out. Restore what it pointed to, or remove it.",
+                stacklevel=2,
+            )
 
 
-def find_classes(folder: str) -> Found:
-    loose, subfolders = _scan(folder)
-    top = frozenset([os.path.realpath(folder)])
-    found = {subfolder: list(walk(subfolder, top)) for subfolder in subfolders}
-    # An empty class keeps its number, so that splits agree. A cache or extract's output must not shift the labels.
-    subfolders = [subfolder for subfolder in subfolders if found[subfolder] or not _is_ours(Path(subfolder))]
-    groups = [loose, *(found[subfolder] for subfolder in subfolders)]
-    if not any(groups):
-        raise ValueError(f"{folder} holds no images. Their names end in {', '.join(EXTENSIONS)}.")
-    labels = np.repeat(np.arange(-1, len(subfolders), dtype=np.int64), [len(group) for group in groups])
-    paths = Paths(path for group in groups for path in group)
-    return Found(LocalFiles(paths), labels, [os.path.basename(subfolder) for subfolder in subfolders])
+def walk(folder: str) -> list[str]:
+    search = Walk()
+    images = search.images(folder)
+    search.warn()
+    return images

@@ -47,3 +47,4 @@ class Found(NamedTuple):
     source: Source
     labels: np.ndarray
     classes: list[str]
+    doubts: Sequence[str] = ()  # warnings for a caller that uses the labels

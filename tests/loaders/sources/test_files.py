@@ -30,7 +30,8 @@ def test_classes_are_sorted_and_litter_is_passed_over(tmp_path):
 def test_our_own_folders_are_no_classes_but_an_empty_one_is(tmp_path):
     touch(tmp_path, "cache/pixel-cache/format-1", "feature-cache/format-1", "out/first/extract.json")
     touch(tmp_path, "ant/a.jpg", "bee/notes.txt", "zebra/z.jpg")
-    data = ImageDataset(tmp_path)
+    with pytest.warns(UserWarning, match="no images: 'bee'"):
+        data = ImageDataset(tmp_path)
     assert (data.classes, data.labels.tolist()) == (["ant", "bee", "zebra"], [0, 2])
 
 
@@ -44,7 +45,9 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "data/own/up").symlink_to(tmp_path / "data")
     (tmp_path / "data/own/self").symlink_to(tmp_path / "data/own/self")
-    assert listing(ImageDataset(tmp_path / "data"), tmp_path / "data") == [("linked/a.jpg", 0), ("own/b.jpg", 1)]
+    with pytest.warns(UserWarning, match="self is a link that leads nowhere"):
+        data = ImageDataset(tmp_path / "data")
+    assert listing(data, tmp_path / "data") == [("linked/a.jpg", 0), ("own/b.jpg", 1)]
 
 
 def test_a_name_that_is_not_utf8_survives(tmp_path, paint):
