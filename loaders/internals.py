@@ -7,7 +7,8 @@ from .cpus import cgroups, default_workers, usable_cpus
 from .decoders import DECODERS
 from .decoders.resize import backend
 from .detection import data_yaml
-from .detection.labels import label_file, read_objects
+from .detection.label_files import label_file
+from .detection.labels import read_objects
 from .devices.vendors import VENDORS
 from .errors import Skipped
 from .features.fingerprint import of_module

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
@@ -16,13 +17,14 @@ from torch.utils.data import Dataset
 from ..contracts import as_array
 from ..datasets import current_sample
 from ..errors import BadImageError
-from ..sources import Location
+from ..sources import Location, refuse_table
 from ..sources.local import LocalFile
 from ..sources.paths import Paths
 from ..transforms.preprocess import Preprocess
 from ..transforms.recipe import Recipe
 from . import data_yaml, labels
 from .augment import DetectionAugment
+from .label_files import Survey
 
 
 class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]):
@@ -40,6 +42,8 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         classes: the yaml's names; empty without one.
         mosaic: set it to False to switch mosaic off, from the next epoch on.
     """
+
+    _survey = Survey()  # for pickles from release 0.1, which took none
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         self.augment = DetectionAugment() if augment is True else augment or None
         self.mosaic = True
         self.classes: list[str] = []
+        refuse_table(source)
         sources = [source] if isinstance(source, str | os.PathLike) else list(source)
         if len(sources) == 1 and data_yaml.is_yaml(sources[0]):
             described = data_yaml.describe(sources[0])
@@ -69,19 +74,27 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         self.paths = Paths(data_yaml.find_images(sources))
         if not self.paths:
             raise ValueError(f"There are no images in {', '.join(map(str, sources)) or 'an empty list'}.")
-        if split != "test" and not any(map(labels.label_file, self.paths)):
-            warnings.warn(
-                f"No image has a label file, so all are backgrounds. The labels of {self.paths[0]} belong at the same "
-                "path, with `labels` for `images` and .txt for the extension.",
-                stacklevel=2,
-            )
+        if split != "test" and (doubt := self._survey.doubt):
+            warnings.warn(doubt, stacklevel=2)
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self.__dict__["paths"]  # under the name that pickles from release 0.1 have
+
+    @paths.setter
+    def paths(self, paths: Sequence[str]) -> None:
+        self.__dict__["paths"], self._survey = paths, Survey.of(paths)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def objects(self, index: int) -> np.ndarray:
         """The image's label file, read now, as [K, 5] rows of class, cx, cy, w, h. A bad row raises BadImageError."""
-        return labels.read_objects(self.paths[index], len(self.classes) or None)
+        return self._objects(index, len(self.classes) or None)
+
+    def _objects(self, index: int, classes: int | None) -> np.ndarray:
+        had_labels = self._survey.had_labels(index + len(self) if index < 0 else index)
+        return labels.read_objects(self.paths[index], classes, had_labels=had_labels)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """With no batch to take them from, a mosaic's partners come from the whole data set and are decoded for it."""

@@ -1,40 +1,30 @@
-"""Read an image's label file. The rows that Ultralytics accepts are accepted, and any other is named with its line."""
+"""Read an image's label file. A row that Ultralytics refuses, or that is ambiguous, is named with its line."""
 
 from __future__ import annotations
 
 import json
-import os
 
 import numpy as np
 
 from ..errors import BadImageError
+from ..sources.local import read
+from .label_files import label_file
 
 MAX_LABEL_BYTES = 16 << 20
 SLACK = 0.01  # labelling tools round, so a fraction may lie this far outside 0 to 1
-_LABEL_FOLDERS = {"images": "labels", "Images": "Labels", "IMAGES": "LABELS"}
+BOX_OVERHANG = 0.1  # how far a tracker's box may reach out of the image
 
 
-def label_file(image: str) -> str | None:
-    """The file of the same name under `labels` in place of the last `images`, or with no such folder beside it."""
-    stem = os.path.splitext(image)[0]
-    for images, labels in _LABEL_FOLDERS.items():
-        above, found, below = stem.rpartition(f"{os.sep}{images}{os.sep}")
-        paired = f"{above}{os.sep}{labels}{os.sep}{below}" if found else stem
-        for path in (f"{paired}.txt", f"{paired}.TXT"):
-            if os.path.lexists(path):
-                return path
-    return None
-
-
-def read_objects(image: str, classes: int | None) -> np.ndarray:
+def read_objects(image: str, classes: int | None, *, had_labels: bool = False) -> np.ndarray:
     """[K, 5] rows of class, cx, cy, w, h, each once. A polygon gives its bounding box; a background gives no rows."""
-    path = label_file(image)
+    path = label_file(image, expected=had_labels)
+    lines = [line.split() for line in _text(path).splitlines()] if path else []
     rows: dict[tuple[float, ...], None] = {}
-    polygons = None
-    for number, line in enumerate(_text(path).splitlines() if path else [], 1):
-        if fields := line.split():
+    polygons, longest = None, max(map(len, lines), default=0)
+    for number, fields in enumerate(lines, 1):
+        if fields:
             try:
-                rows[_row(fields, classes)] = None
+                rows[_row(fields, classes, may_be_tracked=longest == 7)] = None
                 if polygons not in (None, polygons := len(fields) > 5):
                     raise ValueError("mixes polygons and boxes in one file")
             except ValueError as error:
@@ -43,17 +33,11 @@ def read_objects(image: str, classes: int | None) -> np.ndarray:
 
 
 def _text(path: str) -> str:
-    try:
-        if os.path.getsize(path) > MAX_LABEL_BYTES:
-            raise ValueError(f"over the limit of {MAX_LABEL_BYTES >> 20} MiB")
-        with open(path, "rb", buffering=0) as file:
-            data = file.readall()
-        return data.decode(json.detect_encoding(data), "replace")  # UTF-8 or UTF-16, with or without a BOM
-    except (OSError, ValueError) as error:
-        raise BadImageError(path, f"it cannot be read ({getattr(error, 'strerror', error)})") from error
+    data = read(path, MAX_LABEL_BYTES)
+    return data.decode(json.detect_encoding(data), "replace").rstrip("\x1a")  # UTF-8 or UTF-16, with or without a BOM
 
 
-def _row(fields: list[str], classes: int | None) -> tuple[float, ...]:
+def _row(fields: list[str], classes: int | None, *, may_be_tracked: bool) -> tuple[float, ...]:
     try:
         label, *values = map(float, fields)
     except ValueError:
@@ -63,6 +47,11 @@ def _row(fields: list[str], classes: int | None) -> tuple[float, ...]:
     if not (label.is_integer() and 0 <= label < (classes or 2**24)):
         allowed = f"the classes are 0 to {classes - 1}" if classes else "a class is a whole number from 0"
         raise ValueError(f"has the class {fields[0][:20]}, but {allowed}")
+    if may_be_tracked and len(fields) == 7 and _reads_as_tracked_box(fields, values):
+        raise ValueError(
+            f"may be a triangle, or a box with a confidence and the track id {fields[-1][:20]}. For a box, keep only "
+            "the first five values; for a triangle, write its last point twice"
+        )
     if len(values) > 4 and (total := sum(values)) == total:  # min and max would hide a NaN
         left, right, top, bottom = (pick(values[axis::2]) for axis in (0, 1) for pick in (min, max))
         values = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
@@ -72,3 +61,11 @@ def _row(fields: list[str], classes: int | None) -> tuple[float, ...]:
     if min(values[2:]) < 0:
         raise ValueError("has a negative width or height")
     return (label, *values)
+
+
+def _reads_as_tracked_box(fields: list[str], values: list[float]) -> bool:
+    """Trackers write `class cx cy w h confidence id`, and they write the id as they write the class."""
+    x, y, width, height, confidence, track = values
+    is_id = track.is_integer() and track >= 0 and (fields[-1].isdecimal() or not fields[0].isdecimal())
+    fits = all(0 < size / 2 <= min(centre, 1 - centre) + BOX_OVERHANG for centre, size in ((x, width), (y, height)))
+    return is_id and fits and 0 < confidence <= 1

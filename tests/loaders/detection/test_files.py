@@ -1,5 +1,8 @@
 """Reading a YOLO data set's yaml, lists and labels, as people and tools save them."""
 
+import errno
+import os
+import pickle
 import re
 
 import numpy as np
@@ -180,3 +183,109 @@ def test_edits_show_in_the_next_epoch_and_nothing_is_written(root, tmp_path, nam
     assert np.allclose(batch.boxes, [[0.5, 0.5, 1.005, 1]]) and batch.images.min() == pytest.approx(1)
     assert [skipped.reason for skipped in loader.skipped] == ["the file is empty"]
     assert set(root.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (YAML + "train: images/val", "line 4: train already has another value, on line 1"),
+        (YAML + "Train:", "line 4: Train already has another value, on line 1"),
+        (YAML + "validation: images/train", "line 4: validation already has another value, on line 2"),
+        ("train: images/train\nnames:\n  0: cat\n  1: dog\n  1: cow", "line 5: 1 already has another value, on line 4"),
+        ("train: images/train\nnames:\n\t0: cat", "line 3: this is not valid YAML"),
+    ],
+)
+def test_a_key_with_two_values_is_refused_with_its_line(root, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(root, text)
+
+
+def test_a_repeated_key_that_leaves_no_doubt_is_accepted(root):
+    assert read(root, f"nc:\n{YAML}{YAML}nc: 2\nnote: a\nnote: b").classes == ["cat", "no"]
+
+
+@pytest.mark.parametrize(
+    "row", ["0 0.5 0.5 0.2 0.2 0.9 1", "0 0.5 0.5 0.2 0.2 0.9 0", "0 .5 .5 .2 .2 1 37", "0.0 0.5 0.5 0.2 0.2 0.9 1.0"]
+)
+def test_a_box_with_a_track_id_is_not_taken_for_a_triangle(root, row):
+    (root / "labels/train/a.txt").write_text(f"\n{row}\n")
+    with pytest.raises(BadImageError, match="line 2 may be a triangle, or a box with a confidence and the track id"):
+        read(root).objects(0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 0.5 0.5 0.25 0.5 0.75 1.0",
+        "0 0.25 0.5 0.75 0.5 0.5 1",
+        "0 0.5 0.5 0.25 0.5 0.75 1 0.75 1",
+        "0 0.5 0.5 0.25 0.5 0.75 1\n1 0 0 0 1 1 1 1 0",
+    ],
+)
+def test_a_triangle_may_touch_the_edge(root, text):
+    (root / "labels/train/a.txt").write_text(text)
+    assert read(root).objects(0).tolist()[0] == [0, 0.5, 0.75, 0.5, 0.5]
+
+
+def epoch(dataset, name="threads", **options):
+    with loaders.create(name, dataset, batch_size=2, num_workers=1, **options) as loader:
+        return sum(len(batch.boxes) for batch in loader), [skipped.path for skipped in loader.skipped]
+
+
+@pytest.mark.parametrize("name", ["threads", "pipeline", "prefetch"])
+@pytest.mark.parametrize(("folder", "mount_point"), [("labels", False), ("labels/train/more", True)])
+def test_a_folder_of_labels_that_vanishes_is_never_skipped(root, name, folder, mount_point):
+    dataset = read(root)
+    (root / folder).rename(root / "gone")
+    if mount_point:
+        (root / folder).mkdir()
+    with pytest.raises(OSError, match=r"The labels in \S+ have vanished"):
+        epoch(dataset, name, on_error="skip")
+
+
+def test_a_label_file_that_vanishes_is_bad_and_one_that_appears_is_read(root):
+    (root / "labels/train/more/b.1.txt").rename(root / "later.txt")
+    dataset = pickle.loads(pickle.dumps(read(root)))
+    dataset.paths = dataset.paths[::-1]
+    assert epoch(dataset) == (2, [])
+    (root / "labels/train/a.txt").rename(root / "labels/train/more/b.1.txt")
+    with pytest.raises(BadImageError, match=r"a\.txt: it has vanished"):
+        dataset[-1]
+    assert epoch(dataset, on_error="skip") == (2, [str(root / "labels/train/a.txt")])
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.EACCES, errno.ESTALE])
+def test_labels_that_cannot_be_looked_up_are_no_background(root, monkeypatch, code):
+    def failing(real):
+        def call(path, **options):
+            if "/labels/train/more" in str(path):
+                raise OSError(code, os.strerror(code))
+            return real(path, **options)
+
+        return call
+
+    dataset = read(root)
+    monkeypatch.setattr(os, "lstat", failing(os.lstat))
+    with pytest.raises(BadImageError, match=os.strerror(code)):
+        dataset.objects(1)
+    for name in ("scandir", "listdir"):
+        monkeypatch.setattr(os, name, failing(getattr(os, name)))
+    with pytest.raises(OSError, match="more have vanished or cannot be read"):
+        read(root)
+
+
+@pytest.mark.parametrize("folder", ["labels", "labels/train/more"])
+def test_labels_behind_a_broken_link_are_an_error(root, folder):
+    (root / folder).rename(root / "gone")
+    (root / folder).symlink_to(root / "unmounted")
+    with pytest.raises(FileNotFoundError, match=f"{folder} is a link to"):
+        read(root)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_images_without_a_folder_of_labels_are_pointed_out_until_there_is_one(root):
+    (root / "labels/train/more").rename(root / "gone")
+    with pytest.warns(UserWarning, match="labels/train/more does not exist"):
+        read(root)
+    (root / "labels/train/more").mkdir()
+    assert epoch(read(root)) == (2, [])
