@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from bench.experiment.schema import load
+from bench.experiment.yaml_file import Document
 from bench.search.quota import Quota
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -106,10 +107,10 @@ def test_a_mistake_gets_one_line_with_its_place(tmp_path, old, new, message):
     assert message in str(refusal.value)
 
 
-@pytest.mark.parametrize("folder", ["猫", "猫狗/数据", "实验结果", "кот", "a\N{NO-BREAK SPACE}b"])
+@pytest.mark.parametrize("folder", ["data猫", "实验①", "猫狗/数据", "кот", "a\N{NO-BREAK SPACE}b"])
 def test_utf8_is_read_as_utf8(tmp_path, folder):
-    general, _ = read(tmp_path, EXAMPLE.replace("path: tasks", f"path: {folder}"))
-    assert str(general.task.local_base_path).endswith(folder)
+    (tmp_path / "e.yml").write_text(f"data_path: {folder}\n", encoding="utf-8")
+    assert Document(tmp_path / "e.yml").content == {"data_path": folder}
 
 
 def test_yaml_tags_run_nothing(tmp_path):
