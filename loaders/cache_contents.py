@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
+import uuid
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .features import cache, codec
 from .stores import folder, pixel_store
-from .stores.folder import FORMATS
+from .stores.folder import FORMATS, format_of
 from .stores.table import Table
 
 
@@ -36,11 +38,16 @@ def stores(directory: str | os.PathLike[str]) -> list[Path]:
 
 
 def is_store(place: Path) -> bool:
-    return place.name in FORMATS and folder.mark(place).exists()
+    return place.name in FORMATS and format_of(place) > 0
 
 
 def size_on_disk(store: Path) -> int:
-    return sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
+    size = 0
+    for parent, _, names in os.walk(store):
+        for name in names:
+            with suppress(FileNotFoundError):  # a writer's journal comes and goes
+                size += os.stat(os.path.join(parent, name)).st_size
+    return size
 
 
 def read(store: Path, *, verify: bool) -> Contents:
@@ -69,12 +76,36 @@ def read(store: Path, *, verify: bool) -> Contents:
 
 
 def clear(store: Path) -> None:
-    """The mark goes last, so that an interrupted call can be repeated. A store that is a link keeps its place."""
-    for child in store.iterdir():
-        if child.is_dir() and not child.is_symlink():
-            shutil.rmtree(child)
-        elif child != folder.mark(store):
-            child.unlink()
-    folder.mark(store).unlink()
-    if not store.is_symlink() and not os.path.ismount(store):
-        store.rmdir()
+    """Delete all that the store holds now. What others store meanwhile may stay.
+
+    The mark goes last, so that an interrupted call can be repeated. A store that is a link keeps its place.
+    """
+    with suppress(FileNotFoundError):  # someone else has cleared it
+        marks = folder.marks(store).values()
+        for child in set(store.iterdir()).difference(marks):
+            _delete(child)
+        for mark in marks:
+            mark.unlink(missing_ok=True)
+        if not store.is_symlink() and not os.path.ismount(store):
+            with suppress(OSError):
+                store.rmdir()
+        if any(store.iterdir()):  # a writer has begun again, and without a mark its files could never be cleared
+            folder.mark(store).touch()
+
+
+def _delete(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # Under another name no writer finds it, and none opens a database that has lost some of its files.
+    with suppress(OSError):  # a full disk may refuse even this
+        path = path.rename(path.with_name(f".cleared-{uuid.uuid4().hex}"))
+    for tries_left in reversed(range(folder.TRIES)):
+        try:
+            shutil.rmtree(path)
+            return
+        except OSError as error:  # a file may have been made or deleted just then
+            if not path.exists():
+                return
+            if error.errno not in (errno.ENOTEMPTY, errno.ENOENT) or not tries_left:
+                raise

@@ -34,7 +34,7 @@ def cache(
             cache_contents.clear(store)
             print(f"Cleared {store} ({size}).")
             continue
-        print(f"{store}: format {cache_contents.FORMATS[store.name]}, {size} on disk")
+        print(f"{store}: format {cache_contents.format_of(store)}, {size} on disk")
         groups, trouble = cache_contents.read(store, verify=verify)
         for group in groups:
             state = "" if group.damaged is None else f", {group.damaged:,} damaged"

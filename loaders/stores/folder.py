@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
 import re
+import shutil
+import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 FEATURES, PIXELS = "feature-cache", "pixel-cache"
-FORMATS = {FEATURES: 1, PIXELS: 1}
+FORMATS = {FEATURES: 2, PIXELS: 1}
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+TRIES = 10  # to make a folder that someone is clearing
 
 
 def locate(directory: str | os.PathLike[str], store: str) -> Path:
@@ -16,14 +22,13 @@ def locate(directory: str | os.PathLike[str], store: str) -> Path:
     if not isinstance(directory, str | os.PathLike) or not os.fspath(directory):
         raise ValueError(f"A cache needs the path of a folder, not {directory!r}.")
     folder = Path(directory).expanduser().absolute() / store
-    if os.path.expandvars(folder) != str(folder):  # diskcache would expand it, and write somewhere else
+    if os.path.expandvars(folder) != str(folder):  # the user expects it to be expanded, and it is not
         raise ValueError(f"{folder.parent} holds the name of an environment variable. Give the path in full.")
     if folder.parent.exists() and not folder.parent.is_dir():
         raise NotADirectoryError(f"{folder.parent} is a file. A cache needs a folder.")
-    found = [int(match[1]) for mark in folder.glob("format-*") if (match := re.fullmatch(r"format-(\d+)", mark.name))]
-    if max(found, default=0) > FORMATS[store]:
+    if (found := format_of(folder)) > FORMATS[store]:
         raise ValueError(
-            f"{folder} has format {max(found)}, and this release reads up to {FORMATS[store]}. "
+            f"{folder} has format {found}, and this release reads up to {FORMATS[store]}. "
             "Upgrade loaderbench, or use another folder."
         )
     return folder
@@ -49,13 +54,26 @@ class Prepared:
 
     def _make(self) -> None:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            if not mark(self.path).exists():
-                mark(self.path).touch()
+            for _ in range(TRIES - 1):
+                with suppress(FileNotFoundError, FileExistsError):
+                    self._make_marked_folder()
+                    break
+            else:
+                self._make_marked_folder()
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk only means that nothing gets stored
+            # A full disk only means that nothing gets stored, and a store that cannot be written can still be read.
+            if error.errno not in NO_ROOM and not format_of(self.path):
                 raise type(error)(f"{self.path.parent} cannot hold a cache ({error.strerror}).") from error
         self._mark = self._identify_mark()
+
+    def _make_marked_folder(self) -> None:
+        """An older format needs only its mark renamed, which keeps the releases that wrote it from writing more."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        for number, older in marks(self.path).items():
+            if number < FORMATS[self.path.name]:
+                older.replace(mark(self.path))
+        if not mark(self.path).exists():
+            mark(self.path).touch()
 
     def _identify_mark(self) -> tuple[int, int] | None:
         try:
@@ -67,3 +85,36 @@ class Prepared:
 
 def mark(folder: Path) -> Path:
     return folder / f"format-{FORMATS[folder.name]}"
+
+
+def marks(folder: Path) -> dict[int, Path]:
+    names = glob.glob("format-*", root_dir=folder)  # Path.glob fails if the folder goes meanwhile
+    return {int(match[1]): folder / name for name in names if (match := re.fullmatch(r"format-(\d+)", name))}
+
+
+def format_of(folder: Path) -> int:
+    """0 for a folder that is not a store."""
+    return max(marks(folder), default=0)
+
+
+def free_bytes(place: Path) -> int:
+    """On the disk where `place` is, or would be."""
+    for each in (place, *place.parents):
+        with suppress(OSError):
+            return shutil.disk_usage(each).free
+    return 0
+
+
+def why_unusable(place: Path, error: OSError | sqlite3.Error) -> tuple[str, str]:
+    """The cause of an error in a store's file or table, and what to do about it."""
+    cause, free = getattr(error, "strerror", None) or str(error), free_bytes(place)
+    room = "Free some space there, or put the cache on another disk."
+    if getattr(error, "errno", None) in NO_ROOM or "is full" in cause or not free:
+        return f"there is no space left to write ({cause})", room
+    if not place.parent.exists():
+        return "the cache was cleared or deleted while in use", "It starts afresh at the next pass."
+    if "I/O error" in cause:  # all that SQLite says of a full quota
+        return f"{cause}, as when a disk or a quota is full ({free / 1e6:,.0f} MB are free)", room
+    if "locked" in cause:
+        return cause, "Another process is holding it; resume or end that process."
+    return cause, "Check that you may write there, or use another folder."

@@ -1,7 +1,7 @@
 """Make a fork wait until no thread is inside SQLite or holds one of the stores' locks.
 
-A child inherits locks without the threads that would release them. Even one that never uses a cache closes those
-threads' connections as it starts, and could hang there.
+A child inherits locks without the threads that would release them. Even one that never uses a cache closes the
+connections that it inherits, and could hang there.
 """
 
 from __future__ import annotations

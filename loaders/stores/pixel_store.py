@@ -13,7 +13,6 @@ import io
 import math
 import mmap
 import os
-import shutil
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -62,7 +61,10 @@ class Records:
         self._lock = threading.RLock()
 
     def size(self) -> int:
-        return self.path.stat().st_size if self.path.exists() else 0
+        try:
+            return self.path.stat().st_size
+        except (FileNotFoundError, NotADirectoryError):
+            return 0
 
     def has_shrunk(self) -> bool:
         return self.size() < len(self._map)
@@ -173,9 +175,11 @@ class PixelStore:
 
     def close(self) -> None:
         """A later `fetch` opens the store again."""
-        self.flush()
-        self._index.close()
-        self._records.close()
+        try:
+            self.flush()
+        finally:
+            self._index.close()
+            self._records.close()
 
     def _append(self, stored: Stored) -> bytes | None:
         if self._writable:
@@ -183,16 +187,17 @@ class PixelStore:
                 return self._records.append(stored)
             except OSError as error:
                 self._writable = False
-                self._index.warn(f"no more pixels can be stored ({error.strerror or error})")
+                cause, advice = folder.why_unusable(self._records.path, error)
+                self._index.warn(f"no more pixels can be stored: {cause}", advice)
         return None
 
     def _check_room(self, expected_bytes: int) -> None:
         needed = expected_bytes - self._records.size()
-        free = shutil.disk_usage(next(place for place in self._records.path.parents if place.exists())).free
+        free = folder.free_bytes(self._folder.path)
         if needed > free:
             raise OSError(
-                f"pixel-cache needs {needed / 1e6:,.0f} MB more in {self._folder.path.parent}, and "
-                f"{free / 1e6:,.0f} MB are free. Choose another cache_dir or a smaller size."
+                f"pixel-cache needs {math.ceil(needed / 1e6):,} MB more in {self._folder.path.parent}, and "
+                f"{free // 10**6:,} MB are free. Free some space, or choose another cache_dir or a smaller size."
             )
 
 

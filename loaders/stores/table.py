@@ -1,4 +1,4 @@
-"""Bytes under keys, in diskcache: checksummed, never unpickled, and never a reason for a run to fail."""
+"""Bytes under keys, in SQLite, with checksums. A damaged file or a full disk is never a reason for a run to fail."""
 
 from __future__ import annotations
 
@@ -7,59 +7,35 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import diskcache
 import xxhash
 
 from . import fork_guard
+from .database import Database
+from .folder import why_unusable
 
 CHECKSUM_BYTES = 8
-LOCK_SECONDS = 20
 KEYS_IN_A_QUERY = 256  # older builds of SQLite take 999 parameters
 # A transaction for each batch would keep the model waiting. Values wait for one of these limits; a crash loses no more.
 UNSAVED_KEYS, UNSAVED_BYTES, UNSAVED_SECONDS = 8192, 4 << 20, 1.0
 ABOVE_ALL = b"\xff" * 64  # appended to a prefix, it sorts after every key with that prefix
 
-_SETTINGS = diskcache.DEFAULT_SETTINGS | {
-    "eviction_policy": "none",
-    "cull_limit": 0,
-    # The system caches the file already. Larger settings only make the process grow with the table.
-    "sqlite_cache_size": 256,
-    "sqlite_mmap_size": 0,
-}
-
-
-class _NoDisk(diskcache.Disk):
-    """diskcache's Disk unpickles, and opens whatever file a row names. No value passes through one."""
-
-    def __init__(self, directory: str, **settings: object) -> None:
-        pass
-
-
-class _Cache(diskcache.Cache):
-    def reset(self, key: str, value: Any = diskcache.ENOVAL, update: bool = True) -> Any:
-        """diskcache turns whatever the file's Settings table holds into attributes and PRAGMAs. Take only ours."""
-        if key in _SETTINGS or key in diskcache.core.METADATA:
-            return super().reset(key, _SETTINGS.get(key, value), update)
-        return None
+_SELECT = "SELECT CAST(key AS BLOB), CAST(value AS BLOB) FROM Cache"
+_INSERT = "INSERT INTO Cache (key, size, value, raw, mode) VALUES"
+_ROW = "(?,?,?,1,1)"
 
 
 class Table:
-    """For any number of threads and processes. After trouble, which is warned of once, reads miss and writes are lost.
-
-    Rows are diskcache's raw ones, kept in the database so that a transaction covers them. They are read and written
-    with SQL, since diskcache has no call that takes many keys.
-    """
+    """For any number of threads and processes. In trouble, which is warned of once, reads miss and writes are lost."""
 
     def __init__(self, folder: Path, *, repair: bool = True) -> None:
         self._repair = repair
         self.folder = folder
         self.trouble: str | None = None
-        self._cache: _Cache | None = None
+        self._database = Database(folder)
         self._lock = threading.RLock()  # for the three below
         self._unsaved: dict[bytes, bytes] = {}
         self._unsaved_bytes = 0
@@ -70,13 +46,13 @@ class Table:
         unsaved = self._unsaved
         found = {key: memoryview(unsaved[key]) for key in keys if key in unsaved}
         keys = [key for key in keys if key not in found] if found else keys
-        with self._guard():
+        if not keys:
+            return found
+        with self._guard(), self._database.reading() as connection:
             for start in range(0, len(keys), KEYS_IN_A_QUERY):
                 some = keys[start : start + KEYS_IN_A_QUERY]
-                query = (
-                    f"SELECT key, CAST(value AS BLOB) FROM Cache WHERE raw = 1 AND key IN (?{',?' * (len(some) - 1)})"
-                )
-                for key, sealed in self._open()._sql(query, some).fetchall():
+                query = f"{_SELECT} WHERE raw = 1 AND key IN (?{',?' * (len(some) - 1)})"
+                for key, sealed in connection.execute(query, some).fetchall():
                     if (value := _unseal(key, sealed)) is not None:
                         found[key] = value
         return found
@@ -93,16 +69,22 @@ class Table:
         ):
             self.flush()
 
+    def put_first(self, key: bytes, value: bytes) -> None:
+        """Save the value at once, unless the key has one. Of processes that try together, one succeeds."""
+        sealed = _checksum(key, value) + value
+        with self._guard(), self._database.writing() as connection:
+            connection.execute(f"{_INSERT} {_ROW} ON CONFLICT DO NOTHING", (key, len(sealed), sealed))
+
     def flush(self) -> None:
         """Save all that was put, or none of it."""
         if not (values := self._take_unsaved()):
             return
         # In order, so that each page of the index is written once.
         sealed = ((key, _checksum(key, value) + value) for key, value in sorted(values.items()))
-        with self._guard(), (cache := self._open()).transact():
+        with self._guard(), self._database.writing() as connection:
             while some := list(islice(sealed, KEYS_IN_A_QUERY)):
-                cache._sql(
-                    f"INSERT INTO Cache (key, size, value, raw, mode) VALUES {','.join(['(?,?,?,1,1)'] * len(some))} "
+                connection.execute(
+                    f"{_INSERT} {','.join([_ROW] * len(some))} "
                     "ON CONFLICT (key, raw) DO UPDATE SET size = excluded.size, value = excluded.value",
                     [cell for key, value in some for cell in (key, len(value), value)],
                 )
@@ -110,85 +92,72 @@ class Table:
     def trim(self, limit: int, ranges: Sequence[tuple[bytes, bytes]]) -> int:
         """Delete the lowest keys of each range in turn, until the values fit in `limit` bytes. Returns how many."""
         self.flush()
-        with self._guard(), (cache := self._open()).transact():
-            excess, doomed = int(cache.reset("size")) - limit, []
+        with self._guard(), self._database.writing() as connection:
+            ((size,),) = connection.execute("SELECT TOTAL(value) FROM Settings WHERE key = 'size'").fetchall()
+            excess, doomed = size - limit, []
+            query = "SELECT rowid, IFNULL(size + 0, 0) FROM Cache WHERE key > ? AND key < ? ORDER BY key"
             for bounds in ranges:
-                rows = cache._sql("SELECT rowid, size FROM Cache WHERE key > ? AND key < ? ORDER BY key", bounds)
+                rows = connection.execute(query, bounds)
                 while excess > 0 and (row := rows.fetchone()):
-                    doomed.append(row[0])
+                    doomed.append(row[:1])
                     excess -= row[1]
                 rows.close()
-            for rowid in doomed:
-                cache._sql("DELETE FROM Cache WHERE rowid = ?", (rowid,))
+            connection.executemany("DELETE FROM Cache WHERE rowid = ?", doomed)
             return len(doomed)
         return 0
 
+    def has(self, prefix: bytes) -> bool:
+        """Whether any key begins with `prefix`."""
+        with self._guard(), self._database.reading() as connection:
+            query = "SELECT 1 FROM Cache WHERE key > ? AND key < ? LIMIT 1"
+            return bool(connection.execute(query, (prefix, prefix + ABOVE_ALL)).fetchall())
+        return False
+
     def measure(self, prefix: bytes) -> tuple[int, int]:
         """How many keys begin with `prefix`, and the bytes of their values."""
-        with self._guard():
+        with self._guard(), self._database.reading() as connection:
             query = "SELECT COUNT(*), TOTAL(size) FROM Cache WHERE key > ? AND key < ?"
-            ((count, size),) = self._open()._sql(query, (prefix, prefix + ABOVE_ALL)).fetchall()
+            ((count, size),) = connection.execute(query, (prefix, prefix + ABOVE_ALL)).fetchall()
             return count, int(size)
         return 0, 0
 
     def scan(self, prefix: bytes = b"") -> Iterator[tuple[bytes, memoryview | None]]:
         """Every key that begins with `prefix`, with its value, or None if that is damaged."""
-        with self._guard():
-            query = "SELECT key, CAST(value AS BLOB) FROM Cache WHERE key > ? AND key < ?"
-            for key, sealed in self._open()._sql(query, (prefix, prefix + ABOVE_ALL)):
-                yield key, _unseal(key, sealed)
+        with self._guard(), self._database.reading() as connection:
+            for key, sealed in connection.execute(f"{_SELECT} WHERE key > ? AND key < ?", (prefix, prefix + ABOVE_ALL)):
+                yield key or b"", _unseal(key, sealed)
 
     def close(self) -> None:
         """What was not flushed is dropped. A later call opens the table again."""
         self._take_unsaved()
-        cache, self._cache = self._cache, None
-        if cache is not None:
-            with fork_guard.delayed(), suppress(sqlite3.Error):
-                cache.close()
+        with fork_guard.delayed():
+            self._database.close()
 
-    def warn(self, cause: object) -> None:
+    def warn(self, cause: str, advice: str = "") -> None:
         if self.trouble is None:
-            self.trouble = str(cause)
-            warnings.warn(f"{self.folder}: {cause}. What is not cached is computed again.", RuntimeWarning, 2)
+            self.trouble = cause
+            message = f"{self.folder}: {cause}. What is not cached is computed again. {advice}"
+            warnings.warn(message.rstrip(), RuntimeWarning, 2)
 
     def _take_unsaved(self) -> dict[bytes, bytes]:
         with fork_guard.delayed(), self._lock:
             values, self._unsaved, self._unsaved_bytes, self._saved_at = self._unsaved, {}, 0, time.monotonic()
         return values
 
-    def _open(self) -> _Cache:
-        cache = self._cache
-        if cache is None:
-            self.folder.mkdir(exist_ok=True)
-            cache = self._cache = _Cache(self.folder, LOCK_SECONDS, _NoDisk, **_SETTINGS)
-        return cache
-
     @contextmanager
     def _guard(self) -> Iterator[None]:
+        """Only what the disk or the file's contents can cause is caught. Any other error is a fault in the program."""
         with fork_guard.delayed():
             try:
                 yield
-            except _FAILURES as error:
-                self._recover(error)
-
-    def _recover(self, error: Exception) -> None:
-        passing = isinstance(error, sqlite3.OperationalError | OSError | diskcache.Timeout | sqlite3.DataError)
-        if passing or not self._repair:
-            # Left open, since opening takes a write, and what is stored can still be read from a full disk.
-            if (cache := self._cache) is not None:
-                with suppress(*_FAILURES):
-                    cache._con.rollback()
-            self.warn(str(error) or "the cache is locked or cannot be written")
-            return
-        self.close()
-        for file in self.folder.glob(f"{diskcache.core.DBNAME}*"):
-            with suppress(OSError):
-                file.unlink()
-        self.warn(f"the database was damaged ({error}), and starts afresh")
-
-
-# The last three come from rows of the wrong type, and from text that is not UTF-8.
-_FAILURES = (sqlite3.Error, OSError, diskcache.Timeout, TypeError, AttributeError, ValueError)
+            except sqlite3.ProgrammingError:
+                raise
+            except (sqlite3.OperationalError, sqlite3.DataError, OSError) as error:
+                self.warn(*why_unusable(self.folder, error))
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # SQLite's message may quote the damage
+                if self._repair:
+                    self._database.delete()
+                self.warn(f"the database was damaged ({error}), and starts afresh" if self._repair else str(error))
 
 
 def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
@@ -196,8 +165,8 @@ def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
     return xxhash.xxh3_64_digest(value, xxhash.xxh3_64_intdigest(key))
 
 
-def _unseal(key: bytes, sealed: bytes | None) -> memoryview | None:
-    if not sealed:
+def _unseal(key: bytes | None, sealed: bytes | None) -> memoryview | None:
+    if not key or not sealed:
         return None
     value = memoryview(sealed)[CHECKSUM_BYTES:]
     return value if sealed.startswith(_checksum(key, value)) else None

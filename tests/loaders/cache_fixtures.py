@@ -1,5 +1,6 @@
 import os
 import shutil
+import sqlite3
 
 import numpy as np
 import pytest
@@ -104,3 +105,24 @@ def reads(monkeypatch):
     paths, read = [], local.read
     monkeypatch.setattr(local, "read", lambda path: paths.append(path) or read(path))
     return paths
+
+
+@pytest.fixture
+def without_writing(monkeypatch):
+    """Gives `work(directory)`, during which SQLite can read the cache but create or change no file in it.
+
+    Permissions do not stop root, so connections are made to fail as they do on a read-only disk.
+    """
+    connect = sqlite3.connect
+
+    def read_only(database, *arguments, **options):
+        if "immutable=1" not in str(database):
+            raise sqlite3.OperationalError("unable to open database file")
+        return connect(database, *arguments, **options)
+
+    def run(directory, work):
+        with monkeypatch.context() as patch:
+            patch.setattr(sqlite3, "connect", read_only)
+            return work(directory)
+
+    return run

@@ -27,7 +27,7 @@ def filled(tmp_path):
 
 def test_it_shows_what_each_store_holds(filled):
     lines = command(filled).output.splitlines()
-    assert lines[0].startswith(f"{filled / 'feature-cache'}: format 1, ")
+    assert lines[0].startswith(f"{filled / 'feature-cache'}: format 2, ")
     assert lines[1] == "  3 entries, 2.4 kB: Flatten, 8 x 8, cpu"
     assert lines[3].startswith("  3 entries, 576 bytes: 8 x 8, stretch, bilinear")
 

@@ -3,18 +3,24 @@
 import os
 import pickle
 import random
+import re
 import resource
 import signal
 import sqlite3
+import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pytest
 import torch
 
 from loaders import FeatureCache, Preprocess, cache_contents
+from loaders.sources.local import LocalFile
 from loaders.stores import table
+from loaders.stores.pixel_store import PixelStore, Stored
 
 
 class Subject:
@@ -98,7 +104,7 @@ def test_processes_can_fill_one_store_at_once(subject, store, fork, reads):
 
 
 @pytest.mark.parametrize("room", [0, 600_000])
-def test_a_full_disk_costs_only_recomputation(subject, store, fork, room):
+def test_a_full_disk_costs_only_recomputation_and_is_explained(subject, store, fork, room):
     def fill(pipe):  # a limit on the size of files stands in for the disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
         with warnings.catch_warnings(record=True) as caught:
@@ -111,7 +117,9 @@ def test_a_full_disk_costs_only_recomputation(subject, store, fork, room):
     right, messages = pipe.recv()
     child.join()
     assert right
-    assert 1 <= sum("computed again" in message for message in messages) <= 2
+    messages = [message for message in messages if "computed again" in message]
+    assert 1 <= len(messages) <= 2
+    assert all(str(store) in each and re.search("is full|no space", each) and "Free some" in each for each in messages)
     assert subject.is_right(store, 160)
     assert subject.verified(store) == (24, 0)
 
@@ -184,8 +192,93 @@ def test_someone_elses_rows_are_never_unpickled_or_followed(subject, store, tmp_
 
 def test_a_newer_format_is_refused_and_left_alone(subject, store):
     list(subject.batches(store))
-    (store / subject.name / "format-1").rename(store / subject.name / "format-2")
+    ours = cache_contents.FORMATS[subject.name]
+    (store / subject.name / f"format-{ours}").rename(store / subject.name / f"format-{ours + 1}")
     before = sorted(store.rglob("*"))
-    with pytest.raises(ValueError, match="has format 2, and this release reads up to 1"):
+    with pytest.raises(ValueError, match=f"has format {ours + 1}, and this release reads up to {ours}"):
         list(subject.batches(store))
     assert sorted(store.rglob("*")) == before
+
+
+@pytest.mark.parametrize("fault", [TypeError, AttributeError, ValueError, sqlite3.ProgrammingError])
+@pytest.mark.parametrize("during", ["reading", "writing"])
+def test_a_fault_in_the_program_is_raised_and_deletes_nothing(subject, store, monkeypatch, fault, during):
+    def fail(*arguments):
+        raise fault("a bug")
+
+    list(subject.batches(store))
+    with monkeypatch.context() as patch, pytest.raises(fault, match="a bug"):
+        patch.setattr(table, "_unseal" if during == "reading" else "islice", fail)
+        list(subject.batches(store, 8 if during == "reading" else 9))
+    assert subject.verified(store) == (24, 0)
+
+
+def test_cells_of_the_wrong_type_cost_only_recomputation(originals, store, over, model):
+    list(FeatureCache(store, model).encode(over(originals)))
+    with closing(sqlite3.connect(store / "feature-cache/entries/cache.db")) as database, database:
+        database.execute("UPDATE Cache SET value = 7, size = CASE WHEN rowid % 2 THEN 'text' END")
+        database.execute("UPDATE Settings SET value = '99999 bytes'")
+    with pytest.warns(RuntimeWarning, match="size_limit"), FeatureCache(store, model, size_limit=9000) as cache:
+        list(cache.encode(over(originals)))
+    assert cache.misses == 24
+
+
+def test_clearing_succeeds_when_a_writer_comes_back_at_every_step(subject, store, monkeypatch):
+    list(subject.batches(store))
+    rmdir, sides = os.rmdir, iter(range(9, 20))
+
+    def write_first(*arguments, **options):
+        list(subject.batches(store, next(sides)))
+        rmdir(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rmdir", write_first)
+        cache_contents.clear(store / subject.name)
+    groups = cache_contents.read(store / subject.name, verify=True).groups
+    assert groups and not any("8 x 8" in group.title or group.damaged for group in groups)
+    (left,) = cache_contents.stores(store)
+    cache_contents.clear(left)
+    assert not any(store.iterdir())
+
+
+def test_clearing_and_filling_at_once_fails_neither(subject, store, fork):
+    def fill(pipe):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        pipe.send(all(subject.is_right(store, 8 + turn, num_workers=2) for turn in range(10)))
+
+    pipes = [fork(fill)[1] for _ in range(2)]
+    while not all(pipe.poll(0.005) for pipe in pipes):
+        for each in cache_contents.stores(store):
+            cache_contents.size_on_disk(each)
+            cache_contents.clear(each)
+    assert [pipe.recv() for pipe in pipes] == [True, True]
+
+
+def test_a_read_only_store_still_hits(subject, store, without_writing, reads):
+    list(subject.batches(store))
+
+    def work(directory):
+        reads.clear()
+        return len(list(subject.batches(directory))), len(reads)
+
+    assert without_writing(store, work) == (12, 0)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="lists the open files in /proc")
+def test_closing_a_pixel_store_releases_the_descriptors_of_every_thread(originals, store):
+    def held():
+        links = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+        return [link for link in links if link.startswith(str(store.resolve()))]
+
+    def fetch(path):
+        for _ in range(2):
+            (lookup,) = pixels.look_up([LocalFile(str(path))])
+            pixels.fetch(lookup, lambda name, data: Stored(np.zeros((3, 2, 2), np.uint8), (2, 2)))
+        together.wait(30)
+
+    pixels, together = PixelStore(store, "a recipe", 0), threading.Barrier(3)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(fetch, sorted(originals.glob("a/*"))[:3]))
+        assert held()
+        pixels.close()
+        assert held() == []

@@ -1,4 +1,4 @@
-"""Format 1, written out without the code under test. If one of these fails, users' caches no longer hit."""
+"""The formats, written out without the code under test. If one of these fails, users' caches no longer hit."""
 
 import hashlib
 import sqlite3
@@ -44,7 +44,7 @@ def test_the_feature_caches_layout(picture, stamp, store, over):
     with FeatureCache(store, torch.nn.Flatten(2).eval(), version="a") as cache:
         list(cache.encode(loader))
     folder, md5 = store / "feature-cache", hashlib.md5(PICTURE, usedforsecurity=False).digest()
-    assert files(folder) == ["digests/cache.db", "entries/cache.db", "format-1"]
+    assert files(folder) == ["digests/cache.db", "entries/cache.db", "format-2"]
     assert rows(folder / "digests") == {stamp: md5}
     entries = rows(folder / "entries")
     fingerprint = min(entries)[1:17]  # it may change with torch's release, which costs only misses
