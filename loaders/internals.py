@@ -12,11 +12,13 @@ from .detection.labels import read_objects
 from .devices.vendors import VENDORS
 from .errors import Skipped
 from .features.fingerprint import of_module
+from .features.model_code import of_code
 from .options import MAX_PREFETCH, MAX_WORKERS
 from .sources import find
 from .sources.local import LocalFile
 from .sources.paths import Paths
 from .sources.text_file import read_text
+from .stores.folder import NO_ROOM
 from .strategies import STRATEGIES
 from .transforms.geometry import lay_out
 from .transforms.preprocess import PADDING, height_and_width

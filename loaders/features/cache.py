@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import torch
 
@@ -17,6 +18,7 @@ from ..loader import Loader
 from ..stores import folder
 from ..stores.table import ABOVE_ALL, Table
 from . import codec, digests
+from .adoption import adopt
 from .digests import Contents
 from .encoding import Encoding, Model, check_model
 from .lookahead import Lookahead, Step
@@ -33,7 +35,7 @@ class FeatureCache:
 
     Args:
         model: a module in eval mode, or a function, from images [N, 3, H, W] to one tensor [N, ...].
-        version: change it when something changes that cannot be fingerprinted, such as the code of `forward()`.
+        version: change it when something changes that cannot be fingerprinted, such as a file that `forward()` reads.
             A function, a TorchScript model and a dataset with `transform=` require it.
         size_limit: the most bytes of features to keep. By default there is no limit.
 
@@ -64,11 +66,10 @@ class FeatureCache:
         self._check_open()
         if not isinstance(loader, Loader):
             raise TypeError(f"encode() needs a loader from loaders.create, not {type(loader).__name__}.")
-        encoding = Encoding(self._model, self._version, loader._job, loader._options)
+        encoding = Encoding(self._model, self._version, loader)
         if self._folder.renew():
             self._entries.close()
             self._digests.close()
-        self._trim(encoding)
         epoch = loader._epoch(partial(self._load, loader, encoding))
         return (
             FeatureBatch(batch.images, batch.labels, batch.indices, batch.paths)
@@ -96,10 +97,14 @@ class FeatureCache:
         source, device = encoding.source, loader._options.device
         groups = ((task, [source[index] for index in task.indices]) for task in tasks)
         identified = digests.identify(groups, self._digests, min(max(1, loader.num_workers), MOST_HASHING_THREADS))
-        steps = (self._look_up(encoding, task, contents) for task, contents in identified)
         self._check_open()
         encoding.begin()
-        for step in Lookahead(steps, loader._load, partial(self._compute, encoding), loader.batch_size):
+        prefixes = [ENTRY + encoding.fingerprint]  # new entries go under the first
+        if adopt(self._entries, ENTRY, encoding.without_code, encoding.fingerprint):
+            prefixes.append(ENTRY + encoding.without_code)
+        self._trim(prefixes)
+        steps = (self._look_up(prefixes, task, contents) for task, contents in identified)
+        for step in Lookahead(steps, loader._load, partial(self._compute, encoding, prefixes), loader.batch_size):
             loaded = Loaded.of(step.task, None, step.bad)
             if loaded.indices:
                 # Misses take this way too, so a hit cannot differ from a miss in device, dtype or layout.
@@ -111,25 +116,30 @@ class FeatureCache:
             yield loaded
             self._check_open()
 
-    def _look_up(self, encoding: Encoding, task: Task, contents: Contents) -> Step:
-        prefix = ENTRY + encoding.fingerprint
-        keys = [prefix + content.md5 if content else b"" for content in contents]
-        found = self._entries.get(keys)
-        return Step(task, contents, [codec.unpack(found.get(key)) for key in keys])
+    def _look_up(self, prefixes: list[bytes], task: Task, contents: Contents) -> Step:
+        rows: list[codec.Row | None] = [None] * len(contents)
+        for prefix in prefixes:
+            keys = {at: prefix + content.md5 for at, content in enumerate(contents) if content and not rows[at]}
+            found = self._entries.get(list(keys.values()))
+            for at, key in keys.items():
+                rows[at] = codec.unpack(found.get(key))
+        return Step(task, contents, rows)
 
-    def _compute(self, encoding: Encoding, loaded: Loaded, contents: Contents) -> list[codec.Row]:
+    def _compute(
+        self, encoding: Encoding, prefixes: list[bytes], loaded: Loaded, contents: Contents
+    ) -> list[codec.Row]:
         encoding.check_transform(loaded.indices[0])
         entries = codec.pack(encoding.run(loaded.data[0]))
         fresh = {
-            ENTRY + encoding.fingerprint + content.md5: entry
+            prefixes[0] + content.md5: entry
             for content, entry in zip(contents, entries, strict=True)
             if content and content.unchanged()
         }
         self._entries.put(fresh | {TITLE + encoding.fingerprint: encoding.title.encode(errors="replace")})
-        self._trim(encoding)
+        self._trim(prefixes)
         return [row for entry in entries if (row := codec.unpack(memoryview(entry)))]
 
-    def _trim(self, encoding: Encoding) -> None:
+    def _trim(self, prefixes: list[bytes]) -> None:
         """Other fingerprints' entries go first, then ours in order of MD5.
 
         That keeps the same part of a data set that is too large. Evicting the oldest would delete each entry just
@@ -137,9 +147,10 @@ class FeatureCache:
         """
         if self._size_limit is None:
             return
-        ours = ENTRY + encoding.fingerprint
-        ranges = [(ENTRY, ours), (ours + ABOVE_ALL, ENTRY + ABOVE_ALL), (ours, ours + ABOVE_ALL)]
-        evicted = self._entries.trim(self._size_limit, ranges)
+        ours = [(prefix, prefix + ABOVE_ALL) for prefix in prefixes]
+        edges = [ENTRY, *chain(*sorted(ours)), ENTRY + ABOVE_ALL]
+        others = zip(edges[::2], edges[1::2], strict=True)
+        evicted = self._entries.trim(self._size_limit, [*others, *ours])
         if evicted and not self.evictions:
             message = f"has reached size_limit={self._size_limit:,} bytes, and is evicting entries."
             warnings.warn(f"{self._folder.path} {message}", RuntimeWarning, 2)

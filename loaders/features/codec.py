@@ -45,7 +45,7 @@ def stack(rows: Sequence[Row]) -> torch.Tensor:
     if other := next((row.form for row in rows if row.form != form), None):
         raise ValueError(
             f"Features of {form.dtype} {list(form.shape)} and {other.dtype} {list(other.shape)} cannot share a batch. "
-            "If the model's code has changed, change version=."
+            "If the model has changed, change version=."
         )
     values = bytearray().join([row.values for row in rows])
     return torch.frombuffer(values, dtype=form.dtype).view(len(rows), *form.shape)

@@ -14,11 +14,11 @@ import torch
 from torch import nn
 
 from .. import seeds
-from ..datasets.jobs import Job
+from ..devices.gpu_batches import Reading
 from ..errors import BadImageError
-from ..options import Options
+from ..loader import Loader
 from ..stores.keys import digest
-from . import fingerprint
+from . import fingerprint, model_code
 
 Model = Callable[[torch.Tensor], torch.Tensor]
 
@@ -38,15 +38,25 @@ def check_model(model: Model, version: str | int | None) -> nn.Module | None:
         raise TypeError(f"version must be a string or a whole number, not {version!r}.")
     if version is None and (not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule)):
         raise ValueError(
-            'A function or a TorchScript model cannot be fingerprinted. Name it, as in version="resnet18-1", and '
-            "change that whenever the code or its weights change."
+            'A function or a TorchScript model cannot be fingerprinted in full. Name it, as in version="resnet18-1", '
+            "and change that whenever its weights, or a TorchScript model's code, change."
         )
     module = getattr(model, "__self__", model)
     return getattr(module, "_orig_mod", module) if isinstance(module, nn.Module) else None
 
 
+def decoder_name(loader: Loader) -> str:
+    """The decoder as the key has it. Decoders that give the same bytes must get the same name here."""
+    name = loader._options.decoder
+    on_device = isinstance(getattr(loader._strategy, "_host_job", None), Reading)
+    return f"nvjpeg, {name}" if on_device else name  # the named decoder still takes the files that nvjpeg refuses
+
+
 class Encoding:
-    def __init__(self, model: Model, version: str | int | None, job: Job, options: Options) -> None:
+    fingerprint: bytes  # from `begin` on
+
+    def __init__(self, model: Model, version: str | int | None, loader: Loader) -> None:
+        job, options = loader._job, loader._options
         if job.source is None:
             raise TypeError(
                 "FeatureCache needs a loader over an ImageDataset itself, without collate_fn. "
@@ -70,13 +80,14 @@ class Encoding:
             if torch.amp.is_autocast_available(kind)
         }
         name = type(module).__name__ if module is not None else getattr(model, "__qualname__", type(model).__name__)
-        self.fingerprint = digest(
+        # This is the whole fingerprint of format 1, so a change here loses the entries that it stored.
+        self.without_code = digest(
             version,
             None if module is None else fingerprint.of_module(module),
             "" if isinstance(model, nn.Module) else fingerprint.describe(model),
             fingerprint.describe(recipe and [type(dataset.preprocess).__qualname__, recipe.fingerprint]),
             # A transform's repr shows some changes, such as another size, that the user may forget to version.
-            options.decoder if recipe else re.sub(r" at 0x\w+", "", repr(dataset.transform)),
+            decoder_name(loader) if recipe else re.sub(r" at 0x\w+", "", repr(dataset.transform)),
             self._autocast,
             _lowered_precision(),
         )
@@ -84,10 +95,12 @@ class Encoding:
         self.title = f"{name}, {pixels}, {options.device.type}" + ("" if version is None else f", version {version}")
 
     def begin(self) -> None:
-        """A pass starts with its first batch, which may be asked for long after the fingerprint was taken."""
+        """A pass starts with its first batch, which may be asked for long after the settings were read."""
         settings, self._settings = self._settings, None
         if settings and self._module is not None and settings != fingerprint.settings(self._module):
             raise ValueError("The model's settings changed after encode(). Call encode() again after changing them.")
+        code = model_code.of_code(self._model), model_code.of_code(self.job.dataset.transform, variables=False)
+        self.fingerprint = digest(self.without_code, code)
 
     def check_transform(self, index: int) -> None:
         """Refuse a transform that draws random numbers. It is tried on a miss, so that a hit reads nothing."""
@@ -108,8 +121,10 @@ class Encoding:
             for kind, dtype in self._autocast.items():
                 if dtype or torch.is_autocast_enabled(kind):
                     stack.enter_context(torch.autocast(kind, dtype, enabled=dtype is not None))
-            if self._module is not None and not self._model_has_run:
-                stack.enter_context(fingerprint.noting_scratch(self._module))
+            if not self._model_has_run:
+                stack.enter_context(model_code.noting_scratch(self._model))
+                if self._module is not None:
+                    stack.enter_context(fingerprint.noting_scratch(self._module))
             features = self._model(images)
         self._model_has_run, self._state = True, self._current_state()  # forward() may write its own buffers
         if not isinstance(features, torch.Tensor) or features.shape[:1] != images.shape[:1] or not features.numel():

@@ -1,4 +1,4 @@
-"""A digest of a model: its weights, its modules and their settings."""
+"""A digest of a model: its weights, its modules and their settings. `model_code` covers its code."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from torch import nn
 from ..stores.keys import digest
 
 DEEPEST = 6  # levels of containers in an attribute; it also ends cycles
-_PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.Size}
+PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.Size}
 
 # Attributes that forward() was seen to write, such as a cached grid or a counter, with what they were before.
 # They are the model's scratch space, and would otherwise give it a new fingerprint after every run.
@@ -50,7 +50,7 @@ def noting_scratch(model: nn.Module) -> Iterator[None]:
 
 def describe(value: Any, depth: int = 0) -> str:
     """Text that changes with the value. Of an object that it cannot see into, it gives only the type."""
-    if type(value) in _PLAIN or isinstance(value, enum.Enum):
+    if type(value) in PLAIN or isinstance(value, enum.Enum):
         return repr(value)
     if isinstance(value, torch.Tensor):
         return f"{value.dtype}{list(value.shape)}{xxhash.xxh3_128_hexdigest(_dense_bytes(value).data)}"
@@ -66,7 +66,7 @@ def describe(value: Any, depth: int = 0) -> str:
             return describe([value.func, value.args, value.keywords], depth + 1)
         if isinstance(value, nn.Module):  # kept in a plain list, where torch does not see it
             return describe([_name(value), _public(value), value.state_dict()], depth + 1)
-        if _is_configuration(value):
+        if is_configuration(value):
             return describe([_name(value), _public(value)], depth + 1)
     return _name(value)
 
@@ -99,7 +99,7 @@ def _public(value: object) -> dict[str, Any]:
     return {name: member for name, member in getattr(value, "__dict__", {}).items() if name[0] != "_"}
 
 
-def _is_configuration(value: object) -> bool:
+def is_configuration(value: object) -> bool:
     known = dataclasses.is_dataclass(value) or isinstance(value, Namespace | SimpleNamespace)
     return not isinstance(value, type) and (known or type(value).__name__.endswith("Config"))
 

@@ -48,6 +48,12 @@ def test_every_preprocessing_setting_the_decoder_and_the_version_miss(originals,
     assert misses(cache, over(originals, batch_size=5, shuffle=True, augment=Augment())) == 0
 
 
+def test_features_from_nvjpeg_and_from_the_cpu_are_kept_apart(photos, store, over, model):
+    cache = FeatureCache(store, model)
+    names = ("threads", "nvjpeg", "nvjpeg", "pipeline")
+    assert [misses(cache, over(photos, name)) for name in names] == [21, 21, 0, 0]
+
+
 def test_autocast_is_taken_at_encode_and_kept_for_the_pass(originals, store, over):
     loader, cache = over(originals), FeatureCache(store, nn.Conv2d(3, 2, 8).eval())
     plain = cache.encode(loader)
