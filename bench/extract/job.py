@@ -18,10 +18,10 @@ import torch
 import xxhash
 
 import loaders
-from loaders.internals import of_module, one_of
+from loaders.internals import of_code, of_module, one_of
 
 from .. import encoders
-from ..encoders import Encoder, EncoderSpec
+from ..encoders import Encoder, EncoderSpec, user
 from ..output.progress import Progress
 from ..system.ranks import Ranks
 from . import output
@@ -52,8 +52,10 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     encoder = _build(request, ranks.device)
     dataset.preprocess = encoder.preprocess
     wanted = _manifest(request, encoder, dataset)
-    if any((other.names, other.encoder) != (wanted.names, wanted.encoder) for other in ranks.gather(wanted)):
-        raise ValueError("The ranks see different images or weights. Give every machine the same ones.")
+    # The encoder's variables are left out, since one may hold the rank.
+    shared = wanted.names, wanted.encoder | _code(request, encoder, variables=False)
+    if any(other != shared for other in ranks.gather(shared)):
+        raise ValueError("The ranks see different images, weights or code. Give every machine the same ones.")
 
     with ExitStack() as stack:
         if ranks.rank == 0:
@@ -129,6 +131,8 @@ def _manifest(request: Request, encoder: Encoder, dataset: loaders.ImageDataset)
         "output": "pooled" if spec.pooled else "tokens",
         "weights": "seeded" if untrained else of_module(cast(torch.nn.Module, model)).hex(),
         "preprocess": repr(encoder.preprocess),
+        **_code(request, encoder, variables=True),  # not last, so that its line can be deleted from the JSON
+        "decoding": "nvjpeg" if request.loader == "nvjpeg" else "cpu",
     }
     shared = os.path.commonpath([os.path.abspath(min(dataset.paths)), os.path.abspath(max(dataset.paths))])
     names = xxhash.xxh3_128()
@@ -140,6 +144,13 @@ def _manifest(request: Request, encoder: Encoder, dataset: loaders.ImageDataset)
         encoder=recipe,
         part_size=output.part_size(len(dataset), request.batch_size),
     )
+
+
+def _code(request: Request, encoder: Encoder, *, variables: bool) -> dict[str, str]:
+    """Only for the user's own encoder: an upgrade of ours, or of timm, must not stop a run from going on."""
+    name = request.encoder.name
+    is_users = user.is_reference(name) and not name.startswith("timm:") and not encoder.simulated
+    return {"code": of_code(encoder.model, variables=variables).hex()} if is_users else {}
 
 
 class _Batches:

@@ -15,12 +15,14 @@ import pydantic
 from loaders import ImageDataset
 
 from ..output import sheets
+from . import full_disk
 from .parts import RECEIPTS, Part, Receipt, save
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, INDEX, SKIPPED = "extract.json", "index.csv", "skipped.csv"
 USUAL_PARTS = 64  # an interruption loses at most one part on each rank
 LARGEST_PART = 4096
+ADOPTED = ("decoding", "code")  # a manifest without these, as in format 1, takes those of the next run
 
 
 class _Versioned(pydantic.BaseModel):
@@ -60,10 +62,11 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
+        with full_disk.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
     except filelock.Timeout:
         raise OSError(f"Another extract is writing to {folder}. Wait for it, or choose another --out.") from None
     try:
@@ -77,10 +80,16 @@ def begin(folder: Path, wanted: Manifest, images: int) -> Manifest:
     earlier = read_manifest(folder)
     if earlier:
         for name, value in wanted.encoder.items():
-            if earlier.encoder.get(name) != value:
+            found = earlier.encoder.get(name, value if name in ADOPTED else None)
+            if found != value and name == "code":
                 raise ValueError(
-                    f"{folder} holds features made with {name} {earlier.encoder.get(name)}, not {value}. "
-                    "Choose another --out."
+                    f"{folder} holds features made with other code: the encoder, a variable that it reads or Python's "
+                    "release has changed. Choose another --out. If you are sure that the features are the same, delete "
+                    f'the line "code" from {folder / MANIFEST} to go on.'
+                )
+            if found != value:
+                raise ValueError(
+                    f"{folder} holds features made with {name} {found}, not {value}. Choose another --out."
                 )
         if earlier.data != wanted.data and earlier.names != wanted.names:
             raise ValueError(f"{folder} holds the features of other images, from {earlier.data}. Choose another --out.")
@@ -89,7 +98,8 @@ def begin(folder: Path, wanted: Manifest, images: int) -> Manifest:
     manifest = wanted.model_copy(update={"part_size": size, "parts": parts})
     if manifest != earlier:
         save(folder / MANIFEST, manifest)
-    (folder / RECEIPTS).mkdir(exist_ok=True)
+    with full_disk.writing(folder / RECEIPTS):
+        (folder / RECEIPTS).mkdir(exist_ok=True)
     return manifest
 
 
@@ -139,6 +149,8 @@ def finish(folder: Path, parts: list[Part], dataset: ImageDataset) -> int:
                     dataset.classes[label] if label >= 0 else "",
                 )
 
-    sheets.write(folder / SKIPPED, ("path", "reason"), skipped())
-    sheets.write(folder / INDEX, ("path", "file", "row", "label", "class"), kept())
+    with full_disk.writing(folder / SKIPPED):
+        sheets.write(folder / SKIPPED, ("path", "reason"), skipped())
+    with full_disk.writing(folder / INDEX):
+        sheets.write(folder / INDEX, ("path", "file", "row", "label", "class"), kept())
     return sum(len(receipt.skipped) for _, receipt in receipts())

@@ -19,6 +19,8 @@ import xxhash
 from loaders import BadImageError, ImageDataset
 from loaders.internals import LocalFile, Skipped
 
+from . import full_disk
+
 RECEIPTS = "receipts"
 
 
@@ -113,12 +115,13 @@ class Writer:
         self._sample = np.empty(0)
 
     def add(self, indices: list[int], features: np.ndarray) -> None:
-        if self._file is None:
-            self._file, self._sample = self.part.draft.open("wb"), features[:0].copy()
-            self._write_header(self._file)
-        if (features.shape[1:], features.dtype) != (self._sample.shape[1:], self._sample.dtype):
-            raise ValueError("The encoder's features must have the same shape and type for every batch.")
-        self._file.write(np.ascontiguousarray(features).data)
+        with full_disk.writing(self.part.file):
+            if self._file is None:
+                self._file, self._sample = self.part.draft.open("wb"), features[:0].copy()
+                self._write_header(self._file)
+            if (features.shape[1:], features.dtype) != (self._sample.shape[1:], self._sample.dtype):
+                raise ValueError("The encoder's features must have the same shape and type for every batch.")
+            self._file.write(np.ascontiguousarray(features).data)
         self._written.update(indices)
 
     def finish(self, reasons: Mapping[str, str]) -> None:
@@ -126,9 +129,10 @@ class Writer:
         part, size = self.part, 0
         part.receipt_file.unlink(missing_ok=True)
         if self._file:
-            size = self._file.tell()
-            self._write_header(self._file)
-            replace(self._file, part.file)
+            with full_disk.writing(part.file):
+                size = self._file.tell()
+                self._write_header(self._file)
+                replace(self._file, part.file)
         else:
             part.remove()
         skipped = {at: part.all_paths[index] for at, index in enumerate(part.indices) if index not in self._written}
@@ -164,9 +168,13 @@ def _loads(path: str) -> bool:
 
 
 def save(path: Path, model: pydantic.BaseModel) -> None:
-    with path.with_name(f".{path.name}.draft").open("wb") as draft:
-        draft.write(model.model_dump_json(indent=2).encode() + b"\n")
-        replace(draft, path)
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with full_disk.writing(path), draft.open("wb") as file:
+            file.write(model.model_dump_json(indent=2).encode() + b"\n")
+            replace(file, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def replace(draft: BufferedWriter, path: Path) -> None:

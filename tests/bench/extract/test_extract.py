@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -86,7 +87,7 @@ def assert_complete(levels):
     assert not list(Path("out").rglob("*.draft"))
 
 
-def test_the_output_is_format_1(tmp_path):
+def test_the_output_is_format_2(tmp_path):
     Path("data/=cat/02.bmp").write_text("not a picture")
     assert "Saved the features of 20 images" in extract()
     assert_complete([1, *range(3, 22)])
@@ -96,8 +97,17 @@ def test_the_output_is_format_1(tmp_path):
     assert table("skipped.csv") == [{"path": str(tmp_path / "data/=cat/02.bmp"), "reason": reason}]
     manifest = json.loads(Path("out/extract.json").read_text())
     assert list(manifest) == ["format", "data", "names", "encoder", "part_size", "parts"]
-    assert (manifest["format"], manifest["part_size"], manifest["parts"]) == (1, 4, 6)
-    assert list(manifest["encoder"]) == ["encoder", "size", "precision", "output", "weights", "preprocess"]
+    assert (manifest["format"], manifest["part_size"], manifest["parts"]) == (2, 4, 6)
+    assert list(manifest["encoder"]) == [
+        "encoder",
+        "size",
+        "precision",
+        "output",
+        "weights",
+        "preprocess",
+        "code",
+        "decoding",
+    ]
     receipt = json.loads(Path("out/receipts/000000.json").read_text())
     assert list(receipt) == ["images", "stamps", "contents", "size", "skipped"]
     assert (receipt["images"], receipt["size"], receipt["skipped"]) == (4, 128 + 3 * 3 * 4, {"1": reason})
@@ -223,13 +233,83 @@ def test_other_features_are_never_mixed_in():
         extract(data="others")
     with output.locked(Path("out")), pytest.raises(OSError, match="Another extract"):
         extract()
-    Path("out/extract.json").write_text('{"format": 2}')
-    with pytest.raises(ValueError, match="has format 2, and this release reads up to 1"):
+    Path("out/extract.json").write_text('{"format": 3}')
+    with pytest.raises(ValueError, match="has format 3, and this release reads up to 2"):
         extract()
     Path("out/extract.json").unlink()
     with pytest.raises(FileExistsError, match="Choose another --out"):
         extract()
     assert_complete(range(1, 22))
+
+
+@pytest.fixture
+def edit():
+    def edit(old, new):
+        Path("grey_encoder.py").write_text(ENCODER.replace(old, new))
+        sys.modules.pop("grey_encoder", None)
+        shutil.rmtree("__pycache__", ignore_errors=True)
+
+    yield edit
+    sys.modules.pop("grey_encoder", None)
+
+
+def test_features_of_an_edited_encoder_are_never_mixed_in(edit):
+    Path("stop").write_text("11")
+    with pytest.raises(OSError, match="interrupted"):
+        extract()
+    edit(".mean(", ".amax(")
+    with pytest.raises(ValueError, match=r"other code.*another --out"):
+        extract()
+    edit("        levels =", "        # A comment.\n\n        levels =")
+    assert "8 of 21 files were done by an earlier run" in extract()
+
+
+def test_deleting_the_line_of_the_code_lets_an_edited_encoder_go_on(edit):
+    extract()
+    lines = Path("out/extract.json").read_text().splitlines(keepends=True)
+    Path("out/extract.json").write_text("".join(line for line in lines if '"code"' not in line))
+    edit(".mean(", ".amax(")
+    assert "21 of 21 files were done by an earlier run" in extract()
+
+
+def test_an_output_of_format_1_is_adopted_by_the_first_code_only(edit):
+    extract()
+    manifest = json.loads(Path("out/extract.json").read_text())
+    del manifest["encoder"]["code"], manifest["encoder"]["decoding"]
+    Path("out/extract.json").write_text(json.dumps(manifest | {"format": 1}))
+    assert "21 of 21 files were done by an earlier run" in extract()
+    assert json.loads(Path("out/extract.json").read_text())["format"] == 2
+    edit(".mean(", ".amax(")
+    with pytest.raises(ValueError, match="other code"):
+        extract()
+
+
+def test_features_from_nvjpeg_and_from_the_cpu_are_never_mixed():
+    extract()
+    with pytest.raises(ValueError, match="made with decoding cpu, not nvjpeg"):
+        extract("--loader", "nvjpeg")
+
+
+@pytest.mark.parametrize(
+    ("lost", "room"),
+    [("extract.json", 100), ("features-000001.npy", 150), ("receipts/000001.json", 200), ("index.csv", 900)],
+)
+def test_a_full_disk_is_explained_and_the_run_can_go_on(lost, room):
+    if lost != "extract.json":
+        extract()
+        Path("out", lost).unlink()
+    if lost.startswith("receipts"):
+        for level in range(5, 9):  # their reasons make the receipt the larger file
+            Path(f"data/=cat/0{level}.bmp").write_text("no picture")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # a limit on the size of files stands in for the disk
+    try:
+        with pytest.raises(OSError, match=f"out/{lost}: there is no space left.*Free some space"):
+            extract()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(Path("out").rglob("*.draft"))
+    assert "Saved the features" in extract()
 
 
 def test_seeded_weights_must_be_asked_for():
