@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from .errors import Skipped
+from .seeds import nth_seed, sample_seed
 
 # Told the position in the task of each sample before it is loaded, so that an error can name a stuck file.
 Progress = Callable[[int], None]
@@ -18,6 +19,18 @@ Progress = Callable[[int], None]
 class Task(NamedTuple):
     indices: list[Any]
     epoch: int
+    # For each index: 0 where it first occurs in the epoch, or else a number that its other occurrences do not have.
+    repeats: list[int] | None = None  # None stands for all 0
+
+    def seeds(self, seed: int) -> list[int]:
+        """What decides each sample's random draws, given the loader's seed."""
+        firsts = [sample_seed(seed, self.epoch, index) for index in self.indices]
+        if self.repeats is None:
+            return firsts
+        return [nth_seed(first, repeat, "repeat") for first, repeat in zip(firsts, self.repeats, strict=True)]
+
+    def part(self, start: int, stop: int) -> Task:
+        return Task(self.indices[start:stop], self.epoch, self.repeats and self.repeats[start:stop])
 
 
 class Loaded(NamedTuple):

@@ -81,8 +81,7 @@ class Loader:
         if epoch != self._upcoming.epoch:
             self._upcoming = _Position(epoch)
         self._running = None
-        batch_sampler = self._options.batch_sampler
-        for sampler in (self._options.sampler, batch_sampler, getattr(batch_sampler, "sampler", None)):
+        for sampler in self._plan.samplers:
             if tell := getattr(sampler, "set_epoch", None):
                 tell(epoch)
 
@@ -130,8 +129,7 @@ class Loader:
             self._stop_workers()
         self._running = position = self._upcoming
         self._upcoming = _Position(position.epoch + 1)
-        batches = self._plan.batches(position.epoch, position.step)
-        return self._steps(position, load, (Task(indices, position.epoch) for indices in batches))
+        return self._steps(position, load, self._plan.tasks(position.epoch, position.step))
 
     def _steps(self, position: _Position, load: Load, tasks: Iterator[Task]) -> Iterator[Loaded]:
         for loaded in load(tasks):
@@ -154,8 +152,7 @@ class Loader:
 
     def _stand_in(self, position: _Position, load: Load) -> Loaded:
         """Other images for a step whose own were all bad: a rank that missed a step would hang the others."""
-        candidates = self._plan.stand_ins(position.epoch, position.step)
-        for loaded in load(Task(indices, position.epoch) for indices in candidates):
+        for loaded in load(self._plan.stand_ins(position.epoch, position.step)):
             self._apply_policy(loaded)
             if loaded.indices:
                 return loaded

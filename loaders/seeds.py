@@ -15,6 +15,11 @@ def sample_seed(seed: int, epoch: int, index: object) -> int:
     return xxhash.xxh3_64_intdigest(f"{seed} {epoch} {index}".encode())
 
 
+def nth_seed(seed: int, number: int, purpose: str) -> int:
+    """The seed itself for number 0, and an unrelated one for every other number and purpose."""
+    return xxhash.xxh3_64_intdigest(f"{seed} {purpose} {number}".encode()) if number else seed
+
+
 def seed_globals(seed: int) -> None:
     """Seed the generators that users' transforms draw from. Only for a thread that has them to itself."""
     random.seed(seed)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from .. import seeds
 from ..batch import Batch
 from ..contracts import Filled, Loaded, Progress, Task
 from ..decoders import DECODERS, Decoder
@@ -61,12 +60,11 @@ class RecipeJob(ImageJob):
 
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
         (images,), source, bad = outputs, self.source, {}
+        seeds = task.seeds(self.seed) if self.recipe.random else [0] * len(task.indices)
         for at, write in enumerate(self._decoder.writers([source[index] for index in task.indices])):
             progress(at)
             try:
-                write(
-                    seeds.sample_seed(self.seed, task.epoch, task.indices[at]) if self.recipe.random else 0, images[at]
-                )
+                write(seeds[at], images[at])
             except BadImageError as error:
                 bad[at] = Skipped(error.path, error.reason)
         return Filled(bad)

@@ -57,9 +57,9 @@ class Job:
         generators = private_generators(self.dataset) if alone and self.draws else None
         samples: Any = []
         bad = {}
-        for at, index in enumerate(task.indices[:1] if self._batched else task.indices):
+        seeded = task.part(0, 1) if self._batched else task
+        for at, (index, seed) in enumerate(zip(seeded.indices, seeded.seeds(self.seed), strict=True)):
             progress(at)
-            seed = seeds.sample_seed(self.seed, task.epoch, index)
             if generators is not None:
                 seeds.seed_globals(seed)
                 for generator in generators:

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from .. import seeds
 from ..contracts import Filled, Loaded, Progress, Task, as_array
 from ..datasets.jobs import Job
 from ..errors import BadImageError, Skipped
@@ -74,6 +73,7 @@ class DetectionJob(Job):
         from .paint import own_threads
 
         pictures, objects, drawn, places, bad = [], [], [], [], {}
+        seeds = task.seeds(self.seed)
         with own_threads():
             for at, index in enumerate(task.indices):
                 progress(at)
@@ -84,7 +84,7 @@ class DetectionJob(Job):
                     bad[at] = Skipped(error.path, error.reason)
                     continue
                 objects.append(theirs)
-                drawn.append(seeds.sample_seed(self.seed, task.epoch, index))
+                drawn.append(seeds[at])
                 places.append(outputs[0][at])
             augment = self._epoch["augment"]
             return Filled(bad, compose(pictures, objects, self.recipe, augment, drawn, places) if pictures else None)

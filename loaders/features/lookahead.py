@@ -100,7 +100,8 @@ class Lookahead:
                 return
             self._sent.append(misses)
             needed = False
-            yield misses[0].step.task._replace(indices=[step.task.indices[at] for step, at in misses])
+            # Without the repeats' numbers, since nothing that is cached is random.
+            yield Task([step.task.indices[at] for step, at in misses], misses[0].step.task.epoch)
 
     def _settle(self, misses: list[_Miss], loaded: Loaded) -> None:
         for position, (step, at) in enumerate(misses):

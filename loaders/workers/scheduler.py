@@ -111,7 +111,7 @@ class _Run:
         batch = _Pending(task, self._slots.take())
         self.pending.append(batch)
         for start in range(0, len(task.indices), piece_size) if piece_size else [0]:
-            part = task._replace(indices=task.indices[start : start + piece_size]) if piece_size else task
+            part = task.part(start, start + piece_size) if piece_size else task
             ticket = next(self._tickets)
             batch.pieces.append(Piece(ticket, part, batch.slot, start, len(task.indices), piece_size is not None))
             self._pool.submit(batch.pieces[-1])
