@@ -5,10 +5,13 @@ It cannot be an argument, because a wrapper of the user's may stand in between, 
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
+
+from ..seeds import nth_seed
 
 
 class Sample(NamedTuple):
@@ -16,9 +19,21 @@ class Sample(NamedTuple):
     decoder: str
 
 
-current: ContextVar[Sample | None] = ContextVar("current_sample", default=None)
+# The sample, and how many random views of it have been made so far, under each of the keys that `get` was given.
+current: ContextVar[tuple[Sample, dict[Hashable, int]] | None] = ContextVar("current_sample", default=None)
 
 
-def get(*, random: bool) -> Sample:
-    """Outside our loaders, a data set that is `random` draws its seed as torchvision's transforms do."""
-    return current.get() or Sample(int(torch.randint(2**62, ())) if random else 0, "pillow")
+def get(*, random: bool, keys: Sequence[Hashable] = (None,)) -> Sample:
+    """Within one sample, a `random` call gets another seed than each earlier call with which it shares a key.
+
+    Calls with no key in common get the same seeds, which keeps an image and its mask, from two data sets, aligned.
+    Outside our loaders, a data set that is `random` draws its seed as torchvision's transforms do.
+    """
+    if (loading := current.get()) is None:
+        return Sample(int(torch.randint(2**62, ())) if random else 0, "pillow")
+    sample, views = loading
+    if not random:
+        return sample
+    view = max(views.get(key, 0) for key in keys) if views else 0
+    views.update(dict.fromkeys(keys, view + 1))
+    return Sample(nth_seed(sample.seed, view, "view"), sample.decoder) if view else sample

@@ -79,7 +79,7 @@ class Job:
         return Loaded.of(task, self.collate(samples) if samples else None, bad)
 
     def sample(self, index: Any, seed: int) -> Any:
-        token = current_sample.current.set(current_sample.Sample(seed, self._decoder_name))
+        token = current_sample.current.set((current_sample.Sample(seed, self._decoder_name), {}))
         try:
             return self.dataset[index]
         finally:
