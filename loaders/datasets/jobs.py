@@ -19,8 +19,9 @@ from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..transforms.recipe import Recipe
 from . import current_sample
+from .generators import Generators
 from .image import ImageDataset
-from .unwrap import layers, private_generators
+from .unwrap import layers
 
 
 class Job:
@@ -42,6 +43,7 @@ class Job:
         self._decoder_name = options.decoder
         self._skips = options.on_error == "skip"
         self._batched = hasattr(dataset, "__getitems__") and type(dataset) is not Subset and not self._skips
+        self._searched: tuple[int, list[Any], Generators] | None = None  # in which epoch, and with which settings
 
     @property
     def source(self) -> Source | None:
@@ -54,7 +56,21 @@ class Job:
 
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
         """`alone` says that no other thread is loading, so the global generators may be seeded for each sample."""
-        generators = private_generators(self.dataset) if alone and self.draws else None
+        if not (alone and self.draws):
+            return self._load(task, progress, None)
+        generators = self._generators(task.epoch)
+        with generators.kept():
+            return self._load(task, progress, generators)
+
+    def _generators(self, epoch: int) -> Generators:
+        """The search is too slow for every batch. It is repeated when the dataset may have made a new transform."""
+        settings = [value for value in self.settings() if type(value) not in (int, float, str)]  # not its counters
+        known = self._searched
+        if known is None or known[0] != epoch or list(map(id, known[1])) != list(map(id, settings)):
+            known = self._searched = epoch, settings, Generators(self.dataset)
+        return known[2]
+
+    def _load(self, task: Task, progress: Progress, generators: Generators | None) -> Loaded:
         samples: Any = []
         bad = {}
         seeded = task.part(0, 1) if self._batched else task
@@ -62,8 +78,7 @@ class Job:
             progress(at)
             if generators is not None:
                 seeds.seed_globals(seed)
-                for generator in generators:
-                    generator.set_random_seed(seed >> 32)
+                generators.seed(seed)
             try:
                 if self._batched:  # its answer need not be a list
                     return Loaded(task.indices, self.collate(self.dataset.__getitems__(task.indices)), {})

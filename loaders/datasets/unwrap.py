@@ -17,8 +17,3 @@ def layers(dataset: object, above: tuple[int, ...] = ()) -> Iterator[dict[str, A
     for inner in dataset.datasets if isinstance(dataset, ConcatDataset) else wrapped:
         if id(inner) not in above:
             yield from layers(inner, above)
-
-
-def private_generators(dataset: object) -> list[Any]:
-    """The dataset's transforms that keep a generator of their own, as Albumentations' do."""
-    return [value for layer in layers(dataset) for value in layer.values() if hasattr(type(value), "set_random_seed")]
