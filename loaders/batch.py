@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 import torch
 from torch.utils import _pytree
 
 T = TypeVar("T", bound=type)
+Device = str | int | torch.device
 
 
 def pytree_node(cls: T) -> T:
@@ -29,6 +30,12 @@ def pytree_node(cls: T) -> T:
     return cls
 
 
+def moved(batch: Any, names: tuple[str, ...], device: Device, non_blocking: bool) -> Any:
+    """A copy of the batch, with those fields on `device`."""
+    tensors = {name: getattr(batch, name).to(device=device, non_blocking=non_blocking) for name in names}
+    return replace(batch, **tensors)
+
+
 @pytree_node
 @dataclass(eq=False)
 class Batch:
@@ -44,6 +51,14 @@ class Batch:
 
     def __getitem__(self, index: int) -> torch.Tensor:
         return (self.images, self.labels)[index]
+
+    def __len__(self) -> int:
+        """2, as it unpacks. The number of images is `len(batch.paths)`."""
+        return 2
+
+    def to(self, device: Device, non_blocking: bool = False) -> Batch:
+        """A batch with `images` and `labels` on `device`. Accelerate and Lightning move a batch with this."""
+        return moved(self, ("images", "labels"), device, non_blocking)
 
 
 @pytree_node
@@ -61,3 +76,10 @@ class FeatureBatch:
 
     def __getitem__(self, index: int) -> torch.Tensor:
         return (self.features, self.labels)[index]
+
+    def __len__(self) -> int:
+        return 2
+
+    def to(self, device: Device, non_blocking: bool = False) -> FeatureBatch:
+        """A batch with `features` and `labels` on `device`."""
+        return moved(self, ("features", "labels"), device, non_blocking)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ..batch import pytree_node
+from ..batch import Device, moved, pytree_node
 
 
 @pytree_node
@@ -26,6 +26,10 @@ class DetectionBatch:
     offsets: torch.Tensor  # [N, 2]
     indices: torch.Tensor
     paths: list[str]
+
+    def to(self, device: Device, non_blocking: bool = False) -> DetectionBatch:
+        """A batch with the first four fields on `device`."""
+        return moved(self, ("images", "boxes", "classes", "batch_index"), device, non_blocking)
 
     def to_original(self, corners: torch.Tensor, image: int) -> torch.Tensor:
         """Boxes [K, 4] as x1, y1, x2, y2, from the pixels of `images[image]` to those of its upright original."""
