@@ -5,12 +5,25 @@ from __future__ import annotations
 import errno
 from typing import NamedTuple
 
+_OF_ONE_FILE = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENXIO),
+)
+
 
 class Skipped(NamedTuple):
     """A file that could not be loaded, and why."""
 
     path: str
     reason: str
+
+
+class Unreadable(Skipped):
+    """A file whose bytes could not be had, unlike one that is damaged."""
+
+
+class StorageFault(Unreadable):
+    """A file that the disk or the network failed to deliver, unlike one that is missing or forbidden."""
 
 
 class BadImageError(OSError):
@@ -21,6 +34,20 @@ class BadImageError(OSError):
         super().__init__(f'{path}: {reason}. Pass on_error="skip" to list such files and go on.' if reason else path)
         self.path = path
         self.reason = reason
+
+
+def skipped_for(error: OSError, path: str = "") -> Skipped:
+    """The record of an error, of the class that says how far the file got. A BadImageError has its own path."""
+    cause: BaseException | None = error
+    reason = str(error)
+    if isinstance(error, BadImageError):
+        path, reason, cause = error.path, error.reason, error.__cause__
+    # The system's errors have a number, and a decoder's have none.
+    if isinstance(cause, OSError) and cause.errno in _OF_ONE_FILE:
+        return Unreadable(path, reason)
+    if isinstance(cause, ConnectionError | TimeoutError) or (isinstance(cause, OSError) and cause.errno):
+        return StorageFault(path, reason)
+    return Skipped(path, reason)
 
 
 def is_shortage(error: Exception) -> bool:

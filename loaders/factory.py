@@ -67,7 +67,8 @@ def create(
         timeout: seconds to wait for a batch before raising WorkerError; 0 waits for ever.
         device: where batches go: "cpu" (the default), "cuda", "xpu", "npu" or "auto".
         decoder: "pillow", the reference, or "turbo". It applies to a dataset with a Preprocess.
-        on_error: "raise" a BadImageError, or "skip" the file and list it in `loader.skipped`.
+        on_error: "raise" a BadImageError, or "skip" the file and list it in `loader.skipped`. Storage that
+            has failed raises OSError either way.
         shard: divide each epoch among torch.distributed's ranks. "exact" gives every image once; "even" gives all
             ranks the same number of steps, and may repeat an image to do so.
         cache_dir: where `pixel-cache` keeps its pixels.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -9,12 +11,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from torch.utils.data import DistributedSampler
+
 from .checks import whole_number
 from .contracts import Load, Loaded, Strategy, Task
 from .datasets.jobs import Job
 from .errors import BadImageError, Skipped
 from .options import Options
-from .plan import Plan
+from .plan import Plan, launched_as
+from .skips import Skips
 
 STATE_FORMAT = 1
 MAX_EPOCH = 2**32 - 1
@@ -24,6 +29,15 @@ MAX_EPOCH = 2**32 - 1
 class _Position:
     epoch: int
     step: int = 0  # planned batches that the user has passed; prefetched ones don't count
+    waiting: bool = True  # no batch has been asked for yet
+    withdrawn: bool = False  # its iterator is to run the upcoming epoch instead
+
+
+class _Sampler:
+    """Stands where training frameworks look for a DataLoader's sampler, to tell it the epoch."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch = loader._announce_epoch
 
 
 class Loader:
@@ -42,7 +56,10 @@ class Loader:
         self._skipped: dict[str, Skipped] = {}
         self._upcoming = _Position(0)
         self._running: _Position | None = None
-        self._served: object = None  # stands for the stream that the strategy is working on
+        self._restored: _Position | None = None
+        self._served: object = None  # stands for the stream that the strategy is working on, and its process
+        self._finished: tuple[int, object] | None = None  # the last whole epoch, and the sampler's own epoch then
+        self._warned: set[str] = set()
         self._settings = job.settings()
         self._close = weakref.finalize(self, strategy.close)
 
@@ -57,6 +74,11 @@ class Loader:
     @property
     def num_workers(self) -> int:
         return self._options.num_workers
+
+    @property
+    def sampler(self) -> _Sampler:
+        """Only for `loader.sampler.set_epoch(epoch)`, which Lightning calls. It reaches your own sampler too."""
+        return _Sampler(self)
 
     @property
     def approximate(self) -> bool:
@@ -81,6 +103,8 @@ class Loader:
         if epoch != self._upcoming.epoch:
             self._upcoming = _Position(epoch)
         self._running = None
+        if self._restored and self._restored.epoch != epoch:
+            self._restored = None
         for sampler in self._plan.samplers:
             if tell := getattr(sampler, "set_epoch", None):
                 tell(epoch)
@@ -104,7 +128,7 @@ class Loader:
             self._stop_workers()  # processes hold copies of the old seed
             self._plan.seed = self._job.seed = seed
         self.set_epoch(epoch)
-        self._upcoming = _Position(epoch, step)
+        self._upcoming = self._restored = _Position(epoch, step)
 
     def close(self) -> None:
         """Stop the workers and free the buffers. Batches that you still hold stay valid."""
@@ -121,54 +145,106 @@ class Loader:
         settings = {name: getattr(self._options, name) for name in ("batch_size", "shuffle", "drop_last", "shard")}
         return {"size": self._plan.size, "world_size": self._plan.place[1], **settings}
 
+    def _announce_epoch(self, epoch: int) -> None:
+        """`set_epoch` for Lightning, which calls `iter()` twice before it names the epoch, and may not call it again.
+
+        So the epoch also holds for an iterator that has not begun, and such iterators use up no restored position.
+        """
+        running = self._running
+        self.set_epoch(epoch)
+        if running and running.waiting:
+            running.withdrawn = True
+        if self._restored and self._restored.waiting:
+            self._upcoming = self._restored = _Position(self._restored.epoch, self._restored.step)
+
     def _epoch(self, load: Load) -> Iterator[Loaded]:
         """Start the next epoch. `load` is `_load`, or something in front of it, such as the feature cache."""
+        return self._steps(load, *self._begin())
+
+    def _begin(self) -> tuple[_Position, Iterator[Task]]:
         self._check_open()
         before, self._settings = self._settings, self._job.settings()
         if list(map(id, before)) != list(map(id, self._settings)) or not self._options.persistent_workers:
             self._stop_workers()
         self._running = position = self._upcoming
         self._upcoming = _Position(position.epoch + 1)
-        return self._steps(position, load, self._plan.tasks(position.epoch, position.step))
+        return position, self._plan.tasks(position.epoch, position.step)
 
-    def _steps(self, position: _Position, load: Load, tasks: Iterator[Task]) -> Iterator[Loaded]:
-        for loaded in load(tasks):
-            self._apply_policy(loaded)
-            if not loaded.indices and self._options.shard == "even":
-                loaded = self._stand_in(position, load)
-            position.step += 1
-            ready = [loaded]
-            del loaded  # a waiting iterator must not keep a batch that the user has dropped
-            if ready[0].indices:
-                yield ready.pop()
+    def _steps(self, load: Load, position: _Position, tasks: Iterator[Task]) -> Iterator[Loaded]:
+        if position.withdrawn:
+            position, tasks = self._begin()
+        position.waiting = False
+        self._warn_of_repeats(position.epoch)
+        skips = Skips(self.dataset, self._job.name, self._skipped)
+        step, whole = position.step, position.step == 0
+        try:
+            for loaded in load(tasks):
+                self._apply_policy(loaded, skips)
+                if not loaded.indices and self._options.shard == "even":
+                    loaded = self._stand_in(position, load, skips)
+                step += 1
+                ready = [loaded]
+                del loaded  # a waiting iterator must not keep a batch that the user has dropped
+                if ready[0].indices:
+                    position.step = step  # not for empty steps, which a state saved after an outage must try again
+                    yield ready.pop()
+        except GeneratorExit:  # Lightning, for one, counts the batches and never asks past the last
+            skips.warn(position.epoch)
+            raise
+        if whole:
+            skips.check_whole_epoch()
+        self._finished = position.epoch, self._sampler_epoch()
         if self._running is position:
             self._running = None
         if not self._options.persistent_workers:
             self._stop_workers()
+        skips.warn(position.epoch)
+
+    def _warn_of_repeats(self, epoch: int) -> None:
+        """Accelerate and Lightning mend both of these in a DataLoader, so their users do not expect them."""
+        if not (self._options.shard or self._plan.samplers) and (ranks := launched_as()[1]) > 1:
+            self._warn_once(
+                f"This loader gives its whole data set to each of the {ranks} ranks. To divide it, pass "
+                'shard="even" for training or shard="exact" for evaluation. If each rank is meant to load all of '
+                "it, say so with a sampler=, such as range(len(dataset))."
+            )
+        if (theirs := self._sampler_epoch()) is not None and self._finished == (epoch - 1, theirs):
+            self._warn_once(
+                "The sampler shuffles by its epoch, which has not changed, so it repeats the last epoch's order. "
+                "Call loader.set_epoch(epoch) before each epoch."
+            )
+
+    def _sampler_epoch(self) -> object:
+        known = (each for each in self._plan.samplers if type(each) is DistributedSampler)
+        return next((sampler.epoch for sampler in known if sampler.shuffle), None)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=4)
 
     def _stop_workers(self) -> None:
         self._served = None
         self._strategy.close()
 
-    def _stand_in(self, position: _Position, load: Load) -> Loaded:
+    def _stand_in(self, position: _Position, load: Load, skips: Skips) -> Loaded:
         """Other images for a step whose own were all bad: a rank that missed a step would hang the others."""
         for loaded in load(self._plan.stand_ins(position.epoch, position.step)):
-            self._apply_policy(loaded)
+            self._apply_policy(loaded, skips)
             if loaded.indices:
                 return loaded
         raise ValueError('No image in the data set can be loaded, so shard="even" cannot fill its steps.')
 
-    def _apply_policy(self, loaded: Loaded) -> None:
-        for skipped in loaded.bad.values():
-            if self._options.on_error == "raise":
-                raise BadImageError(*skipped)
-            self._skipped[skipped.path] = skipped
+    def _apply_policy(self, loaded: Loaded, skips: Skips) -> None:
+        if loaded.bad and self._options.on_error == "raise":
+            raise BadImageError(*next(iter(loaded.bad.values())))
+        skips.add(loaded)
 
     def _load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
         """One answer for each task, in order.
 
         A strategy serves one stream at a time. If another stream has taken it over in between, this one takes it
-        back and asks again for what it was still owed.
+        back and asks again for what it was still owed. So does a forked child, from workers of its own.
         """
         owed: deque[Task] = deque()
         token = object()
@@ -181,8 +257,8 @@ class Loader:
 
         while True:
             self._check_open()
-            if self._served is not token:
-                self._served = token
+            if self._served != (token, os.getpid()):
+                self._served = token, os.getpid()
                 answers = self._strategy.load(feed())
             ready = list(islice(answers, 1))
             if not ready:

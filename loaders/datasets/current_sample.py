@@ -21,6 +21,8 @@ class Sample(NamedTuple):
 
 # The sample, and how many random views of it have been made so far, under each of the keys that `get` was given.
 current: ContextVar[tuple[Sample, dict[Hashable, int]] | None] = ContextVar("current_sample", default=None)
+# In torch's global generator's place, while one of several threads asks a data set for a whole batch.
+batch_generator: ContextVar[torch.Generator | None] = ContextVar("batch_generator", default=None)
 
 
 def get(*, random: bool, keys: Sequence[Hashable] = (None,)) -> Sample:
@@ -30,7 +32,7 @@ def get(*, random: bool, keys: Sequence[Hashable] = (None,)) -> Sample:
     Outside our loaders, a data set that is `random` draws its seed as torchvision's transforms do.
     """
     if (loading := current.get()) is None:
-        return Sample(int(torch.randint(2**62, ())) if random else 0, "pillow")
+        return Sample(int(torch.randint(2**62, (), generator=batch_generator.get())) if random else 0, "pillow")
     sample, views = loading
     if not random:
         return sample

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,8 @@ def _held_by(holder: Any) -> Iterator[Any]:
     kind = type(holder)
     if kind is FunctionType:
         yield from _used_by(holder)
+    elif kind is BuiltinMethodType:
+        yield holder.__self__
     elif issubclass(kind, type):
         for base in filter(_is_users, holder.__mro__):
             yield from list(vars(base).values())

@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 from ..batch import Batch
 from ..contracts import Filled, Loaded, Progress, Task
 from ..decoders import DECODERS, Decoder
-from ..errors import BadImageError, Skipped
+from ..errors import BadImageError, skipped_for
 from ..options import Options
 from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
@@ -66,7 +66,7 @@ class RecipeJob(ImageJob):
             try:
                 write(seeds[at], images[at])
             except BadImageError as error:
-                bad[at] = Skipped(error.path, error.reason)
+                bad[at] = skipped_for(error)
         return Filled(bad)
 
     def assemble(self, outputs: Sequence[torch.Tensor], indices: list[int], rest: None) -> tuple[torch.Tensor, ...]:

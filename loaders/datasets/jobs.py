@@ -13,7 +13,7 @@ from torchvision.datasets import DatasetFolder
 
 from .. import seeds
 from ..contracts import Filled, Loaded, Output, Progress, Task
-from ..errors import BadImageError, Skipped, is_shortage
+from ..errors import BadImageError, is_shortage, skipped_for
 from ..options import Options
 from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
@@ -81,17 +81,24 @@ class Job:
                 generators.seed(seed)
             try:
                 if self._batched:  # its answer need not be a list
-                    return Loaded(task.indices, self.collate(self.dataset.__getitems__(task.indices)), {})
+                    return Loaded(task.indices, self.collate(self._whole_batch(task, seed, generators is not None)), {})
                 samples.append(self.sample(index, seed))
             except BadImageError as error:
-                bad[at] = Skipped(error.path, error.reason)
+                bad[at] = skipped_for(error)
             except OSError as error:
                 # Pillow's errors do not name the file. Any other keeps its type, unless it is to be skipped.
                 from_pillow = type(error) in (OSError, UnidentifiedImageError) and error.errno is None
                 if is_shortage(error) or self._batched or not (self._skips or from_pillow):
                     raise
-                bad[at] = Skipped(str(error.filename or self.name(index)), str(error))
+                bad[at] = skipped_for(error, str(error.filename or self.name(index)))
         return Loaded.of(task, self.collate(samples) if samples else None, bad)
+
+    def _whole_batch(self, task: Task, seed: int, seeded: bool) -> Any:
+        token = current_sample.batch_generator.set(None if seeded else torch.Generator().manual_seed(seed))
+        try:
+            return self.dataset.__getitems__(task.indices)
+        finally:
+            current_sample.batch_generator.reset(token)
 
     def sample(self, index: Any, seed: int) -> Any:
         token = current_sample.current.set((current_sample.Sample(seed, self._decoder_name), {}))

@@ -13,7 +13,7 @@ from torch.utils.data import Subset
 
 from ..contracts import Filled, Loaded, Progress, Task, as_array
 from ..datasets.jobs import Job
-from ..errors import BadImageError, Skipped
+from ..errors import BadImageError, skipped_for
 from ..options import Options
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..transforms.recipe import Recipe
@@ -81,7 +81,7 @@ class DetectionJob(Job):
                     theirs = self.whole.objects(self._in_whole(index))
                     pictures.append(self.pictures.get(self.whole._item(self._in_whole(index))))
                 except BadImageError as error:
-                    bad[at] = Skipped(error.path, error.reason)
+                    bad[at] = skipped_for(error)
                     continue
                 objects.append(theirs)
                 drawn.append(seeds[at])
