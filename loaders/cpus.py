@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+# Windows waits on 63 handles at most, and `pipeline` has one for each worker. concurrent.futures has the same cap.
+MAX_WINDOWS_WORKERS = 61
 
 
 def usable_cpus() -> float:
@@ -17,7 +21,8 @@ def usable_cpus() -> float:
 
 def default_workers() -> int:
     """The usable CPUs, divided among the ranks that torchrun started on this host."""
-    return max(1, math.ceil(usable_cpus()) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    share = max(1, math.ceil(usable_cpus()) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    return min(share, MAX_WINDOWS_WORKERS) if sys.platform == "win32" else share
 
 
 def cgroup_quotas(membership: Path, mount: Path) -> Iterator[float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -9,14 +10,14 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import Dataset, get_worker_info
 
 from .. import seeds
 from ..contracts import Loaded, Task
 from ..datasets.jobs import Job
-from ..errors import WorkerError
 from ..options import Options
 from ..workers.spawn import context_for
+from ..workers.torch_workers import WatchedDataLoader
 
 
 class OnDataLoader:
@@ -26,7 +27,8 @@ class OnDataLoader:
         usual = options.num_workers > 0 and options.device.type != "cpu"
         self._pin = usual if options.pin_memory is None else options.pin_memory and torch.accelerator.is_available()
         self._feed = _Feed()
-        self._loader: DataLoader[Loaded] | None = None
+        self._loader: WatchedDataLoader | None = None
+        self._pid = os.getpid()  # of the process that made `_loader`
         self._workers: dict[str, Any] = {}
         if options.num_workers:
             self._workers = {
@@ -40,8 +42,9 @@ class OnDataLoader:
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
         self._feed.tasks = tasks
-        if self._loader is None:
-            self._loader = DataLoader(
+        if self._loader is None or self._pid != os.getpid():
+            self._pid = os.getpid()
+            self._loader = WatchedDataLoader(
                 _Batches(self._job),
                 batch_size=None,
                 sampler=self._feed,
@@ -53,17 +56,16 @@ class OnDataLoader:
         try:
             for loaded in self._loader:
                 yield loaded._replace(data=tree_map_only(torch.Tensor, self._move, loaded.data))
-        except RuntimeError as error:
-            if not str(error).startswith(("DataLoader worker", "DataLoader timed out")):
-                raise
+        except GeneratorExit:  # an abandoned stream; the next one may already be running
+            raise
+        except BaseException:  # the workers' state is unknown, so the next epoch gets new ones
             self.close()
-            raise WorkerError(str(error)) from error
+            raise
 
     def close(self) -> None:
-        # An iterator that the user still holds would keep the workers alive, and there is no public way to end them.
-        if (iterator := getattr(self._loader, "_iterator", None)) is not None:
-            iterator._shutdown_workers()
-        self._loader = None
+        loader, self._loader = self._loader, None
+        if loader is not None:
+            loader.close()  # an iterator that the user still holds would keep the workers alive
 
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._options.device, non_blocking=self._pin)

@@ -11,7 +11,7 @@ import os
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing import reduction, sharedctypes
+from multiprocessing import Pipe, heap, reduction
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class Memory:
 
     def __init__(self, count: int, size: int, *, shared: bool) -> None:
         self.count = count
-        self._shared = shared
+        self.shared = shared
         self.size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
         length = max(1, count * self.size)
         self._block: Any
@@ -42,7 +42,8 @@ class Memory:
             elif LAZY_SHARING:
                 self._map(os.memfd_create("loaders"), length)
             else:
-                self._block = sharedctypes.RawArray("B", length)
+                self._arena = heap.Arena(length)  # what RawArray is built on, but RawArray writes to every page
+                self._block = self._arena.buffer
         except (OSError, OverflowError) as error:
             raise OSError(
                 f"The loader's buffers need {length / 2**20:,.0f} MiB ({error}). "
@@ -56,7 +57,7 @@ class Memory:
         """Give the slot's pages back to the system, where it offers a way."""
         with suppress(AttributeError, OSError):
             if self.size:
-                advice = mmap.MADV_REMOVE if self._shared else mmap.MADV_DONTNEED
+                advice = mmap.MADV_REMOVE if self.shared else mmap.MADV_DONTNEED
                 self._block.madvise(advice, number * self.size, self.size)
 
     def _map(self, descriptor: int, length: int) -> None:
@@ -66,13 +67,15 @@ class Memory:
         self._block = mmap.mmap(descriptor, length)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        block = reduction.DupFd(self._descriptor) if LAZY_SHARING else self._block
+        block = reduction.DupFd(self._descriptor) if LAZY_SHARING else self._arena
         return self.count, self.size, len(self._block), block
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.count, self.size, length, self._block = state
+        self.count, self.size, length, block = state
         if LAZY_SHARING:
-            self._map(self._block.detach(), length)
+            self._map(block.detach(), length)
+        else:
+            self._arena, self._block = block, block.buffer
 
 
 class Slots:
@@ -82,6 +85,9 @@ class Slots:
         self.memory = memory
         self._free = list(range(memory.count))
         self._lent: dict[int, weakref.ref[np.ndarray]] = {}
+        self._forked: dict[int, Any] = {}  # for a slot that was lent during a fork, the reading end of its pipe
+        if memory.shared:
+            _SHARED.add(self)
 
     def take(self) -> int:
         self._collect()
@@ -110,10 +116,38 @@ class Slots:
         for number in set(range(self.memory.count)) - set(self._lent):
             self.memory.discard(number)
 
+    def before_fork(self) -> None:
+        """A child sees all that is later written to a lent slot, so the slot must stay lent while the child has it.
+
+        Each process holds the writing end of a pipe for as long as it holds the batch. The pipe ends with the last.
+        """
+        for number, reference in list(self._lent.items()):
+            if number not in self._forked and (view := reference()) is not None:
+                self._forked[number] = None  # if no pipe can be had, the slot is lent for good
+                with suppress(OSError):
+                    self._forked[number], writer = Pipe(duplex=False)
+                    weakref.finalize(view, writer.close)
+
     def _collect(self) -> None:
         for number in [number for number, view in self._lent.items() if view() is None]:
+            if number in self._forked:
+                if (reader := self._forked[number]) is None or not reader.poll():
+                    continue
+                self._forked.pop(number).close()
             del self._lent[number]
             self.give_back(number)
+
+
+_SHARED: weakref.WeakSet[Slots] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for slots in list(_SHARED):
+        slots.before_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 def batch_bytes(outputs: Sequence[Output], samples: int) -> int:

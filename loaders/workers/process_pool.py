@@ -34,17 +34,23 @@ from ..options import Options
 from .batch_pickle import pack
 from .buffers import LAZY_SHARING, Memory
 from .scheduler import Scheduler
+from .signals import EXIT_SECONDS, cause_of_death, ctrl_c_delayed
 from .spawn import PipedArgument, context_for
 from .task_pipe import TaskPipe
 from .worker import Board, Piece, Reply, Worker, WorkerDied
 
 # Address space for a batch of unknown size; only what is written takes memory. A larger batch goes through the pipe.
 UNKNOWN_BATCH_BYTES = (512 << 20) if LAZY_SHARING else 0
-EXIT_SECONDS = 2.0
+WINDOWS_HANDLES = 63
 STARTED = -1  # the ticket of a worker's first message
 
 
 def on_processes(job: Job, options: Options) -> Scheduler:
+    if sys.platform == "win32" and sys.version_info < (3, 13) and options.num_workers > WINDOWS_HANDLES:
+        raise ValueError(
+            f"Before Python 3.13, Windows can wait for {WINDOWS_HANDLES} worker processes at most, not "
+            f'{options.num_workers}. Lower num_workers, or use "threads".'
+        )
     return Scheduler(job, options, partial(ProcessPool, job, options, context_for(job, options)))
 
 
@@ -65,10 +71,10 @@ class ProcessPool:
                 self._task_pipes.append(TaskPipe(task_pipe))
                 self._reply_pipes.append(reply_pipe)
                 arguments = (parent, self._argument, self.memory, self.board, pieces, replies)
-                with pieces, replies:
+                with pieces, replies, ctrl_c_delayed(context):
                     process = context.Process(target=_serve, args=(number, *arguments), daemon=True)
                     process.start()
-                self._processes.append(process)
+                    self._processes.append(process)
             self._await_start()
         except BaseException:
             self.close()
@@ -87,7 +93,7 @@ class ProcessPool:
             # A dead worker's pipe stays open if a child of its own has inherited it.
             for number, process in enumerate(self._processes):
                 if process.exitcode is not None:
-                    raise WorkerDied(number, _cause(process))
+                    raise WorkerDied(number, cause_of_death(process))
         return replies
 
     def close(self) -> None:
@@ -127,18 +133,10 @@ class ProcessPool:
         try:
             reply: Reply = self._reply_pipes[number].recv()
         except (EOFError, OSError):
-            raise WorkerDied(number, _cause(self._processes[number])) from None
+            raise WorkerDied(number, cause_of_death(self._processes[number])) from None
         if reply.error:
             reply.error.__cause__ = Exception(f"in worker {number}:\n{reply.value}")
         return reply
-
-
-def _cause(process: Any) -> str:
-    process.join(EXIT_SECONDS)
-    if process.exitcode is None or process.exitcode >= 0:
-        return f"exited with status {process.exitcode}"
-    name = signal.Signals(-process.exitcode).name
-    return f"was killed by {name}" + (", which often means that memory ran out" if name == "SIGKILL" else "")
 
 
 def _serve(

@@ -16,7 +16,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from ..datasets.jobs import Job
 from ..errors import WorkerError
 from ..options import Options
 from .batch_pickle import PickledBatch
-from .buffers import SPARE, Slots, batch_bytes, tensors_in
+from .buffers import LAZY_SHARING, SPARE, Slots, batch_bytes, tensors_in
 from .worker import Piece, Pool, Reply, WorkerDied
 
 SMALLEST_PIECE = 8  # images; below this, messages cost more than sharing gains
@@ -56,7 +56,8 @@ class Scheduler:
             self._capacity = options.batch_size if options.batch_sampler is None else theirs
             if options.sampler is None:
                 self._capacity = min(self._capacity, len(job.dataset))
-        usual = self._capacity if options.batch_sampler is None or hasattr(options.batch_sampler, "batch_size") else 1
+        self._size_known = options.batch_sampler is None or hasattr(options.batch_sampler, "batch_size")
+        usual = self._capacity if self._size_known else 1
         pieces = math.ceil(usual / self._piece_size(usual)) or 1
         self._depth = options.prefetch_factor * min(self._workers, 2 * math.ceil(self._workers / pieces))
         self._run: _Run | None = None
@@ -64,6 +65,8 @@ class Scheduler:
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
         try:
             if self._run is None or self._run.pid != os.getpid():
+                if not LAZY_SHARING:
+                    tasks = self._fit_to(tasks)
                 size = batch_bytes(self._job.outputs, self._capacity)
                 self._run = _Run(self._start_pool(self._depth + SPARE, size), self._job, self._options.timeout)
             run = self._run
@@ -83,6 +86,16 @@ class Scheduler:
         run, self._run = self._run, None
         if run and run.pid == os.getpid():  # a forked child must leave its parent's workers alone
             run.close()
+
+    def _fit_to(self, tasks: Iterator[Task]) -> Iterator[Task]:
+        """Ask for no more than is needed, where even pages that are never written count against a limit."""
+        if self._options.sampler is None and self._options.batch_sampler is None:
+            self._depth = max(1, min(self._depth, math.ceil(len(self._job.dataset) / self._options.batch_size)))
+        elif self._job.outputs and not self._size_known:
+            first = list(islice(tasks, self._depth))
+            self._capacity = max((len(task.indices) for task in first), default=0)
+            return chain(first, tasks)
+        return tasks
 
     def _top_up(self, run: _Run, tasks: Iterator[Task]) -> None:
         for task in islice(tasks, self._depth - len(run.pending)):

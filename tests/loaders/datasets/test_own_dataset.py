@@ -163,8 +163,7 @@ def test_the_users_error_keeps_its_type_and_the_loader_lives_on(make, general_st
     with pytest.raises(ZeroDivisionError, match="the user's own"):
         list(loader)
     (tmp_path / "mended").touch()
-    if (general_strategy, where) != ("prefetch", "worker_init_fn"):
-        assert sum(map(len, loader)) == 10
+    assert sum(map(len, loader)) == 10
 
 
 def test_what_cannot_cross_processes_is_an_error_and_no_hang(make):

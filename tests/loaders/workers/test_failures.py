@@ -38,13 +38,15 @@ def stuck_file(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
-def test_a_killed_worker_is_named_by_its_signal_and_replaced(make, small, name):
+@pytest.mark.parametrize("processes", ["pipeline", "prefetch"])
+def test_a_killed_worker_is_named_by_its_signal_and_replaced(make, small, processes, name):
     before = worker_pids()
-    loader = make("pipeline", small)
+    loader = make(processes, small)
     list(loader)
     os.kill(victim := min(worker_pids() - before), getattr(signal, name))
     assert_all_end([victim])
-    with pytest.raises(WorkerError, match=f"was killed by {name}"):
+    polite = (processes, name) == ("prefetch", "SIGTERM")  # torch's workers take it from their parent as a request
+    with pytest.raises(WorkerError, match="exited with status 0" if polite else f"was killed by {name}"):
         list(loader)
     assert worker_pids() == before
     assert len(list(loader)) == 6
@@ -66,9 +68,10 @@ def test_a_stuck_worker_times_out_and_names_the_file(make, own_strategy, small, 
     assert worker_pids() == before
 
 
-def test_a_frozen_worker_times_out_however_much_it_is_sent(make):
+@pytest.mark.parametrize("name", ["pipeline", "prefetch"])
+def test_a_frozen_worker_times_out_however_much_it_is_sent(make, name):
     before = worker_pids()
-    loader = make("pipeline", range(200_000), batch_sampler=(batches := [[0]]), num_workers=1, timeout=0.7)
+    loader = make(name, range(200_000), batch_sampler=(batches := [[0]]), num_workers=1, timeout=0.7)
     list(loader)
     psutil.Process(min(worker_pids() - before)).suspend()
     batches[:] = [list(range(200_000))]  # more than a pipe holds

@@ -130,6 +130,16 @@ def test_nothing_is_left_behind(create, own_strategy, small, census, ending):
     assert census() == before
 
 
+def test_a_closed_pixel_cache_holds_no_file_even_before_a_collection(make, small, tmp_path):
+    gc.disable()
+    try:
+        with make("pixel-cache", small, cache_dir=tmp_path) as loader:
+            list(loader), list(loader)
+        assert [file.path for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))] == []
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("name", ["pipeline", "threads"])
 def test_one_kept_batch_does_not_keep_the_others_memory(make, small, name):
     def resident():
