@@ -3,7 +3,7 @@
 ARG BASE=python:3.12-slim-bookworm
 FROM ${BASE}
 ARG DEVICE=cpu
-ARG NPU_TORCH=2.12.0
+ARG NPU_TORCH=
 ARG TORCH_INDEX=
 
 # Versions are left open because BASE decides the distribution.
@@ -17,6 +17,8 @@ WORKDIR /opt/loaderbench
 COPY . .
 RUN PIP_NO_CACHE_DIR=1 make .venv/.bench VENV=.venv DEVICE="${DEVICE}"
 ENV PATH=/opt/loaderbench/.venv/bin:${PATH}
+# Only with `video` does NVIDIA's toolkit mount libnvcuvid, which nvJPEG's hardware decoder needs.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 
 # No ENTRYPOINT: a vendor's own may set up its toolkit.
 WORKDIR /out

@@ -7,8 +7,8 @@ ARGS ?=
 PYTHON ?= python3
 # Where torch comes from, if not from the usual place for DEVICE.
 TORCH_INDEX ?=
-# The release of torch and torch-npu, which must suit the installed CANN toolkit (docs/devices.md).
-NPU_TORCH ?= 2.12.0
+# The release of torch-npu, if not the installed or the usual one. It must suit the CANN toolkit (docs/devices.md).
+NPU_TORCH ?=
 
 # "auto" must choose a build of torch before there is a torch to ask, so it goes by the vendors' tools.
 found = $(if $(shell command -v $(1)),$(2))
@@ -23,24 +23,26 @@ endif
 VENV ?= .venv$(addprefix -,$(filter xpu npu,$(KIND)))
 
 BIN = $(VENV)/bin
-PIP = $(BIN)/python -m pip install --disable-pip-version-check --quiet
+INTERPRETER = $(or $(wildcard $(BIN)/python),$(PYTHON))
+# "auto" may end on the CPU, so it does not insist on a CUDA build.
+INSTALL = $(INTERPRETER) -m bench.install $(VENV) $(if $(filter auto-cuda,$(ASKED)-$(KIND)),cpu,$(KIND))
 KERNEL = $(wildcard loaders/native/*.[ch])
 
 # The shell reads these from its environment, so a folder's name is never taken for a command.
 override DATA := $(value DATA)
 override DEVICE := $(or $(value DEVICE),auto)
 override ENCODER := $(value ENCODER)
-export DEVICE ENCODER DATA
+export DEVICE ENCODER DATA TORCH_INDEX NPU_TORCH
 RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA")
 
-.PHONY: help bench doctor test lint asan accelerator ipex pillow-simd
+.PHONY: help bench doctor test lint asan accelerator ipex pillow-simd torch
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
 	@echo
 	@echo 'Variables: DEVICE=auto|cpu|cuda|xpu|npu  ENCODER=yolov8n  DATA=folder  ARGS="more options"'
 	@echo '           PYTHON=an interpreter, whose torch is used if it has one  VENV=.venv'
-	@echo '           TORCH_INDEX=a wheel index for torch  NPU_TORCH=$(NPU_TORCH)'
+	@echo '           TORCH_INDEX=a wheel index for torch  NPU_TORCH=a release of torch-npu'
 
 bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DATA
 	$(BIN)/loaderbench $(RUN) $(ARGS)
@@ -74,34 +76,20 @@ pillow-simd: .venv-simd/.ready ## Build Pillow-SIMD, then run the loader tests a
 	.venv-simd/bin/python -m pytest tests/loaders
 	.venv-simd/bin/loaderbench $(RUN) $(ARGS)
 
-# The venv sees the interpreter's own packages only if torch is among them.
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-	$(PYTHON) -c "import importlib.util as u, site; print(*site.getsitepackages() if u.find_spec('torch') else [], sep='\n')" \
-		> "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/vendor.pth"
+# It returns at once if this torch has been checked for these variables.
+torch:
+	@$(INTERPRETER) -c 'import sys; sys.version_info < (3, 10) and sys.exit("loaderbench: Found Python %d.%d, and 3.10 or later is needed. Set PYTHON to one." % sys.version_info[:2])'
+	@$(INSTALL)
 
-# A vendor's image keeps the torch that it came with. For cpu and cuda, torch arrives with the other requirements.
-from = --ignore-installed --index-url "$(or $(TORCH_INDEX),https://download.pytorch.org/whl/$(1))"
-has = $(BIN)/python -m pip list --disable-pip-version-check --format freeze | grep -qiE '$(1)'
-TORCH_cpu = $(if $(TORCH_INDEX),$(PIP) torch torchvision $(call from))
-TORCH_cuda = $(TORCH_cpu)
-TORCH_xpu = $(call has,^torch==.*xpu) || $(PIP) torch torchvision $(call from,xpu)
-TORCH_npu = $(call has,^torch.npu==) || \
-	{ $(PIP) "torch==$(NPU_TORCH)" torchvision $(call from,cpu) && $(PIP) "torch-npu==$(NPU_TORCH).*"; }
-
-$(VENV)/.torch-$(KIND): | $(BIN)/python
-	$(TORCH_$(KIND))
-	touch $@
-
-$(VENV)/.bench: pyproject.toml $(KERNEL) | $(VENV)/.torch-$(KIND)
-	$(PIP) -e ".[yolo,timm,tune]"
-	touch $@
+$(VENV)/.bench: pyproject.toml $(KERNEL) | torch
+	@$(INSTALL) -e ".[yolo,timm,tune]"
+	@touch $@
 
 # modelscope is only the OFA tests' oracle; its own requirements would replace ours.
-$(VENV)/.dev: pyproject.toml $(KERNEL) | $(VENV)/.torch-$(KIND)
-	$(PIP) -e ".[dev]"
-	$(PIP) --no-deps modelscope==1.40.3
-	touch $@ $(VENV)/.bench
+$(VENV)/.dev: pyproject.toml $(KERNEL) | torch
+	@$(INSTALL) -e ".[dev]"
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps modelscope==1.40.3
+	@touch $@ $(VENV)/.bench
 
 .venv-ipex/.ready: pyproject.toml $(KERNEL)
 	$(PYTHON) -m venv $(@D)

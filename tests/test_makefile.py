@@ -31,41 +31,26 @@ def make(tmp_path):
     return make
 
 
-@pytest.mark.parametrize("device", ["auto", "cpu", "cuda", "cuda:1"])
-def test_cpu_and_cuda_take_torch_from_pypi(make, device):
-    commands = make("-n", "bench", f"DEVICE={device}")
-    assert "--index-url" not in commands and ".venv/bin/loaderbench run" in commands
-
-
-@pytest.mark.parametrize("device, tools", [("xpu", []), ("XPU:1", []), ("auto", ["xpu-smi"])])
-def test_xpu_gets_its_own_torch_first_in_its_own_environment(make, device, tools):
-    commands = make("-n", "bench", f"DEVICE={device}", tools=tools)
-    steps = ["-m venv .venv-xpu", "https://download.pytorch.org/whl/xpu", '-e ".[', ".venv-xpu/bin/loaderbench run"]
-    assert sorted(steps, key=commands.index) == steps
-
-
-@pytest.mark.parametrize("device, tools", [("npu", []), ("auto", ["npu-smi"])])
-def test_npu_gets_the_cpu_build_and_the_matching_torch_npu(make, device, tools):
-    commands = make("-n", "bench", f"DEVICE={device}", "NPU_TORCH=2.9.0", tools=tools)
-    steps = ['"torch==2.9.0" torchvision', "/whl/cpu", '"torch-npu==2.9.0.*"', '-e ".[', ".venv-npu/bin/loaderbench"]
-    assert sorted(steps, key=commands.index) == steps
-
-
 @pytest.mark.parametrize(
-    "device, installed, kept",
-    [("xpu", "torch==2.9.0+xpu", True), ("xpu", "torch==2.9.0", False), ("npu", "torch_npu==2.9.0", True)],
+    "device, tools, folder, kind",
+    [
+        ("auto", [], ".venv", "cpu"),
+        ("auto", ["nvidia-smi"], ".venv", "cpu"),
+        ("cuda:1", [], ".venv", "cuda"),
+        ("XPU:1", [], ".venv-xpu", "xpu"),
+        ("auto", ["xpu-smi"], ".venv-xpu", "xpu"),
+        ("npu", [], ".venv-npu", "npu"),
+        ("auto", ["npu-smi"], ".venv-npu", "npu"),
+    ],
 )
-def test_a_vendors_torch_is_kept_and_another_is_replaced(make, tmp_path, device, installed, kept):
-    python = tmp_path / "env/bin/python"
-    python.parent.mkdir(parents=True)
-    python.write_text(f'#!/bin/sh\nif [ "$3" = list ]; then echo {installed}; else echo INSTALLING; fi\n')
-    python.chmod(0o755)
-    (tmp_path / "path/touch").symlink_to(shutil.which("touch"))
-    assert make("-s", f"env/.torch-{device}", f"DEVICE={device}", "VENV=env") == ("" if kept else "INSTALLING\n")
+def test_each_device_gets_its_torch_first_in_its_own_environment(make, device, tools, folder, kind):
+    commands = make("-n", "bench", f"DEVICE={device}", tools=tools)
+    steps = [f"bench.install {folder} {kind}\n", f'{folder} {kind} -e ".[', f"{folder}/bin/loaderbench run"]
+    assert sorted(steps, key=commands.index) == steps
 
 
-def test_another_index_can_be_chosen(make):
-    assert '--index-url "https://example.org/cu126"' in make("-n", "bench", "TORCH_INDEX=https://example.org/cu126")
+def test_the_image_asks_for_the_library_that_nvjpegs_hardware_decoder_needs():
+    assert "\nENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video\n" in (ROOT / "Dockerfile").read_text()
 
 
 def test_an_unknown_device_is_refused_before_anything_is_installed(make):
