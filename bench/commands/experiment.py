@@ -8,12 +8,16 @@ from typing import Annotated
 
 import typer
 
+from ..system import torch_import
+
 
 def experiment(
     file: Annotated[Path, typer.Argument(help="The experiment, in YAML.", metavar="FILE.yml")],
     resume: Annotated[Path | None, typer.Option(help="The folder of an interrupted run, to go on with.")] = None,
 ) -> None:
     """Run searches, training and comparisons from one file, each step starting from the best of the one before."""
+    torch_import.require()
+
     from ..experiment import checks, pipeline, schema
 
     loaded = schema.load(file)

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from ..system import torch_import
+
 
 def run(
     data: Annotated[str | None, Option(help="A folder of images or a list file.", show_default="embedded")] = None,
@@ -36,6 +38,8 @@ def run(
     out: Annotated[Path | None, Option(help="The folder for the reports.", show_default="results/runs/TIME")] = None,
 ) -> None:
     """Compare loaders on your images, alone and feeding an encoder."""
+    torch_import.require()
+
     from rich.console import Console
 
     from loaders.internals import default_workers

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from ..system import torch_import
+
 if TYPE_CHECKING:
     from ..results.schema import Window
 
@@ -28,6 +30,8 @@ def train(
     out: Annotated[Path | None, Option(help="For the reports and weights.", show_default="results/runs/TIME")] = None,
 ) -> None:
     """Train a YOLO through each loader, and record speed, data wait, energy, loss and mAP."""
+    torch_import.require()
+
     from dataclasses import replace
 
     from .. import reports, training

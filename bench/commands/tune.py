@@ -11,6 +11,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from ..system import torch_import
+
 UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 SHORTEST, LONGEST = 5, 24 * 3600
 
@@ -35,8 +37,10 @@ def tune(
     if sys.platform == "linux":  # the row processes' server can import torch while this process does
         from multiprocessing import forkserver
 
-        forkserver.set_forkserver_preload(["bench.measure.row_process"])
+        forkserver.set_forkserver_preload(["bench.tune.preload"])
         forkserver.ensure_running()
+
+    torch_import.require()
 
     from loaders.internals import whole_number
 
