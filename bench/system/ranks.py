@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from loaders.internals import default_workers, devices
+from loaders.internals import VENDORS, default_workers, devices
 
 T = TypeVar("T")
 
@@ -41,11 +41,12 @@ class Ranks:
 @contextmanager
 def joined(device: str) -> Iterator[Ranks]:
     """Under torchrun: take this rank's device and its share of the host's cores, and join the vendor's backend."""
-    resolved = devices.resolve(device)
     alone = int(os.environ.get("WORLD_SIZE", "1")) == 1
-    if not alone:
-        resolved = devices.resolve(f"{resolved.type}:{os.environ.get('LOCAL_RANK', '0')}")
-    devices.make_current(resolved)
+    try:
+        resolved = devices.resolve(device) if alone else _device_of_rank(device)
+        devices.make_current(resolved)
+    except RuntimeError as error:  # the driver's
+        raise OSError(f"{device} cannot be opened ({error}). `loaderbench doctor` checks the machine.") from error
     if alone:
         yield Ranks(resolved)
         return
@@ -59,3 +60,11 @@ def joined(device: str) -> Iterator[Ranks]:
         yield Ranks(resolved, rank, count)
     finally:
         dist.destroy_process_group()
+
+
+def _device_of_rank(name: str) -> torch.device:
+    kind = devices.kind_of(name)
+    if kind in VENDORS:  # before the device is opened, which is when its runtime reads them
+        for variable, seconds in VENDORS[kind].longest_waits.items():
+            os.environ.setdefault(variable, seconds)
+    return devices.resolve(f"{kind}:{os.environ.get('LOCAL_RANK', '0')}")

@@ -14,20 +14,25 @@ from .vendors import VENDORS
 
 def resolve(name: str | torch.device) -> torch.device:
     """The device called `name`; "auto" is the first accelerator present, or else the CPU."""
-    named = re.fullmatch(rf"(auto|cpu|{'|'.join(VENDORS)})(?::([0-9]+))?", str(name).strip().lower())
-    if not named:
-        raise ValueError(f"device must be one of auto, cpu, {', '.join(VENDORS)}, not {name!r}.")
-    kind, index = named.groups()
-    if kind == "auto":
-        kind = _first_present()
+    kind, index = kind_of(name), str(name).strip().partition(":")[2]
     if kind == "cpu":
         return torch.device("cpu")
     present = count(kind)
     if not present:
-        raise ValueError(f"There is no {kind} device here. It needs {VENDORS[kind].needs}.")
+        raise ValueError(
+            f"There is no {kind} device here. torch {torch.__version__} finds none. It needs {VENDORS[kind].needs}."
+        )
     if int(index or 0) >= present:
         raise ValueError(f"There is no {name} here. The last such device is {kind}:{present - 1}.")
     return torch.device(kind, int(index) if index else torch.get_device_module(kind).current_device())
+
+
+def kind_of(name: str | torch.device) -> str:
+    """The type of `resolve(name)`. It does not ask for the current device, which on Ascend opens card 0."""
+    named = re.fullmatch(rf"(auto|cpu|{'|'.join(VENDORS)})(?::[0-9]+)?", str(name).strip().lower())
+    if not named:
+        raise ValueError(f"device must be one of auto, cpu, {', '.join(VENDORS)}, not {name!r}.")
+    return _first_present() if named[1] == "auto" else named[1]
 
 
 def make_current(device: torch.device) -> None:
@@ -47,7 +52,7 @@ def count(kind: str) -> int:
     if plugin and not hasattr(torch, kind) and importlib.util.find_spec(plugin):
         try:
             importlib.import_module(plugin)
-        except (ImportError, OSError, RuntimeError) as error:
+        except Exception as error:  # beside the wrong torch or toolkit, it may raise anything
             raise ImportError(
                 f"{plugin} cannot be loaded ({' '.join(str(error).split())}). It needs {needs}."
             ) from error

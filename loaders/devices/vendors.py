@@ -10,6 +10,7 @@ class Vendor(NamedTuple):
     needs: str
     plugin: str | None = None  # a module whose import adds the device type to torch
     event: Mapping[str, bool] = {}  # arguments for Event
+    longest_waits: Mapping[str, str] = {}  # variables for a distributed backend that ignores torch's timeout
 
 
 # In the order that "auto" tries them.
@@ -23,5 +24,7 @@ VENDORS = {
     "npu": Vendor(
         "Ascend's CANN toolkit with its set_env.sh sourced, the CPU build of torch and the matching torch-npu",
         plugin="torch_npu",
+        # In seconds: the most that every Ascend product accepts.
+        longest_waits={"HCCL_EXEC_TIMEOUT": "17340", "HCCL_CONNECT_TIMEOUT": "7200"},
     ),
 }
