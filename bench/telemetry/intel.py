@@ -46,7 +46,9 @@ class Intel(Source):
         program = require("xpu-smi", "install Intel XPU Manager")
         # The one spelling that versions 1 and 2 both take. The ids are utilisation, power and memory used.
         command = [program, "dump", "-d", str(device), "--metrics", "0,1,18"]
-        self.stream = Stream(self.tools, command, lambda lines: parse_dump(lines, device))
+        # `device` already allows for the mask, and xpu-smi would apply it a second time.
+        unmasked = {name: value for name, value in os.environ.items() if name != "ZE_AFFINITY_MASK"}
+        self.stream = Stream(self.tools, command, lambda lines: parse_dump(lines, device), unmasked)
         if self.stream.first and len(self.stream.first.missing) == 3 and not device and shutil.which("intel_gpu_top"):
             self.stream.close()
             raise Unavailable("xpu-smi gives N/A for every metric")

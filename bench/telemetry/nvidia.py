@@ -76,9 +76,15 @@ class Nvidia(Source):
         return Sample(
             ask("utilisation", lambda: float(nvml.nvmlDeviceGetUtilizationRates(self.device).gpu)),
             ask("power", lambda: nvml.nvmlDeviceGetPowerUsage(self.card) / 1000),
-            ask("memory", lambda: nvml.nvmlDeviceGetMemoryInfo(self.device).used),
+            ask("memory", self.memory),
             missing,
         )
+
+    def memory(self) -> int:
+        try:
+            return self.nvml.nvmlDeviceGetMemoryInfo(self.device, version=self.nvml.nvmlMemory_v2).used
+        except self.nvml.NVMLError:  # Old drivers have only version 1, which counts the driver's reserve as used.
+            return self.nvml.nvmlDeviceGetMemoryInfo(self.device).used
 
     def energy(self) -> float | None:
         try:

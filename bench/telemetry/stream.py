@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from . import tools
 from .source import Sample
@@ -17,9 +17,12 @@ Parser = Callable[[Iterable[str]], Iterator[Sample]]
 class Stream:
     """Starts the program and waits for its `first` sample. After that a thread keeps the newest one for `take`."""
 
-    def __init__(self, runner: Tools, command: list[str], parse: Parser) -> None:
+    def __init__(
+        self, runner: Tools, command: list[str], parse: Parser, environment: Mapping[str, str] | None = None
+    ) -> None:
         self.first: Sample | None = None
-        self._name, self._runner, self._process = os.path.basename(command[0]), runner, runner.start(*command)
+        self._name, self._runner = os.path.basename(command[0]), runner
+        self._process = runner.start(*command, environment=environment)
         self._said, self._ended = "", False
         self._heard = time.perf_counter()
         self._newest: tuple[float, Sample] | None = None

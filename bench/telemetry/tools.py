@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 
 PATIENCE = 10.0  # Seconds that a program may take to answer.
@@ -26,13 +27,14 @@ class Tools:
         self._running: set[subprocess.Popen[str]] = set()
         self._closed = False
 
-    def start(self, *command: str) -> subprocess.Popen[str]:
+    def start(self, *command: str, environment: Mapping[str, str] | None = None) -> subprocess.Popen[str]:
         with self._lock:
             if self._closed:
                 raise Unavailable("sampling has ended")
             # In a session of its own, so that Ctrl-C misses it and `end` reaches a wrapper script's children.
             process = subprocess.Popen(
                 command,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -73,7 +73,9 @@ def gpu(libcuda, monkeypatch):
     instance = SimpleNamespace(parent=card, memory=SimpleNamespace(used=1024))
 
     def getter(name, error=pynvml.NVML_ERROR_NOT_SUPPORTED):
-        def get(handle):
+        def get(handle, version=None):
+            if version == pynvml.nvmlMemory_v2:
+                return getter(f"{name}_v2", pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)(handle)
             if not hasattr(handle, name):
                 raise pynvml.NVMLError(error)
             return getattr(handle, name)
@@ -114,6 +116,11 @@ def test_nvidia_energy_is_the_counters_difference_over_the_window(gpu):
     assert figures(trace) == (88, 12 / trace.seconds, 4096)
     assert trace.readings[0].watts == 300.5
     assert f"GPU-{UUID}0a" in trace.sources["power"]
+
+
+def test_memory_that_the_nvidia_driver_reserves_is_not_counted_as_used(gpu):
+    gpu.memory_v2 = SimpleNamespace(used=3000, reserved=1096)
+    assert record("cuda").peak_memory_bytes == 3000
 
 
 def test_a_mig_instance_without_a_counter_has_its_cards_sampled_power(gpu):
@@ -158,6 +165,16 @@ def test_xpu_smi_starts_once_for_all_windows_and_may_tidy_up(install, monkeypatc
             assert figures(window.trace) == (None, 120.5, 8 * 2**20)
             assert "N/A" in window.trace.missing["utilisation"]
     assert (tmp_path / "log").read_text() == "started\nended\n"
+
+
+def test_the_affinity_mask_is_applied_once(install, monkeypatch):
+    """Each card draws 100 W and its number. Like the real xpu-smi, this one counts only the cards in its mask."""
+    header = "Timestamp, DeviceId, GPU Power (W)"
+    choose = 'id=$3; IFS=,; set -- ${ZE_AFFINITY_MASK:-0,1,2}; shift "$id"'
+    install("xpu-smi", f'{choose}; echo "{header}"; while :; do echo "now, $id, 10$1"; {SLEEP} 0.02; done')
+    monkeypatch.setenv("ZE_AFFINITY_MASK", "1,2")
+    assert record("xpu:0").mean_watts == pytest.approx(101)
+    assert os.environ["ZE_AFFINITY_MASK"] == "1,2"
 
 
 def test_intel_gpu_top_reads_the_gpu_that_xpu_smi_misses(install):
