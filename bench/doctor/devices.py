@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +19,7 @@ from loaders.internals import VENDORS
 
 from .. import telemetry
 from ..integrations import ipex
+from ..system import nvidia_decoder
 from ..telemetry.sampler import VENDORS as SOURCES
 from .finding import Finding, cause
 
@@ -62,6 +64,9 @@ def _device(device: torch.device, needs: str) -> Iterator[Finding]:
     if device.type == "cuda":
         fix = "Install the CUDA build of torchvision that matches torch, or use threads."
         yield _attempt(f"{device} nvjpeg", partial(_load, "nvjpeg", device), fix)
+        with suppress(Exception):  # a card that can't be described has been reported
+            if nvidia_decoder.is_out_of_reach(device):
+                yield Finding(f"{device} JPEG hardware", "problem", nvidia_decoder.CAUSE, nvidia_decoder.FIX)
     if not device.index:  # a vendor's tool may take seconds for each device, and fails alike for all
         for metric, reason in telemetry.probe(str(device)).items():
             if reason is None:

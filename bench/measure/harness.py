@@ -17,7 +17,7 @@ import numpy as np
 from ..output.progress import Progress
 from ..results.combine_ranks import combine
 from ..results.schema import Rank, Results, Row, Window
-from ..system import machine
+from ..system import machine, nvidia_decoder
 from ..system.ranks import Ranks, joined
 from . import choose_images
 from .build_loader import FEATURE_CACHE, UNDER_FEATURE_CACHE, decoder_of, kind_of
@@ -35,6 +35,7 @@ FEWEST_FEATURES = 4
 SLOW_WINDOW = 2.0  # times `seconds`. An encoder that takes longer over the fewest batches gets fewer rounds.
 FED_BUDGET = 11.0  # times `seconds`: about the most that a row's windows with a slow encoder take in all
 SHORT_EPOCH = 8  # batches
+ON_NVJPEG = {"nvjpeg", "dali-gpu"}
 
 
 def measure(
@@ -110,6 +111,10 @@ class _Run:
         )
 
     def measure(self, cases: Sequence[Case]) -> None:
+        if ON_NVJPEG & {case.loader for case in cases} and any(
+            self.ranks.gather(nvidia_decoder.is_out_of_reach(self.ranks.device))
+        ):
+            self.note(f"{nvidia_decoder.CAUSE}. {nvidia_decoder.FIX}")
         groups: dict[object, list[Case]] = {}
         for case in cases:
             groups.setdefault(len(cases) > MOST_PROBES and case.batch_size, []).append(case)

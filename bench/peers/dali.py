@@ -54,7 +54,10 @@ on_cpu, on_gpu = partial(Dali, gpu=False), partial(Dali, gpu=True)
 @pipeline_def
 def _graph(batches: list[list[np.ndarray]], preprocess: Preprocess, gpu: bool) -> Any:
     files = fn.io.file.read(fn.external_source(batches, cycle="raise", dtype=types.UINT8))
-    images = fn.decoders.image(files, device="mixed" if gpu else "cpu", output_type=types.RGB)
+    # Unless it is asked to, the GPU's decoder does not interpolate colour, as the CPU's and Pillow do.
+    images = fn.decoders.image(
+        files, device="mixed" if gpu else "cpu", output_type=types.RGB, jpeg_fancy_upsampling=gpu
+    )
     images = fn.resize(
         images,
         size=preprocess.size,

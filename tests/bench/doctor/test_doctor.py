@@ -11,6 +11,7 @@ from bench import telemetry
 from bench.cli import app
 from bench.doctor import as_text, devices, examine, host
 from bench.integrations import ipex
+from loaders import internals
 from loaders.decoders import resize
 from loaders.decoders.turbo import TurboDecoder
 
@@ -25,7 +26,7 @@ def named(findings):
 def bare(monkeypatch):
     """A machine with no accelerator, whose power can't be read."""
     monkeypatch.setattr(telemetry, "probe", lambda device: {"utilisation": None, "watts": "only root may read RAPL"})
-    monkeypatch.setattr(devices, "count", lambda kind: 0)
+    monkeypatch.setattr(internals.devices, "count", lambda kind: 0)
     monkeypatch.setattr(devices, "SOURCES", {kind: SimpleNamespace(present=lambda: False) for kind in devices.VENDORS})
 
 
@@ -62,7 +63,7 @@ def test_the_fix_for_an_unseen_nvidia_gpu_names_a_driver_that_is_too_old(bare):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a device that does not work")
 def test_a_device_that_is_listed_but_fails_is_described_and_the_checks_go_on(bare, monkeypatch):
     card = SimpleNamespace(name="Stand-in", total_memory=8 << 30, multi_processor_count=46)
-    monkeypatch.setattr(devices, "count", lambda kind: kind == "cuda")
+    monkeypatch.setattr(internals.devices, "count", lambda kind: kind == "cuda")
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     found = named(devices.devices())
     assert found["cuda:0"].detail == "Stand-in, 8.0 GiB, multi_processor_count 46"

@@ -1,6 +1,9 @@
 """A peer must do the same work as our loaders, or its row means nothing."""
 
 import pkgutil
+import runpy
+import sys
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -54,3 +57,11 @@ def test_a_long_epoch_holds_each_image_equally_often():
     epoch = Workload(tuple("abcde")).epoch(15)
     assert [sorted(epoch[at : at + 5]) for at in (0, 5, 10)] == [list("abcde")] * 3
     assert epoch[:5] != epoch[5:10]
+
+
+@pytest.mark.parametrize("gpu", [True, False])
+def test_dali_is_asked_to_interpolate_colour_on_the_gpu(monkeypatch, gpu):
+    dali = MagicMock(pipeline_def=lambda function: function)
+    monkeypatch.setitem(sys.modules, "nvidia.dali", dali)
+    runpy.run_module("bench.peers.dali")["_graph"]([], loaders.Preprocess(64), gpu)
+    assert dali.fn.decoders.image.call_args.kwargs["jpeg_fancy_upsampling"] is gpu

@@ -126,6 +126,19 @@ def test_bad_files_are_skipped_and_the_rest_of_their_batch_is_right(create, name
     assert distances(batch.images, expected.images).max() <= EQUIVALENT
 
 
+@pytest.mark.parametrize("share", [0.5, 0.95])
+def test_nvjpeg_skips_a_cut_file_whose_memory_last_held_the_whole_picture(create, folder, device, tmp_path, share):
+    """The decoder's output is not cleared first. If it leaves the missing rows alone, they are not mid-grey."""
+    if device.type != "cuda":
+        pytest.skip("nvjpeg needs an NVIDIA GPU")
+    whole, cut = folder / "2/2.jpg", tmp_path / "cut.jpg"
+    cut.write_bytes(whole.read_bytes()[: int(share * whole.stat().st_size)] + b"\xff\xd9")
+    files = ([whole] * BATCH + [cut] * BATCH) * 4  # equal sizes, so the allocator hands out the same blocks again
+    with create("nvjpeg", files, device, loaders.Preprocess(64), on_error="skip") as loader:
+        delivered = [int(index) for batch in loader for index in batch.indices]
+    assert delivered == [index for index, file in enumerate(files) if file == whole]
+
+
 def test_pin_memory_gives_pinned_host_batches(create, folder):
     with create("threads", folder, "cpu", loaders.Preprocess(32), pin_memory=True) as loader:
         assert next(iter(loader)).images.is_pinned()
