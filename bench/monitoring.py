@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .output import sheets
+from .output import earlier, sheets
 
 if TYPE_CHECKING:
     from .telemetry import Reading, Trace
@@ -52,7 +52,8 @@ def monitor(
             train()
         print(recording.summary())
 
-    Readings reach the disk as they are taken, and the totals are saved even if the block raises.
+    Readings reach the disk as they are taken, and the totals are saved even if the block raises. An earlier file
+    at `out` is kept, under a name with its time.
     """
     from .telemetry import Sampler
 
@@ -108,6 +109,7 @@ class Log:
         self.notes: dict[float, str] = {}
         self.missing: dict[str, str] = {}
         self.error: OSError | None = None
+        earlier.keep(self.out, self.path)
         self.file = sheets.open_csv(self.path)
         sheets.append_csv(self.file, [HEADER])
 

@@ -18,6 +18,7 @@ def compare(
 ) -> None:
     """Set two runs side by side, and optionally fail on a regression."""
     from .. import reports
+    from ..output import earlier
     from ..reports import comparison
     from ..results.schema import Results
 
@@ -30,6 +31,7 @@ def compare(
         document.verdict = regressions or [f"No row of B is clearly more than {fail_slower:g}% slower."]
     if out:
         reports.check_folder(out)
+        earlier.keep(out / "comparison.md", out / "comparison.html")
         reports.write_document(document, out, "comparison")
     reports.show_document(document)
     raise typer.Exit(1 if regressions else 0)

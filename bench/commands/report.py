@@ -14,11 +14,15 @@ def report(
 ) -> None:
     """Rebuild the Markdown, HTML, CSV and xlsx reports from results.json."""
     from .. import reports
+    from ..output import earlier
     from ..results.schema import Results
 
     results = Results.load(run)
-    folder = out or (run if run.is_dir() else run.parent)
+    own = run if run.is_dir() else run.parent
+    folder = out or own
     reports.check_folder(folder)
+    if not folder.samefile(own):  # the reports there may be another run's, or the user's own
+        earlier.keep(*(folder / f"report.{suffix}" for suffix in ("html", "md", "csv", "xlsx")))
     reports.rebuild(results, folder)
     reports.show(results)
     print(f"Saved in {folder}: open {reports.PAGE} in a browser.")

@@ -102,6 +102,16 @@ class Learner:
         return adam(groups, self._rate, betas=(settings.momentum, 0.999))
 
 
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision != "float16" or device.type == "cpu":
+        return
+    card = torch.get_device_module(device).get_device_properties(device)
+    if not getattr(card, "has_fp64", True):
+        raise ValueError(
+            f"Training in float16 scales the loss in float64, which {card.name} lacks. Use --precision bfloat16."
+        )
+
+
 def _scaler(device: torch.device, *, enabled: bool) -> Any:
     if enabled and device.type == "npu":  # as in Ultralytics: Ascend has its own way to detect an overflow
         return torch.get_device_module(device).amp.GradScaler()

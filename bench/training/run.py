@@ -23,6 +23,7 @@ from loaders.internals import STRATEGIES, LocalFile, devices
 from .. import synthetic
 from ..encoders import yolo
 from ..integrations import ultralytics
+from ..output import earlier
 from ..results.combine_ranks import combine
 from ..results.schema import Data, EncoderFacts, Rank, Results, Row, Window
 from ..system import machine
@@ -55,6 +56,7 @@ def train(settings: TrainSettings, on_epoch: OnEpoch | None = None, ranks: Ranks
 class _Run:
     def __init__(self, settings: TrainSettings, on_epoch: OnEpoch | None, ranks: Ranks, stack: ExitStack) -> None:
         self.settings, self.on_epoch, self.ranks = settings, on_epoch, ranks
+        learner.check_precision(settings.precision, ranks.device)
         self.hosts = ranks.gather(socket.gethostname())
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         yaml = Path(settings.data or synthetic.ensure(settings.images).yaml)
@@ -161,7 +163,10 @@ class _Run:
                 row.error = f"the loss was not finite in epoch {epoch + 1}; lower the learning rate, or use float32"
                 return
             if settings.weights_dir and not ranks.rank:
-                learner.save(model, Path(settings.weights_dir, f"{row.loader}.pt"), settings.size)
+                weights = Path(settings.weights_dir, f"{row.loader}.pt")
+                if epoch == 0:
+                    earlier.keep(weights)
+                learner.save(model, weights, settings.size)
             if self.on_epoch:
                 self.on_epoch(row.loader, epoch + 1, total)
 

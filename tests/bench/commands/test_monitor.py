@@ -73,6 +73,25 @@ def test_a_mistyped_command_leaves_the_earlier_file():
     assert Path("power.csv").read_text() == "earlier"
 
 
+@pytest.mark.parametrize(
+    ("earlier", "out"), [("a.csv", "a.csv"), ("a.XLSX", "a.XLSX"), ("a.xlsx.partial.csv", "a.xlsx")]
+)
+def test_earlier_readings_are_kept(tmp_path, earlier, out):
+    for text in ("first", "second"):
+        Path(earlier).write_text(text)
+        os.utime(earlier, (10**9, 10**9))
+        assert run("--out", out, "--", "true").exit_code == 0
+    kept = {path.read_bytes() for path in tmp_path.glob(f"*-2001*{Path(earlier).suffix}")}
+    assert kept == {b"first", b"second"} and Path(out).stat().st_size > 100
+
+
+def test_an_empty_file_that_was_made_for_the_readings_leaves_no_copy(tmp_path):
+    Path("power.csv").touch()
+    with bench.monitor("npu", "power.csv"):
+        pass
+    assert [path.name for path in tmp_path.glob("*.csv")] == ["power.csv"]
+
+
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_readings_survive_a_signal(name):
     number = getattr(signal, name)

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from bench.integrations import ultralytics
 from bench.results.schema import Results
 from bench.system.ranks import Ranks
 from bench.training import TrainSettings, train
-from bench.training.learner import Learner, learning_rate_factor
+from bench.training.learner import Learner, check_precision, learning_rate_factor
 from bench.training.scoring import score
 
 
@@ -110,6 +111,25 @@ def test_mixed_precision_trains(settings, precision):
     full, mixed = (train(replace(settings, epochs=1, precision=each)).rows[0] for each in ("float32", precision))
     assert mixed.fed[0].loss != full.fed[0].loss
     assert mixed.fed[0].loss == pytest.approx(full.fed[0].loss, rel=0.2)
+
+
+def test_float16_is_refused_on_a_card_without_float64(settings, monkeypatch):
+    card, device = SimpleNamespace(name="Arc A770", has_fp64=False), torch.device("xpu", 0)
+    monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: card)
+    with pytest.raises(ValueError, match=r"Arc A770 lacks\. Use --precision bfloat16"):
+        train(replace(settings, precision="float16"), ranks=Ranks(device))
+    check_precision("bfloat16", device)
+    card.has_fp64 = True
+    check_precision("float16", device)
+
+
+def test_a_second_run_into_one_folder_keeps_the_first_ones_weights(settings, tmp_path):
+    folder = tmp_path / "weights"
+    train(replace(settings, epochs=1, weights_dir=folder))
+    first = (folder / "threads.pt").read_bytes()
+    train(replace(settings, weights_dir=folder))
+    assert [path.read_bytes() for path in folder.glob("threads-*.pt")] == [first]
+    assert (folder / "threads.pt").read_bytes() != first
 
 
 def test_ctrl_c_ends_training_and_keeps_the_epochs(settings):
