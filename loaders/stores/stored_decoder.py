@@ -34,7 +34,8 @@ class StoredDecoder:
                     "Random crops from stored pixels are approximate. To accept that, pass stored_size=, "
                     f"such as {max(resize.size) * 3 // 2}; or use threads."
                 )
-            resize = replace(resize, size=height_and_width("stored_size", options.stored_size), fit="stretch")
+            size = height_and_width("stored_size", options.stored_size)
+            resize = replace(resize, size=size, fit="stretch", crop_fraction=1.0)
             wording = {"fit": "for approximate crops"}
         steps = (resize if step is recipe.resize else step for step in recipe.steps if not step.random)
         self._kept = kept = Recipe(*steps).as_bytes()

@@ -74,12 +74,18 @@ def lay_out(recipe: Recipe, seed: int, height: int, width: int) -> Layout:
     h, w = resize.size
     if box:
         return Layout(Span(box.top, box.bottom, h, 0), Span(box.left, box.right, w, 0), flip)
-    top = left = 0
-    if resize.fit == "crop":  # rounded as torchvision's Resize and CenterCrop round
-        h, w = max(h, w * height // width), max(w, h * width // height)
-        top, left = -round((h - resize.size[0]) / 2), -round((w - resize.size[1]) / 2)
-    elif resize.fit == "letterbox":  # rounded as Ultralytics' LetterBox rounds
+    if resize.fit == "letterbox":  # rounded as Ultralytics' LetterBox rounds
         ratio = min(h / height, w / width)
         h, w = max(1, round(height * ratio)), max(1, round(width * ratio))
         top, left = (resize.size[0] - h) // 2, (resize.size[1] - w) // 2
+    else:
+        margin = resize.crop_fraction < 1
+        if margin:
+            h, w = resize.size_with_margin
+        if resize.fit == "crop" and margin and h != w:  # as timm rounds: torchvision's Resize cannot fill an oblong
+            ratio = min(height / h, width / w)
+            h, w = round(height / ratio), round(width / ratio)
+        elif resize.fit == "crop":  # rounded as torchvision's Resize and CenterCrop round
+            h, w = max(h, w * height // width), max(w, h * width // height)
+        top, left = -round((h - resize.size[0]) / 2), -round((w - resize.size[1]) / 2)
     return Layout(Span(0, height, h, top), Span(0, width, w, left), flip)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -15,9 +18,10 @@ from .steps import Triple
 
 MAX_SIDE = 16_384
 PADDING = 114  # the grey that YOLO models are trained with
+_ADDED = {"keyed_only_when_set": True}  # so that a model with a Preprocess among its attributes keeps its fingerprint
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Preprocess:
     """Resize, scale to 0..1, subtract `mean` and divide by `std`. Never random.
 
@@ -31,6 +35,11 @@ class Preprocess:
         memory_format: `torch.contiguous_format` or `torch.channels_last`.
         exif: turn the picture upright as its EXIF orientation says.
         draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size. Faster, and not promised to be equivalent.
+        crop_fraction: timm's `crop_pct`. The picture is fitted to `size / crop_fraction`, rounded down, and its centre
+            is kept. With fit="crop", 224 and 0.875 give torchvision's Resize(256) and CenterCrop(224).
+        alpha: "white" lays a transparent picture over white. "drop" ignores the alpha band and keeps the colours.
+        value_range: the (low, high) that becomes 0..255 in 16-bit, integer and float pictures. Values beyond it are
+            clipped. Without it, integers span 0..65535 and floats 0..1. Ordinary 8-bit pictures are never changed.
     """
 
     size: tuple[int, int]
@@ -42,6 +51,10 @@ class Preprocess:
     memory_format: torch.memory_format
     exif: bool
     draft: bool
+    # Release 0.1 lacks these. Its pickles take them from the class, so they need their defaults here.
+    crop_fraction: float = field(default=1.0, metadata=_ADDED)
+    alpha: str = field(default="white", metadata=_ADDED)
+    value_range: tuple[float, float] | None = field(default=None, metadata=_ADDED)
 
     def __init__(
         self,
@@ -55,6 +68,9 @@ class Preprocess:
         memory_format: torch.memory_format = torch.contiguous_format,
         exif: bool = True,
         draft: bool = False,
+        crop_fraction: float = 1.0,
+        alpha: Literal["white", "drop"] = "white",
+        value_range: Sequence[float] | None = None,
     ) -> None:
         self.__dict__.update(
             size=height_and_width("size", size),
@@ -66,11 +82,28 @@ class Preprocess:
             memory_format=one_of("memory_format", memory_format, (torch.contiguous_format, torch.channels_last)),
             exif=one_of("exif", exif, (True, False)),
             draft=one_of("draft", draft, (True, False)),
+            crop_fraction=_fraction(crop_fraction),
+            alpha=one_of("alpha", alpha, ("white", "drop")),
+            value_range=None if value_range is None else _value_range(value_range),
         )
+        if self.crop_fraction < 1 and fit == "letterbox":
+            raise ValueError('fit="letterbox" keeps the whole picture. Leave out crop_fraction, or choose fit="crop".')
+        if max(self.size) / self.crop_fraction > MAX_SIDE:
+            raise ValueError(f"size / crop_fraction must be at most {MAX_SIDE}, not {size!r} / {crop_fraction!r}.")
         if min(self.std) <= 0:
             raise ValueError(f"std must be above 0, not {std!r}.")
         if dtype == torch.uint8 and (any(self.mean) or self.std != (1, 1, 1)):
             raise ValueError("dtype=torch.uint8 gives raw pixels. Leave out mean and std, or choose a float dtype.")
+
+    def __repr__(self) -> str:
+        """`extract` knows a folder's preprocessing by this text, so an added option shows only when it is set."""
+        shown = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return f"{type(self).__qualname__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @cached_property
+    def _warned(self) -> dict[str, str]:
+        """Shared by all recipes that are made from this, so that they warn once between them."""
+        return {}
 
 
 def height_and_width(name: str, size: int | Sequence[int]) -> tuple[int, int]:
@@ -87,3 +120,17 @@ def _per_channel(name: str, value: float | Sequence[float]) -> Triple:
     except (TypeError, ValueError):
         pass
     raise ValueError(f"{name} must be one finite number or three, not {value!r}.")
+
+
+def _fraction(value: float) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) <= 1:
+        return float(value)
+    raise ValueError(f"crop_fraction must be above 0 and at most 1, such as 0.875, not {value!r}.")
+
+
+def _value_range(value: Sequence[float]) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        low, high = value
+        if math.isfinite(low) and math.isfinite(high) and low < high:
+            return float(low), float(high)
+    raise ValueError(f"value_range must be two finite numbers (low, high) with low < high, not {value!r}.")

@@ -30,9 +30,9 @@ class Recipe:
     @classmethod
     def of(cls, preprocess: Preprocess, augment: Augment | None = None) -> Recipe:
         return cls(
-            Decode(preprocess.exif, preprocess.draft),
+            Decode(preprocess.exif, preprocess.draft, preprocess.alpha, preprocess.value_range, preprocess._warned),
             *([RandomCrop(augment.crop_scale, augment.crop_ratio)] if augment and augment.crop_scale else []),
-            Resize(preprocess.size, preprocess.fit, preprocess.interpolation),
+            Resize(preprocess.size, preprocess.fit, preprocess.interpolation, preprocess.crop_fraction),
             *([RandomFlip(augment.flip)] if augment and augment.flip else []),
             Normalise(preprocess.mean, preprocess.std, preprocess.dtype, preprocess.memory_format),
         )

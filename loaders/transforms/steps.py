@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+import math
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import torch
@@ -19,8 +20,8 @@ class Step:
     @property
     def fingerprint(self) -> Fingerprint:
         """All that decides the step's result. A field at its default is left out, so a new option keeps old keys."""
-        values = [(field, getattr(self, field.name)) for field in fields(self)]
-        settings = [(field.name, value) for field, value in values if value != field.default]
+        values = [(each, getattr(self, each.name)) for each in fields(self) if each.compare]
+        settings = [(each.name, value) for each, value in values if value != each.default]
         return [("step", type(self).__name__), *settings] if self.named else settings
 
 
@@ -29,6 +30,10 @@ class Decode(Step):
     named = False
     exif: bool
     draft: bool
+    alpha: str = "white"
+    value_range: tuple[float, float] | None = None
+    # The warnings that were given, by the option that each advises. They decide no pixel, so keys leave them out.
+    warned: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,12 @@ class Resize(Step):
     size: tuple[int, int]
     fit: str
     interpolation: str
+    crop_fraction: float = 1.0
+
+    @property
+    def size_with_margin(self) -> tuple[int, int]:
+        """What the picture is fitted to, before its centre is kept. Rounded down, as timm rounds."""
+        return math.floor(self.size[0] / self.crop_fraction), math.floor(self.size[1] / self.crop_fraction)
 
 
 @dataclass(frozen=True)

@@ -92,10 +92,10 @@ def turned(tmp_path_factory, paint):
     return expected
 
 
-@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
-def test_every_orientation_is_upright(make, strategy, turned, fit, assert_same_pixels):
+@pytest.mark.parametrize(("fit", "fraction"), [("stretch", 1), ("crop", 1), ("letterbox", 1), ("crop", 0.88)])
+def test_every_orientation_is_upright(make, strategy, turned, fit, fraction, assert_same_pixels):
     for size in ((25, 30), (96, 81)):
-        preprocess = Preprocess(size, fit=fit, dtype=torch.uint8)
+        preprocess = Preprocess(size, fit=fit, crop_fraction=fraction, dtype=torch.uint8)
         (batch,) = make(strategy, ImageDataset(turned, preprocess), batch_size=64, num_workers=0)
         assert_same_pixels(batch.images, torch.stack([image for image, _ in ImageDataset(turned.values(), preprocess)]))
 

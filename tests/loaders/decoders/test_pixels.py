@@ -38,8 +38,16 @@ def test_real_photos_match_pillow(make, strategy, samples, assert_same_pixels):
     [
         (Preprocess((48, 80), dtype=torch.uint8), [transforms.Resize((48, 80))]),
         (Preprocess(57, fit="crop", dtype=torch.uint8), [transforms.Resize(57), transforms.CenterCrop(57)]),
+        (
+            Preprocess(57, fit="crop", crop_fraction=0.875, dtype=torch.uint8),
+            [transforms.Resize(65), transforms.CenterCrop(57)],
+        ),
+        (
+            Preprocess((48, 80), crop_fraction=0.9, dtype=torch.uint8),
+            [transforms.Resize((53, 88)), transforms.CenterCrop((48, 80))],
+        ),
     ],
-    ids=["stretch", "crop"],
+    ids=["stretch", "crop", "crop with a margin", "stretch with a margin"],
 )
 def test_fits_match_torchvision(make, strategy, decoder, photos, preprocess, steps, assert_same_pixels):
     data = ImageDataset(photos, preprocess)
@@ -130,6 +138,14 @@ def test_a_reduced_decode_really_is_reduced(paint, tmp_path, factor):
         ({"size": 8, "mean": (1, 2)}, "mean must be one finite number or three"),
         ({"size": 8, "std": 0}, "std must be above 0"),
         ({"size": 8, "mean": 0.5, "dtype": torch.uint8}, "raw pixels"),
+        ({"size": 8, "crop_fraction": 87.5}, "crop_fraction must be above 0 and at most 1"),
+        ({"size": 8, "crop_fraction": 0}, "crop_fraction must be above 0"),
+        ({"size": 8, "crop_fraction": 1e-320}, "size / crop_fraction must be at most 16384"),
+        ({"size": 8, "crop_fraction": 0.9, "fit": "letterbox"}, "keeps the whole picture"),
+        ({"size": 8, "alpha": "black"}, "white, drop, not 'black'"),
+        ({"size": 8, "value_range": 4095}, "value_range must be two finite numbers"),
+        ({"size": 8, "value_range": (5, 5)}, "low < high"),
+        ({"size": 8, "value_range": (0, float("inf"))}, "two finite numbers"),
     ],
 )
 def test_a_bad_preprocess_names_the_cause(arguments, message):
