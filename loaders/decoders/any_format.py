@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import io
+from contextlib import suppress
 
-import numpy as np
 from PIL import ExifTags, Image
 
 from ..errors import BadImageError
 from ..transforms.steps import Decode
-from . import jpeg_header
+from . import jpeg_header, jpeg_scans, png_chunks, tiff
+from .rgb import to_rgb
+from .stored_values import Stored, values_reader
 
 MAX_PIXELS = 16_384 * 16_384  # above a 200-megapixel phone's photos
 UPRIGHT = Decode(exif=True, draft=False)
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "AVIF", "JPEG2000", "PPM")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 _TURNS = {
@@ -30,18 +32,15 @@ Image.init()
 
 
 def decode(name: str, data: bytes, step: Decode = UPRIGHT) -> Image.Image:
-    """The first frame in RGB, with any transparency laid over white."""
+    """The first frame in RGB."""
     try:
-        image = _open(data)
-        _check_size(*image.size)
-        image.load()
-        if image.format in ("JPEG", "MPO") and _looks_unfinished(image, data) and jpeg_header.ends_early(data):
-            raise ValueError("truncated")
-        # Pillow turns a TIFF while loading it, and its older releases leave the tag behind.
-        turn = _TURNS.get(_orientation(image)) if step.exif and image.format != "TIFF" else None
-        picture = _to_rgb(image)
-        return picture if turn is None else picture.transpose(turn)
-    except MemoryError:
+        if data.startswith(tiff.SIGNATURES):
+            stored, turn = tiff.load(data, _check_size)
+        else:
+            stored, turn = _load(data, exif=step.exif)
+        picture = to_rgb(name, stored, step)
+        return picture.transpose(_TURNS[turn]) if turn in _TURNS else picture
+    except (MemoryError, Warning):  # a warning that the user has made an error does not make the file bad
         raise
     except Exception as error:  # Pillow's plugins raise many types for damaged data
         raise BadImageError(name, _reason(error, data)) from error
@@ -53,6 +52,60 @@ def orientation(data: bytes) -> int:
         return _orientation(_open(data))
     except Exception:
         return 0
+
+
+def _load(data: bytes, *, exif: bool) -> tuple[Stored, int]:
+    """The picture, and the orientation to apply to it."""
+    if data.startswith(jpeg_header.SIGNATURE):
+        stored = Stored(_load_jpeg(data))
+    elif data.startswith(png_chunks.SIGNATURE):
+        stored = _load_png(data)
+    else:
+        stored = _load_whole(data)
+    assert stored.image
+    return stored, _orientation(stored.image) if exif else 1
+
+
+def _load_whole(data: bytes) -> Stored:
+    image = _open(data)
+    _check_size(*image.size)
+    read_values = values_reader(image, data)
+    image.load()
+    return Stored(image, read_values)
+
+
+def _load_png(data: bytes) -> Stored:
+    """Pillow refuses a whole picture for a large or damaged profile or text, so those go if it fails."""
+    try:
+        return _load_whole(data)
+    except (ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError):
+            return _load_whole(png_chunks.without_metadata(data, keep_orientation_texts=True))
+        return _load_whole(png_chunks.without_metadata(data, keep_orientation_texts=False))
+
+
+def _load_jpeg(data: bytes) -> Image.Image:
+    header = jpeg_header.read_header(data)
+    if not (header and header.one_scan) and jpeg_scans.too_many(data):
+        raise ValueError(f"the JPEG has more scans than the limit of {jpeg_scans.MAX_SCANS}")
+    image = _open(data)
+    _check_size(*image.size)
+    if header and header.one_scan and data.rfind(jpeg_scans.END, header.scan_at) > 0:
+        with suppress(OSError):  # that end marker may belong to data that follows the picture
+            return _finish_jpeg(image, data)
+    data = jpeg_scans.with_end_marker(data)
+    return _finish_jpeg(_open(data), data)
+
+
+def _finish_jpeg(image: Image.Image, data: bytes) -> Image.Image:
+    """Pillow accepts half a JPEG with an end marker added, and leaves the rest mid-grey, or blurred if progressive."""
+    image.load()
+    corner = image.getpixel((image.width - 1, image.height - 1))
+    grey = all(value in (127, 128) for value in (corner if isinstance(corner, tuple) else [corner]))
+    blurred = image.info.get("progressive") and not jpeg_scans.has_final_scan(data)
+    if (grey or blurred) and jpeg_scans.ends_early(data):
+        raise OSError("truncated")
+    return image
 
 
 def _open(data: bytes) -> Image.Image:
@@ -91,26 +144,6 @@ def _orientation(image: Image.Image) -> int:
     except Exception:  # viewers show a photo with damaged metadata as it is stored
         return 1
     return int(value) if value in _TURNS else 1
-
-
-def _looks_unfinished(image: Image.Image, data: bytes) -> bool:
-    """Pillow accepts half a JPEG with an end marker added, and leaves the rest mid-grey, or blurred if progressive."""
-    if image.info.get("progressive") and not jpeg_header.has_final_scan(data):
-        return True
-    corner = image.getpixel((image.width - 1, image.height - 1))
-    return all(value in (127, 128) for value in (corner if isinstance(corner, tuple) else [corner]))
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these to white or black
-        white = 1 if image.mode == "F" else 65535
-        values = np.asarray(image)
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its pixel values lie outside 0 to {white}, so their brightness is unknown")
-        image = Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
-    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _reason(error: Exception, data: bytes) -> str:

@@ -1,12 +1,10 @@
-"""What a JPEG's markers say, read in a few microseconds, and whether its data ends early."""
+"""What a JPEG's markers say before its first scan, read in a few microseconds."""
 
 from __future__ import annotations
 
 import re
 import struct
 from typing import NamedTuple
-
-import simplejpeg
 
 SIGNATURE = b"\xff\xd8\xff"
 _FRAMES = {0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA, 0xCB}
@@ -23,6 +21,8 @@ class Header(NamedTuple):
     components: int
     baseline: bool  # sequential and Huffman-coded
     may_be_turned: bool  # False only if the file is surely stored upright
+    one_scan: bool  # the first scan holds the whole picture, so a decoder reads no other
+    scan_at: int  # where the first scan's marker is
 
 
 def read_header(data: bytes) -> Header | None:
@@ -39,7 +39,8 @@ def read_header(data: bytes) -> Header | None:
             may_be_turned |= _may_turn(data, at + 4, end)
         elif marker == _SCAN and frame:
             _, kind, _, _, bits, h1, h0, w1, w0, components = data[frame : frame + 10]
-            return Header(h1 << 8 | h0, w1 << 8 | w0, bits, components, kind <= 0xC1, may_be_turned)
+            one_scan = kind & 3 != 2 and data[at + 4] == components  # a 2 there means progressive
+            return Header(h1 << 8 | h0, w1 << 8 | w0, bits, components, kind <= 0xC1, may_be_turned, one_scan, at)
         elif not 0xC0 <= marker < 0xFF:
             break
         at = end
@@ -57,19 +58,3 @@ def _may_turn(data: bytes, start: int, end: int) -> bool:
     table = tiff + struct.unpack_from(f"{order}I", data, tiff + 4)[0] + 2
     stop = table + 12 * int.from_bytes(data[table - 2 : table], "little" if order == "<" else "big")
     return stop > end or _UPRIGHT[order][:2] in data[table:stop].replace(_UPRIGHT[order], b"")
-
-
-def has_final_scan(data: bytes) -> bool:
-    """Whether a progressive file's last scan carries the lowest bit of the finest detail."""
-    at = data.rfind(b"\xff\xda")
-    end = at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-    return data[end - 2 : end] in (b"\x3f\x10", b"\x3f\x00")
-
-
-def ends_early(data: bytes) -> bool:
-    """Whether libjpeg-turbo runs out of data. This costs most of a decode."""
-    try:
-        simplejpeg.decode_jpeg(data, strict=True)
-    except ValueError as error:
-        return "premature end" in str(error).lower() or "0xd9 instead of RST" in str(error)
-    return False

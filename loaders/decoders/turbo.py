@@ -11,7 +11,7 @@ import simplejpeg
 
 from ..transforms.geometry import Layout, lay_out
 from ..transforms.recipe import Recipe
-from . import any_format, jpeg_header
+from . import any_format, jpeg_header, jpeg_scans
 from .decoder import Decoder
 from .resize import Resizer
 
@@ -90,6 +90,7 @@ def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool) ->
         header.bits != 8
         or header.components not in (1, 3)
         or not 0 < header.height * header.width <= any_format.MAX_PIXELS
+        or (not header.one_scan and jpeg_scans.too_many(data))
     ):
         return 0
     return any_format.orientation(data) if exif and header.may_be_turned else 1
