@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -41,17 +42,33 @@ def build(spec: EncoderSpec) -> Encoder:
     timm = _timm()
     network, weights = _network(spec)
     data = timm.data.resolve_model_data_config(network)
+    pads = data["crop_pct"] > 1 or data["crop_mode"] == "border"
     preprocess = Preprocess(
         spec.size or data["input_size"][1:],
         fit="stretch" if data["crop_mode"] == "squash" else "crop",
         interpolation="bilinear" if data["interpolation"] == "bilinear" else "bicubic",
         mean=data["mean"],
         std=data["std"],
+        crop_fraction=1.0 if pads else data["crop_pct"],
     )
     model = Features(network, pooled=spec.pooled)
     if not spec.weights:
         seeded.calibrate(network, preprocess, preprocess.size if _fixed_size(spec) else seeded.CALIBRATION_SIZE)
-    return Encoder(model, preprocess, spec.name, weights)
+    notes = [f"timm pads the pictures for {spec.name}. Here they fill the input, without a border."] if pads else []
+    return Encoder(model, preprocess, spec.name, weights, notes=notes)
+
+
+def match_saved_features(encoder: Encoder, saved_preprocess: str | None) -> None:
+    """Release 0.1 left out timm's margin. Features that are added to its own must be made in the same way."""
+    without_margin = replace(encoder.preprocess, crop_fraction=1.0)
+    if isinstance(getattr(encoder.model, "_orig_mod", encoder.model), Features) and (
+        repr(without_margin) == saved_preprocess != repr(encoder.preprocess)
+    ):
+        encoder.notes.append(
+            f"The saved features were made without timm's crop_pct of {encoder.preprocess.crop_fraction}, so any new "
+            "ones are too. For the model's own preprocessing, choose another --out."
+        )
+        encoder.preprocess = without_margin
 
 
 def _network(spec: EncoderSpec) -> tuple[Any, str]:

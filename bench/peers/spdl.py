@@ -12,7 +12,7 @@ import torch
 from spdl.pipeline import PipelineBuilder, PipelineFailure
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import PADDING
+from loaders.internals import PADDING, Recipe
 
 from .normalising import Normalise
 
@@ -48,10 +48,11 @@ def _load(paths: list[str], filters: str) -> torch.Tensor:
 
 def _filters(preprocess: Preprocess) -> str:
     height, width = preprocess.size
-    scale = f"scale=w={width}:h={height}:flags={preprocess.interpolation}+full_chroma_int"  # nearest to Pillow
+    fit_height, fit_width = Recipe.of(preprocess).resize.size_with_margin
+    scale = f"scale=w={fit_width}:h={fit_height}:flags={preprocess.interpolation}+full_chroma_int"  # nearest to Pillow
     grey = f"0x{f'{PADDING:02x}' * 3}"
     return {
-        "stretch": f"{scale},format=rgb24",
+        "stretch": f"{scale},format=rgb24,crop={width}:{height}",
         "crop": f"{scale}:force_original_aspect_ratio=increase,format=rgb24,crop={width}:{height}",
         "letterbox": f"{scale}:force_original_aspect_ratio=decrease,format=rgb24,pad={width}:{height}:-1:-1:{grey}",
     }[preprocess.fit]

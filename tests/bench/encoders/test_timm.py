@@ -1,9 +1,13 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torchvision.transforms.functional import normalize, to_tensor
 
-from bench.encoders import EncoderSpec, build, check
+from bench.encoders import EncoderSpec, build, check, match_saved_features
+from loaders import ImageDataset, Preprocess
 
 timm = pytest.importorskip("timm")
 CPU = torch.device("cpu")
@@ -65,3 +69,39 @@ def test_a_fixed_size_transformer_is_built_for_the_size_asked():
 def test_a_bad_name_or_file_is_refused(spec, message):
     with pytest.raises((ValueError, OSError), match=message):
         check(spec)
+
+
+def noise(folder):
+    for number, shape in enumerate([(333, 500), (500, 375), (251, 251), (90, 131)]):
+        pixels = np.random.default_rng(number).integers(0, 256, (*shape, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    return sorted(folder.iterdir())
+
+
+def test_an_encoder_sees_what_timms_own_transform_gives(tmp_path):
+    config = timm.data.resolve_model_data_config(timm.create_model("test_vit"))
+    assert config["crop_pct"] < 1
+    data = ImageDataset(noise(tmp_path), build(EncoderSpec("timm:test_vit"), CPU).preprocess)
+    for path, (image, _) in zip(data.paths, data, strict=True):
+        torch.testing.assert_close(image, timm.data.create_transform(**config)(Image.open(path)))
+
+
+@pytest.mark.parametrize(("fit", "mode"), [("crop", "center"), ("stretch", "squash")])
+@pytest.mark.parametrize("size", [(224, 224), (57, 57), (96, 161)], ids=str)
+def test_crop_fraction_is_timms_crop_pct(tmp_path, size, fit, mode):
+    paths = noise(tmp_path)
+    for fraction in (0.875, 0.9, 0.95, 0.961, 224 / 232):
+        theirs = timm.data.create_transform((3, *size), crop_pct=fraction, crop_mode=mode, normalize=False)
+        ours = ImageDataset(paths, Preprocess(size, fit=fit, crop_fraction=fraction, dtype=torch.uint8))
+        assert all(torch.equal(ours[at][0], theirs(Image.open(path))) for at, path in enumerate(paths)), fraction
+
+
+def test_features_saved_without_the_margin_are_continued_without_it_and_with_a_note():
+    encoder = build(EncoderSpec("timm:test_vit"), CPU)
+    own, notes = encoder.preprocess, len(encoder.notes)
+    for saved in (None, repr(own), repr(replace(own, crop_fraction=1, fit="stretch"))):
+        match_saved_features(encoder, saved)
+        assert (encoder.preprocess, len(encoder.notes)) == (own, notes)
+    match_saved_features(encoder, repr(replace(own, crop_fraction=1)))
+    assert encoder.preprocess == replace(own, crop_fraction=1)
+    assert "without timm's crop_pct" in encoder.notes[-1]

@@ -30,10 +30,12 @@ def build(name, dataset):
     return pkgutil.resolve_name(PEERS[name].factory)(dataset, batch_size=2, num_workers=1, device=torch.device("cpu"))
 
 
-@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
+@pytest.mark.parametrize(
+    ("fit", "fraction"), [("stretch", 1), ("crop", 1), ("letterbox", 1), ("stretch", 0.8), ("crop", 0.8)]
+)
 @pytest.mark.parametrize("name", ["tuned-dataloader", "dali", "spdl"])
-def test_a_peer_gives_the_references_images_in_each_epoch(paths, name, fit):
-    dataset = loaders.ImageDataset(paths, loaders.Preprocess(64, fit=fit, mean=0.5, std=0.25))
+def test_a_peer_gives_the_references_images_in_each_epoch(paths, name, fit, fraction):
+    dataset = loaders.ImageDataset(paths, loaders.Preprocess(64, fit=fit, mean=0.5, std=0.25, crop_fraction=fraction))
     reference, peer = torch.stack([image for image, _ in dataset]), build(name, dataset)
     for _ in range(2):
         images = torch.cat([batch.clone() for batch in peer])
