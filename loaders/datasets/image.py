@@ -97,7 +97,8 @@ class ImageDataset(Dataset[tuple[Any, int]]):
         if self.preprocess is None:
             image = any_format.decode(item.name, item.read())
             return image if self.transform is None else self.transform(image), label
-        seed, decoder = current_sample.get(random=bool(self.augment))
+        keys = id(self), (item.name, self.preprocess, self.augment)
+        seed, decoder = current_sample.get(random=bool(self.augment), keys=keys)
         return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed), label
 
 

@@ -104,7 +104,8 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         recipe, augment = Recipe.of(self.preprocess), self._augment_now()
         source = Pictures(recipe, "turbo")
         objects, pictures = [self.objects(index)], [source.get(self._item(index))]
-        seed = current_sample.get(random=bool(augment)).seed
+        keys = id(self), (self.paths[index], self.preprocess, augment)
+        seed = current_sample.get(random=bool(augment), keys=keys).seed
         random = Random(seed + 1).random
         for partner in [int(random() * len(self)) for _ in range(3)] if augment and augment.mosaic else []:
             with suppress(BadImageError):  # it is reported when its own turn comes

@@ -1,5 +1,7 @@
 """A repeated index, or a second view of a sample, gets other draws. A first occurrence keeps its own."""
 
+import shutil
+
 import pytest
 import torch
 from torch.utils.data import BatchSampler, Dataset, DistributedSampler, StackDataset
@@ -147,6 +149,14 @@ def test_views_of_one_sample_differ_repeatably(make, general_strategy, kind, req
     assert distinct(views.flatten(0, 1)) == 12
     assert views.equal(images(make("baseline", Views(data, data, data), decoder="turbo", batch_size=3)))
     assert views[:, :1].equal(images(make("baseline", Views(data), decoder="turbo")))
+
+
+def test_an_image_and_its_mask_keep_the_same_draws(make, cropped, photos, tmp_path):
+    masks = ImageDataset(shutil.copytree(photos, tmp_path / "masks"), BYTES, augment=CROPS)
+    same_files = ImageDataset(photos, BYTES, augment=CROPS)
+    image, mask, view = images(make("threads", Views(cropped, masks, same_files))).unbind(1)
+    assert image.equal(mask)
+    assert distinct(torch.cat([image, view])) == 8
 
 
 def test_a_view_without_augmentation_uses_up_no_draw(make, cropped, small):
