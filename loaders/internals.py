@@ -8,11 +8,11 @@ from .decoders import DECODERS
 from .decoders.resize import backend
 from .detection import data_yaml
 from .detection.label_files import label_file
-from .detection.labels import read_objects
 from .devices.vendors import VENDORS
 from .errors import Skipped
 from .features.fingerprint import of_module
 from .features.model_code import of_code
+from .loader import expect_missing_files
 from .options import MAX_PREFETCH, MAX_WORKERS
 from .sources import find
 from .sources.local import LocalFile

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 import weakref
@@ -19,7 +20,7 @@ from .datasets.jobs import Job
 from .errors import BadImageError, Skipped
 from .options import Options
 from .plan import Plan, launched_as
-from .skips import Skips
+from .skips import MAX_UNREADABLE, Skips
 
 STATE_FORMAT = 1
 MAX_EPOCH = 2**32 - 1
@@ -54,6 +55,7 @@ class Loader:
         self._options = options
         self._plan = Plan(job.dataset, options)
         self._skipped: dict[str, Skipped] = {}
+        self._most_unreadable: float = MAX_UNREADABLE
         self._upcoming = _Position(0)
         self._running: _Position | None = None
         self._restored: _Position | None = None
@@ -175,7 +177,7 @@ class Loader:
             position, tasks = self._begin()
         position.waiting = False
         self._warn_of_repeats(position.epoch)
-        skips = Skips(self.dataset, self._job.name, self._skipped)
+        skips = Skips(self.dataset, self._job.name, self._skipped, self._most_unreadable)
         step, whole = position.step, position.step == 0
         try:
             for loaded in load(tasks):
@@ -269,3 +271,8 @@ class Loader:
     def _check_open(self) -> None:
         if not self._close.alive:
             raise ValueError("This loader is closed. Create another.")
+
+
+def expect_missing_files(loader: Loader) -> None:
+    """From now on, no run of missing files is an outage. A lost root or a failing disk still is."""
+    loader._most_unreadable = math.inf

@@ -20,7 +20,10 @@ PATHS_FOR_ROOT = 1000  # spread over the data set
 class Skips:
     """One epoch's. `name` gives an index's path, and `listed` gains every file that is skipped."""
 
-    def __init__(self, dataset: Sized, name: Callable[[Any], str], listed: dict[str, Skipped]) -> None:
+    def __init__(
+        self, dataset: Sized, name: Callable[[Any], str], listed: dict[str, Skipped], most_unreadable: float
+    ) -> None:
+        self._most_unreadable = most_unreadable
         self._dataset = dataset
         self._name = name
         self._listed = listed
@@ -63,7 +66,7 @@ class Skips:
     def _check(self, last: Skipped) -> None:
         if _is_gone(os.path.dirname(last.path)) and _is_gone(root := self._find_root()):
             raise _outage(f"The data set's folder {root} is gone or empty", last)
-        if self._faults >= MAX_FAULTS or len(self._run) >= MAX_UNREADABLE:
+        if self._faults >= MAX_FAULTS or len(self._run) >= self._most_unreadable:
             raise _outage(f"{len(self._run)} files in a row cannot be read", last)
 
     def _find_root(self) -> str:

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
+from ..system import torch_import
+
 
 def cache(
     directory: Annotated[Path, typer.Argument(help="The folder given to FeatureCache, or as cache_dir.")],
@@ -20,6 +22,8 @@ def cache(
         raise ValueError("Give --verify or --clear, not both.")
     if not directory.exists():
         raise FileNotFoundError(f"{directory} does not exist.")
+
+    torch_import.require()
 
     from loaders.internals import cache_contents
 

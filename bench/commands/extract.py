@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from ..system import torch_import
+
 
 def extract(
     data: Annotated[str, typer.Argument(help="A folder of images or a list file.")],
@@ -31,6 +33,8 @@ def extract(
     ipex: Annotated[bool, Option("--ipex", help="Optimise the encoder with Intel's extension.")] = False,
 ) -> None:
     """Save the features of a folder of images as NumPy files, with a CSV index."""
+    torch_import.require()
+
     from rich.console import Console
 
     from ..encoders import EncoderSpec

@@ -36,12 +36,12 @@ class Allocation:
 
 
 def allocate(general: General, *, parallel: bool) -> list[Allocation]:
+    usable, each = max(1, int(usable_cpus())), general.devices_per_trainer
     try:
-        kind = devices.resolve(KINDS[general.device_category]).type
+        kind = devices.kind_of(KINDS[general.device_category])
+        present = usable if kind == "cpu" else devices.require(kind)
     except ValueError as error:
         raise Misplaced(str(error), "device_category") from None
-    usable, each = max(1, int(usable_cpus())), general.devices_per_trainer
-    present = usable if kind == "cpu" else devices.count(kind)
     if each > present:
         raise Misplaced(f"is {each}, and there are {present} {kind} devices here.", "devices_per_trainer")
     count = min(present // each, usable) if parallel else 1

@@ -6,6 +6,7 @@ Parts do not depend on the number of ranks, and each has one writer, so any run 
 from __future__ import annotations
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -18,7 +19,7 @@ import torch
 import xxhash
 
 import loaders
-from loaders.internals import of_code, of_module, one_of
+from loaders.internals import expect_missing_files, of_code, of_module, one_of
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec, user
@@ -187,6 +188,8 @@ def _encode(
     loader = loaders.create(
         request.loader, dataset, batch_sampler=batches, num_workers=request.num_workers, device=device, on_error="skip"
     )
+    if request.drop_missing:
+        expect_missing_files(loader)
 
     def finish_oldest() -> None:
         writers[0].finish(dict(loader.skipped))
@@ -194,7 +197,8 @@ def _encode(
 
     phase = f"Encoding {sum(len(part.indices) for part in parts):,} images in {len(batches):,} batches"
     try:
-        with loader, torch.inference_mode():
+        with loader, torch.inference_mode(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Skipped \d+ bad")  # the summary counts them
             for batch in progress.over(phase, cast(Sequence[loaders.Batch], loader)):
                 indices = batch.indices.tolist()
                 while indices[0] not in writers[0].part.indices:  # those parts ended in skipped files

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..output import sheets
+from ..output import earlier, sheets
 from ..results.schema import FILE_NAME, Results
 from . import run
 from .charts import charts
@@ -42,10 +42,7 @@ def check_folder(folder: Path) -> None:
 
 def write(results: Results, folder: Path) -> None:
     """An earlier run's results.json in the folder is kept, under a name with its time."""
-    if (path := folder / FILE_NAME).is_file():
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(path.stat().st_mtime))
-        names = (folder / f"results-{stamp}{f'-{number}' * (number > 1)}.json" for number in itertools.count(1))
-        path.rename(next(name for name in names if not name.exists()))
+    earlier.keep(folder / FILE_NAME)
     results.save(folder)
     rebuild(results, folder)
 

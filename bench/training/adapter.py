@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from loaders import BadImageError, DetectionAugment, DetectionDataset, Loader, Preprocess
-from loaders.internals import Paths, read_objects
+from loaders.internals import Paths
 
 from .batches import as_ultralytics
 
@@ -39,7 +39,7 @@ class TrainingSet(DetectionDataset):
         self._wanted, self._single = arguments.classes, arguments.single_cls
 
     def objects(self, index: int) -> np.ndarray:
-        rows = read_objects(self.paths[index], None if self._single else len(self.classes))
+        rows = self._objects(index, None if self._single else len(self.classes))
         if self._wanted is not None:
             rows = rows[np.isin(rows[:, 0], self._wanted)]
         if self._single:

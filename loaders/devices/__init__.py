@@ -17,14 +17,19 @@ def resolve(name: str | torch.device) -> torch.device:
     kind, index = kind_of(name), str(name).strip().partition(":")[2]
     if kind == "cpu":
         return torch.device("cpu")
-    present = count(kind)
-    if not present:
-        raise ValueError(
-            f"There is no {kind} device here. torch {torch.__version__} finds none. It needs {VENDORS[kind].needs}."
-        )
+    present = require(kind)
     if int(index or 0) >= present:
         raise ValueError(f"There is no {name} here. The last such device is {kind}:{present - 1}.")
     return torch.device(kind, int(index) if index else torch.get_device_module(kind).current_device())
+
+
+def require(kind: str) -> int:
+    """How many accelerators of this kind there are. Raises ValueError if there are none."""
+    if present := count(kind):
+        return present
+    raise ValueError(
+        f"There is no {kind} device here. torch {torch.__version__} finds none. It needs {VENDORS[kind].needs}."
+    )
 
 
 def kind_of(name: str | torch.device) -> str:

@@ -208,6 +208,13 @@ def test_features_of_some_missing_images_go_only_when_asked(added):
     assert_complete([9, 10, 12] if added else [9, 10])
 
 
+def test_a_long_run_of_missing_images_is_an_outage_unless_they_are_to_be_dropped():
+    Path("list.txt").write_text("data/dog/09.bmp\n" + "".join(f"data/dog/gone-{n}.bmp\n" for n in range(400)))
+    with pytest.raises(OSError, match="files in a row cannot be read"):
+        extract(data="list.txt")
+    assert "Skipped 400" in extract("--drop-missing", data="list.txt")
+
+
 def test_an_image_that_was_always_missing_stops_no_rerun():
     for first in ("", "data/dog/09.bmp\n"):
         Path("list.txt").write_text(first + "never.bmp\ndata/dog/10.bmp\n")
