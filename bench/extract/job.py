@@ -46,11 +46,12 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     folder = request.out
     one_of("--loader", request.loader, [name for name in loaders.names() if name != "pixel-cache"])
     encoders.check(request.encoder)
-    output.read_manifest(folder)
+    earlier_run = output.read_manifest(folder)
     dataset = loaders.ImageDataset(request.data)
     if not any(map(os.path.exists, dataset.paths)):
         raise FileNotFoundError(f"None of the images of {request.data} exists. The first is {dataset.paths[0]}.")
     encoder = _build(request, ranks.device)
+    encoders.match_saved_features(encoder, earlier_run.encoder.get("preprocess") if earlier_run else None)
     dataset.preprocess = encoder.preprocess
     wanted = _manifest(request, encoder, dataset)
     # The encoder's variables are left out, since one may hold the rank.

@@ -11,7 +11,7 @@ import torch
 from nvidia.dali import fn, pipeline_def, types
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import PADDING
+from loaders.internals import PADDING, Recipe
 
 FILTERS = {"bilinear": types.INTERP_TRIANGULAR, "bicubic": types.INTERP_CUBIC}
 MODES = {"stretch": "stretch", "crop": "not_smaller", "letterbox": "not_larger"}
@@ -60,7 +60,7 @@ def _graph(batches: list[list[np.ndarray]], preprocess: Preprocess, gpu: bool) -
     )
     images = fn.resize(
         images,
-        size=preprocess.size,
+        size=Recipe.of(preprocess).resize.size_with_margin,
         mode=MODES[preprocess.fit],
         interp_type=FILTERS[preprocess.interpolation],
         subpixel_scale=False,

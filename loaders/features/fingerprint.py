@@ -95,7 +95,12 @@ def _settings(model: nn.Module) -> dict[str, str | None]:
 
 def _public(value: object) -> dict[str, Any]:
     if dataclasses.is_dataclass(value) and not isinstance(value, nn.Module):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        members = ((field, getattr(value, field.name, None)) for field in dataclasses.fields(value))
+        return {
+            field.name: member
+            for field, member in members
+            if not (field.metadata.get("keyed_only_when_set") and member == field.default)
+        }
     return {name: member for name, member in getattr(value, "__dict__", {}).items() if name[0] != "_"}
 
 
