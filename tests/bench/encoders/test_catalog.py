@@ -112,7 +112,8 @@ def test_each_encoder_has_its_own_preprocessing():
     assert built("ofa-tiny").preprocess == Preprocess(256, interpolation="bicubic", mean=0.5, std=0.5)
     assert built("yolov8n").preprocess == Preprocess(256, fit="letterbox")
     imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-    assert built("timm:resnet10t").preprocess == Preprocess(176, fit="crop", interpolation="bicubic", **imagenet)
+    expected = Preprocess(176, fit="crop", interpolation="bicubic", crop_fraction=0.875, **imagenet)
+    assert built("timm:resnet10t").preprocess == expected
 
 
 def test_none_has_no_model_and_says_that_there_is_nothing_to_compile():
