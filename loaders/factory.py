@@ -44,7 +44,7 @@ def create(
     drop_last: bool = False,
     timeout: float = 0,
     device: str | torch.device | None = None,
-    decoder: Literal["pillow", "turbo"] | None = None,
+    decoder: Literal["pillow", "turbo", "native"] | None = None,
     on_error: Literal["raise", "skip"] = "raise",
     shard: Literal["exact", "even"] | None = None,
     sampler: Iterable[Any] | None = None,
@@ -66,7 +66,8 @@ def create(
         seed: with the epoch, it decides the shuffled order and every random draw.
         timeout: seconds to wait for a batch before raising WorkerError; 0 waits for ever.
         device: where batches go: "cpu" (the default), "cuda", "xpu", "npu" or "auto".
-        decoder: "pillow", the reference, or "turbo". It applies to a dataset with a Preprocess.
+        decoder: "native", our own; "turbo", libjpeg-turbo, with the same bytes; or "pillow", the reference. It applies
+            to a dataset with a Preprocess.
         on_error: "raise" a BadImageError, or "skip" the file and list it in `loader.skipped`. Storage that
             has failed raises OSError either way.
         shard: divide each epoch among torch.distributed's ranks. "exact" gives every image once; "even" gives all

@@ -5,7 +5,7 @@ from .checks import one_of, whole_number
 from .contracts import as_array
 from .cpus import cgroups, default_workers, usable_cpus
 from .decoders import DECODERS
-from .decoders.resize import backend
+from .decoders.native import takes as decodes_natively
 from .detection import data_yaml
 from .detection.label_files import label_file
 from .devices.vendors import VENDORS
@@ -13,6 +13,7 @@ from .errors import Skipped
 from .features.fingerprint import of_module
 from .features.model_code import of_code
 from .loader import expect_missing_files
+from .native import decodes_jpeg, instructions
 from .options import MAX_PREFETCH, MAX_WORKERS
 from .sources import find
 from .sources.local import LocalFile

@@ -13,8 +13,8 @@ tar -C "$root" --exclude='*.so' --exclude=__pycache__ -c loaders pyproject.toml 
     tar -C "$build" -x
 cd "$build"
 include=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
-gcc -shared -fPIC -g -O2 -ffp-contract=off -fno-omit-frame-pointer -fsanitize=address,undefined \
-    -fno-sanitize-recover=all -I "$include" loaders/native/*.c -o loaders/native/_kernel.so -lm
+gcc -shared -fPIC -g -O2 -ffp-contract=off -fvisibility=hidden -fno-omit-frame-pointer -fsanitize=address,undefined \
+    -fno-sanitize-recover=all -I "$include" loaders/native/{*,*/*}.c -o loaders/native/_kernel.so -lm
 
 # The C++ runtime is preloaded too, or the sanitizer cannot pass on the exceptions that torch throws.
 # Leaks are not reported, since the interpreter leaves much unfreed at exit.
@@ -22,5 +22,5 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc "$python" -c '
 import os, sys, pytest, loaders.native._kernel
 assert os.path.samefile(loaders.native._kernel.__file__, "loaders/native/_kernel.so"), loaders.native._kernel.__file__
-sys.exit(pytest.main(["tests/loaders/native", "--capture=sys", "--timeout=600", *sys.argv[1:]]))
+sys.exit(pytest.main(["tests/loaders/native", "tests/loaders/decoders/test_native.py", "--capture=sys", "--timeout=600", *sys.argv[1:]]))
 ' "${@:2}"

@@ -13,7 +13,6 @@ from torch.utils.data import default_collate
 from ..batch import Batch
 from ..contracts import Filled, Loaded, Progress, Task
 from ..decoders import DECODERS, Decoder
-from ..errors import BadImageError, skipped_for
 from ..options import Options
 from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
@@ -59,15 +58,9 @@ class RecipeJob(ImageJob):
         return self._decoder.tensor(self.source[index], seed), int(self.dataset.labels[index])
 
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
-        (images,), source, bad = outputs, self.source, {}
+        (images,), source = outputs, self.source
         seeds = task.seeds(self.seed) if self.recipe.random else [0] * len(task.indices)
-        for at, write in enumerate(self._decoder.writers([source[index] for index in task.indices])):
-            progress(at)
-            try:
-                write(seeds[at], images[at])
-            except BadImageError as error:
-                bad[at] = skipped_for(error)
-        return Filled(bad)
+        return Filled(self._decoder.fill_all([source[index] for index in task.indices], seeds, images, progress))
 
     def assemble(self, outputs: Sequence[torch.Tensor], indices: list[int], rest: None) -> tuple[torch.Tensor, ...]:
         return *outputs, torch.from_numpy(self.dataset.labels[indices])

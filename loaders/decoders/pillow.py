@@ -20,6 +20,8 @@ from .decoder import Decoder
 class PillowDecoder(Decoder):
     """Always decodes at full size, whatever `draft` allows."""
 
+    cached_as = "pillow"
+
     def decode(self, name: str, data: bytes) -> np.ndarray:
         return np.asarray(self.unpack(name, data))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,38 +11,34 @@ import torch
 from PIL import Image
 
 from ..contracts import as_array
+from ..native import kernel
 from ..transforms.geometry import Layout, Span
 from ..transforms.normalise import levels_of, normalise
 from ..transforms.preprocess import PADDING
 from ..transforms.recipe import Recipe
 from . import pillow
-
-try:
-    from ..native import _kernel
-except ImportError:
-    _kernel = None  # type: ignore[assignment]
+from .placement import Placement
 
 BILINEAR, BICUBIC, BLOCKS = range(3)  # the kernel's filters
 
-
-def backend() -> str:
-    """The kernel's passes on this CPU, which are "avx512", "avx2" or "portable"; or else "torch"."""
-    return _kernel.instructions() if _kernel else "torch"
+# An index in the batch, a JPEG, and where it goes; or else the seed of its random crop, if it is upright.
+Request = tuple[int, bytes, Placement | int]
 
 
 class Resizer:
-    """Both methods take an `out` of shape [3, h, w] with any strides, so a view of it flips or turns the image."""
+    """An `out` has the shape [3, h, w] and any strides, so a view of it flips or turns the image."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._levels = levels_of(recipe.normalise)
-        self._bicubic = recipe.resize.interpolation == "bicubic"
+        self._filters = (BICUBIC, BICUBIC) if recipe.resize.interpolation == "bicubic" else (BILINEAR, BLOCKS)
+        crop, flip = recipe.crop, recipe.flip.probability if recipe.flip else 0
+        self._crop = (*crop.scale, *crop.ratio, flip) if crop else (1, 1, 1, 1, flip)
 
     def resize(self, pixels: np.ndarray, rows: Span, columns: Span, out: np.ndarray, *, reduced: bool = False) -> None:
         """From contiguous [H, W, 3] bytes, which may be those of a `reduced` decode."""
-        if _kernel:
-            kind = BICUBIC if self._bicubic else BLOCKS if reduced else BILINEAR
-            _kernel.resize(pixels, out, self._levels, rows, columns, kind, PADDING)
+        if kernel:
+            kernel.resize(pixels, out, self._levels, rows, columns, self._filters[reduced], PADDING)
         elif pillow.is_strip(rows, columns, out.shape[1:]):  # torch cannot resize a part with fractional edges
             shape = replace(self._recipe.resize, size=(out.shape[1], out.shape[2]))
             image = pillow.resize(Image.fromarray(pixels), Layout(rows, columns, False), shape)
@@ -51,10 +48,14 @@ class Resizer:
             resized = resize_with_torch(source, rows, columns, out.shape[1:], self._recipe.resize.interpolation)
             out[...] = as_array(normalise(resized, self._recipe.normalise))
 
+    def decode_and_resize(self, requests: Sequence[Request], images: np.ndarray) -> list[bool]:
+        """JPEGs into their places in a batch, and whether each was regular. Only with the kernel."""
+        return kernel.decode_and_resize(tuple(requests), images, self._levels, self._filters, PADDING, self._crop)
+
     def normalise(self, planes: np.ndarray, out: np.ndarray) -> None:
         """From contiguous [3, h, w] bytes that already have the right size."""
-        if _kernel:
-            _kernel.normalise(planes, out, self._levels)
+        if kernel:
+            kernel.normalise(planes, out, self._levels)
         else:
             out[...] = as_array(normalise(torch.tensor(planes), self._recipe.normalise))
 

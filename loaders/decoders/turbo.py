@@ -1,4 +1,4 @@
-"""The fast path: libjpeg-turbo into a reused buffer, then one pass of the kernel. Other files go through Pillow."""
+"""libjpeg-turbo into a reused buffer, then one pass of the kernel. Other files go through Pillow."""
 
 from __future__ import annotations
 
@@ -9,31 +9,20 @@ from dataclasses import replace
 import numpy as np
 import simplejpeg
 
-from ..transforms.geometry import Layout, lay_out
 from ..transforms.recipe import Recipe
 from . import any_format, jpeg_header, jpeg_scans
 from .decoder import Decoder
+from .placement import Placement, place
 from .resize import Resizer
 
-DRAFT_MARGIN = 2  # a reduced decode leaves this much shrinking to the filter, on average over the two axes
 MAX_SCRATCH_BYTES = 48 << 20  # a worker keeps a buffer for photos of up to 16 megapixels
-
-# To stand a stored picture upright: transpose it or not, then mirror its rows or not, and its columns or not.
-_TURNS = {
-    1: (False, False, False),
-    2: (False, False, True),
-    3: (False, True, True),
-    4: (False, True, False),
-    5: (True, False, False),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (True, True, False),
-}
 
 _scratch = threading.local()
 
 
 class TurboDecoder(Decoder):
+    cached_as = "turbo"
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._resizer = Resizer(recipe)
@@ -51,37 +40,17 @@ class TurboDecoder(Decoder):
     def render(self, name: str, data: bytes, seed: int, out: np.ndarray) -> tuple[int, int]:
         header, step = jpeg_header.read_header(data), self.recipe.decode
         if header and (orientation := plain_orientation(header, data, exif=step.exif)):
-            size = (header.width, header.height) if _TURNS[orientation][0] else (header.height, header.width)
-            layout = lay_out(self.recipe, seed, *size)
-            factor = _reduction(layout) if step.draft else 1
-            if (pixels := decode_jpeg(data, header, factor)) is not None:
-                self._place(pixels, size, orientation, factor, layout, out)
-                return size
+            placed = place(self.recipe, seed, header.height, header.width, orientation, step.draft)
+            if (pixels := decode_jpeg(data, header, placed.factor)) is not None:
+                return self._resize(pixels, placed, out)
         pixels = np.asarray(any_format.decode(name, data, step))
-        size = pixels.shape[0], pixels.shape[1]
-        self._place(pixels, size, 1, 1, lay_out(self.recipe, seed, *size), out)
-        return size
+        return self._resize(pixels, place(self.recipe, seed, pixels.shape[0], pixels.shape[1], 1, False), out)
 
-    def _place(
-        self, pixels: np.ndarray, size: tuple[int, int], orientation: int, factor: int, layout: Layout, out: np.ndarray
-    ) -> None:
-        """Resize the pixels as they are stored, into a view of `out` that leaves them upright."""
-        rows, columns, flip = layout
-        transpose, mirror_rows, mirror_columns = _TURNS[orientation]
-        if mirror_rows:
-            rows, out = rows.mirrored(size[0], out.shape[1]), out[:, ::-1]
-        if mirror_columns:
-            columns = columns.mirrored(size[1], out.shape[2])
-        if mirror_columns != flip:
-            out = out[:, :, ::-1]
-        if transpose and min(rows.shrink, columns.shrink) < 2:
-            # Turning afterwards swaps the two passes. That shows in the rounding, unless both shrink well.
+    def _resize(self, pixels: np.ndarray, placed: Placement, out: np.ndarray) -> tuple[int, int]:
+        if placed.transpose_pixels:
             pixels = np.ascontiguousarray(pixels.transpose(1, 0, 2))
-        elif transpose:
-            rows, columns, out = columns, rows, out.transpose(0, 2, 1)
-        if factor > 1:
-            rows, columns = rows.scaled(1 / factor, pixels.shape[0]), columns.scaled(1 / factor, pixels.shape[1])
-        self._resizer.resize(pixels, rows, columns, out, reduced=factor > 1)
+        self._resizer.resize(pixels, placed.rows, placed.columns, placed.view(out), reduced=placed.factor > 1)
+        return placed.size
 
 
 def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool) -> int:
@@ -99,22 +68,20 @@ def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool) ->
 def decode_jpeg(data: bytes, header: jpeg_header.Header, factor: int = 1) -> np.ndarray | None:
     """[H, W, 3] at 1/factor of the size, valid until this thread's next call; None at the least irregularity."""
     height, width = math.ceil(header.height / factor), math.ceil(header.width / factor)
+    smallest = {"min_height": height, "min_width": width} if factor > 1 else {}
+    try:
+        pixels = simplejpeg.decode_jpeg(data, buffer=reused_pixels(height, width).ravel(), strict=True, **smallest)
+    except (ValueError, KeyError):
+        return None
+    return pixels if pixels.shape == (height, width, 3) else None
+
+
+def reused_pixels(height: int, width: int) -> np.ndarray:
+    """Room for [height, width, 3] bytes, valid until this thread's next call."""
     needed = 3 * height * width
     buffer = getattr(_scratch, "buffer", None)
     if buffer is None or len(buffer) < needed:
         buffer = np.empty(needed, np.uint8)
         if needed <= MAX_SCRATCH_BYTES:
             _scratch.buffer = buffer
-    smallest = {"min_height": height, "min_width": width} if factor > 1 else {}
-    try:
-        pixels = simplejpeg.decode_jpeg(data, buffer=buffer, strict=True, **smallest)
-    except (ValueError, KeyError):
-        return None
-    return pixels if pixels.shape == (height, width, 3) else None
-
-
-def _reduction(layout: Layout) -> int:
-    """Only 1/2, 1/4 and 1/8 have SIMD paths; the other ratios are slower than a full decode."""
-    # Each axis adds an error that falls with its shrinking, so a wide picture has more to spare than its height shows.
-    spare = math.sqrt(2) / math.hypot(1 / layout.rows.shrink, 1 / layout.columns.shrink) / DRAFT_MARGIN
-    return next(factor for factor in (8, 4, 2, 1) if factor <= max(spare + 1e-9, 1))
+    return buffer[:needed].reshape(height, width, 3)

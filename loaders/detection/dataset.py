@@ -102,7 +102,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         from .decode import Pictures
 
         recipe, augment = Recipe.of(self.preprocess), self._augment_now()
-        source = Pictures(recipe, "turbo")
+        source = Pictures(recipe, "native")
         objects, pictures = [self.objects(index)], [source.get(self._item(index))]
         keys = id(self), (self.paths[index], self.preprocess, augment)
         seed = current_sample.get(random=bool(augment), keys=keys).seed

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from .. import seeds
+from ..decoders import DECODERS
 from ..devices.gpu_batches import Reading
 from ..errors import BadImageError
 from ..loader import Loader
@@ -46,8 +47,8 @@ def check_model(model: Model, version: str | int | None) -> nn.Module | None:
 
 
 def decoder_name(loader: Loader) -> str:
-    """The decoder as the key has it. Decoders that give the same bytes must get the same name here."""
-    name = loader._options.decoder
+    """The decoder as the key has it."""
+    name = DECODERS[loader._options.decoder].cached_as
     on_device = isinstance(getattr(loader._strategy, "_host_job", None), Reading)
     return f"nvjpeg, {name}" if on_device else name  # the named decoder still takes the files that nvjpeg refuses
 

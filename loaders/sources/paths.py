@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import overload
 
 import numpy as np
+
+_DECODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # os.fsdecode's, which takes longer
 
 
 class Paths(Sequence[str]):
@@ -28,10 +31,10 @@ class Paths(Sequence[str]):
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        at = range(len(self))[index]
+        at = range(len(self.edges) - 1)[index]
         if isinstance(at, range):
             return [self[each] for each in at]
-        return os.fsdecode(bytes(self.text[self.edges[at] : self.edges[at + 1]]))
+        return str(self.text[self.edges.item(at) : self.edges.item(at + 1)], *_DECODING)
 
     def __getstate__(self) -> dict[str, object]:
         return {"text": bytes(self.text), "edges": self.edges}

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 
-from ..contracts import as_array
+from ..contracts import Progress, as_array
 from ..decoders import DECODERS
-from ..decoders.decoder import Write
+from ..decoders.decoder import Bad, fill_each
 from ..decoders.resize import Resizer
 from ..options import Options
 from ..sources.source import Item
@@ -40,14 +39,15 @@ class StoredDecoder:
         steps = (resize if step is recipe.resize else step for step in recipe.steps if not step.random)
         self._kept = kept = Recipe(*steps).as_bytes()
         self._decoder = DECODERS[options.decoder](kept)
-        self.store = open_store(f"{kept.describe_pixels(**wording)}, {options.decoder}", images * kept.output.nbytes)
+        title = f"{kept.describe_pixels(**wording)}, {self._decoder.cached_as}"
+        self.store = open_store(title, images * kept.output.nbytes)
 
-    def writers(self, items: Sequence[Item]) -> Iterator[Write]:
-        return (partial(self._write, lookup) for lookup in self.store.look_up(items))
+    def fill_all(self, items: Sequence[Item], seeds: Sequence[int], images: np.ndarray, progress: Progress) -> Bad:
+        return fill_each(self._write, self.store.look_up(items), seeds, images, progress)
 
     def tensor(self, item: Item, seed: int) -> torch.Tensor:
         image = self._recipe.output.empty(1)[0]
-        next(self.writers([item]))(seed, as_array(image))
+        self._write(next(self.store.look_up([item])), seed, as_array(image))
         return image
 
     def _write(self, lookup: Lookup, seed: int, out: np.ndarray) -> None:

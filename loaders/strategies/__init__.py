@@ -16,8 +16,8 @@ from .threads import threads
 STRATEGIES: dict[str, tuple[Callable[[Job, Options], Strategy], str]] = {
     "baseline": (OnDataLoader, "pillow"),
     "prefetch": (OnDataLoader, "pillow"),
-    "pipeline": (pipeline, "turbo"),
-    "threads": (threads, "turbo"),
-    "pixel-cache": (pixel_cache, "turbo"),
-    "nvjpeg": (nvjpeg, "turbo"),
+    "pipeline": (pipeline, "native"),
+    "threads": (threads, "native"),
+    "pixel-cache": (pixel_cache, "native"),
+    "nvjpeg": (nvjpeg, "native"),
 }

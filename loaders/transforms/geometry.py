@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 
 
 def draw(recipe: Recipe, seed: int, height: int, width: int) -> tuple[Box | None, bool]:
-    """The crop, if any, and the flip for one upright picture."""
+    """The crop, if any, and the flip for one upright picture. native/random_crop.c must give the same."""
     random = Random(seed)
     flip = random.random() < (recipe.flip.probability if recipe.flip else 0)
     if recipe.crop is None:

@@ -14,7 +14,7 @@ from PIL import Image
 from loaders import Augment, ImageDataset, Preprocess
 from loaders.contracts import as_array
 from loaders.decoders import TurboDecoder, pillow, resize
-from loaders.native import _kernel
+from loaders.native import kernel
 from loaders.sources.local import LocalFile
 from loaders.transforms.geometry import Span, lay_out
 from loaders.transforms.normalise import levels_of, normalise
@@ -78,7 +78,7 @@ def test_the_kernel_matches_pillow(source, size, fit, augment, seed, interpolati
 @given(interpolation=st.sampled_from(["bilinear", "bicubic"]), **layouts)
 @example(source=(1, 16_384), size=(300, 300), fit="crop", augment=None, seed=0, interpolation="bilinear")
 def test_torchs_resize_matches_pillow(source, size, fit, augment, seed, interpolation):
-    with mock.patch.object(resize, "_kernel", None):
+    with mock.patch.object(resize, "kernel", None):
         distance = distance_from_pillow(source, size, fit, augment, seed, interpolation)
     assert_close(distance, source, most=2 if interpolation == "bilinear" else 9)
 
@@ -104,28 +104,29 @@ views = {
 }
 
 
-@pytest.mark.skipif(_kernel.instructions() == "portable", reason="this CPU runs only the portable passes")
 @settings(max_examples=200)
 @given(data=st.data(), source=shapes, size=st.tuples(side, side), kind=st.sampled_from(KINDS), seed=seeds, **views)
-def test_simd_and_portable_c_are_identical(data, source, size, kind, seed, dtype, channels_last, steps):
+def test_simd_and_portable_c_are_identical(
+    each_instruction_set, data, source, size, kind, seed, dtype, channels_last, steps
+):
     rows, columns = (data.draw(spans(*pair)) for pair in zip(source, size, strict=True))
-    portable = np.zeros((3, *size), dtype)
-    _kernel.resize(noise(source, seed), portable, LEVELS, rows, columns, kind, 114, 0)
-    for vector_bits in (256, 512):
-        wide = view_of(size, dtype, channels_last, steps)
-        _kernel.resize(noise(source, seed), wide, LEVELS, rows, columns, kind, 114, vector_bits)
-        assert np.array_equal(wide, portable)
+    found = {}
+    for name in each_instruction_set:
+        found[name] = np.zeros((3, *size), dtype) if name == "portable" else view_of(size, dtype, channels_last, steps)
+        kernel.resize(noise(source, seed), found[name], LEVELS, rows, columns, kind, 114)
+    assert [name for name, out in found.items() if not np.array_equal(out, found["portable"])] == []
 
 
-@pytest.mark.skipif(_kernel.instructions() != "avx512", reason="this CPU has no AVX-512 with VBMI and VNNI")
 @pytest.mark.parametrize("kind", KINDS)
-def test_avx512_is_exact_at_every_width_that_it_takes(kind):
-    wide, portable = np.empty((2, 3, 3, 70), np.uint8)
+def test_simd_is_exact_at_every_width(each_instruction_set, kind):
     for width in range(1, 300):
-        arguments = LEVELS, Span(0, 3, 3, 0), Span(0, width, 70, 0), kind, 114
-        _kernel.resize(noise((3, width), width), wide, *arguments, 512)
-        _kernel.resize(noise((3, width), width), portable, *arguments, 0)
-        assert np.array_equal(wide, portable), width
+        found = {}
+        for name in each_instruction_set:
+            found[name] = np.empty((3, 3, 70), np.uint8)
+            kernel.resize(
+                noise((3, width), width), found[name], LEVELS, Span(0, 3, 3, 0), Span(0, width, 70, 0), kind, 114
+            )
+        assert [name for name, out in found.items() if not np.array_equal(out, found["portable"])] == [], width
 
 
 @settings(max_examples=150)
@@ -133,7 +134,7 @@ def test_avx512_is_exact_at_every_width_that_it_takes(kind):
 def test_a_flat_colour_stays_as_it_is(data, source, kind, colour):
     rows, columns = (data.draw(spans(inputs, 1))._replace(offset=0) for inputs in source)
     out = np.empty((3, rows.resized, columns.resized), np.uint8)
-    _kernel.resize(np.full((*source, 3), colour, np.uint8), out, LEVELS, rows, columns, kind, 114)
+    kernel.resize(np.full((*source, 3), colour, np.uint8), out, LEVELS, rows, columns, kind, 114)
     assert (out.transpose(1, 2, 0) == colour).all()
 
 
@@ -142,8 +143,8 @@ def test_means_of_blocks_come_closer_to_pillow_with_their_own_filter(outputs):
     picture = Image.fromarray(noise((60, 60), 0)).resize((400, 400), Image.Resampling.BICUBIC)
     expected = np.asarray(picture.resize((outputs, outputs), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
     span, (plain, own) = Span(0, 100, outputs, 0), np.empty((2, *expected.shape), np.uint8)
-    _kernel.resize(np.asarray(picture.reduce(4)), plain, LEVELS, span, span, resize.BILINEAR, 114)
-    _kernel.resize(np.asarray(picture.reduce(4)), own, LEVELS, span, span, resize.BLOCKS, 114)
+    kernel.resize(np.asarray(picture.reduce(4)), plain, LEVELS, span, span, resize.BILINEAR, 114)
+    kernel.resize(np.asarray(picture.reduce(4)), own, LEVELS, span, span, resize.BLOCKS, 114)
     assert np.abs(own - expected.astype(int)).mean() < 0.8 * np.abs(plain - expected.astype(int)).mean()
 
 
@@ -177,9 +178,9 @@ def test_arguments_that_do_not_fit_are_refused(change):
     whole = Span(0, 4, 4, 0)
     good = {"source": noise((4, 4), 0), "out": np.zeros((3, 4, 4), np.uint8), "levels": LEVELS}
     good.update(rows=whole, columns=whole)
-    _kernel.resize(*good.values(), resize.BILINEAR, 114)
+    kernel.resize(*good.values(), resize.BILINEAR, 114)
     with pytest.raises(ValueError, match=r"must|contiguous|read-only"):
-        _kernel.resize(*{**good, **change}.values(), resize.BILINEAR, 114)
+        kernel.resize(*{**good, **change}.values(), resize.BILINEAR, 114)
 
 
 def test_threads_share_nothing():
@@ -192,8 +193,7 @@ def test_threads_share_nothing():
 
 @pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
 def test_torch_takes_over_where_the_kernel_is_missing(paint, tmp_path, monkeypatch, fit, assert_same_pixels):
-    monkeypatch.setattr(resize, "_kernel", None)
-    assert resize.backend() == "torch"
+    monkeypatch.setattr(resize, "kernel", None)
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation

@@ -1,19 +1,18 @@
-/* The pass across in AVX-512, for Ice Lake, Zen 4 and later. It gives exactly the values of its portable twin.
+/* The pass across with VBMI and VNNI, for Ice Lake, Zen 4 and later.
  *
  * One permute gathers four taps of one channel for up to 16 outputs, out of a window of 128 source bytes. VNNI
- * multiplies bytes by bytes, so each weight is split in two. The other passes gain too little from wider vectors.
+ * multiplies bytes by bytes, so each weight is split in two.
  */
-#define WIDEST __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,avx512vnni")))
-#define MOST_TAPS 8 /* with more, a window serves so few outputs that AVX2 is as fast */
+#define VBMI __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,avx512vnni")))
+#define MOST_TAPS 8 /* with more, a window serves so few outputs that the usual pass is as fast */
 
-static int has_avx512(void) {
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni");
+static int has_vbmi(void) {
+    return runs_here() && __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni");
 }
 
 /* Neighbouring outputs whose first four taps all lie in one window. Each has four bytes of every array. */
 struct Group {
-    Py_ssize_t count, window; /* how many outputs, and the window's first byte in the row */
+    ptrdiff_t count, window; /* how many outputs, and the window's first byte in the row */
     uint8_t red[64];          /* where each tap's red is in the window */
     struct { int8_t high[64], low[64]; } weights[MOST_TAPS / 4];
 };
@@ -22,13 +21,13 @@ static void make_groups(Filter *f) {
     if (f->taps > MOST_TAPS) return;
     /* Outputs are at most MOST_TAPS / 2 pixels apart, so a window has room for four or more. */
     struct Group *group = f->groups = malloc((f->count / 4 + 1) * sizeof *group);
-    for (Py_ssize_t x = 0; group && x < f->count; x += group++->count) {
+    for (ptrdiff_t x = 0; group && x < f->count; x += group++->count) {
         *group = (struct Group){.window = 3 * f->first[x]};
-        for (Py_ssize_t i = 0; i < 16 && x + i < f->count; group->count = ++i) {
-            const Py_ssize_t at = 3 * f->first[x + i] - group->window;
+        for (ptrdiff_t i = 0; i < 16 && x + i < f->count; group->count = ++i) {
+            const ptrdiff_t at = 3 * f->first[x + i] - group->window;
             if (at + 12 > WINDOW_BYTES) break;
             for (int t = 0; t < 4; t++) group->red[4 * i + t] = (uint8_t)(at + 3 * t);
-            for (Py_ssize_t t = 0; t < f->taps; t++) {
+            for (ptrdiff_t t = 0; t < f->taps; t++) {
                 const int weight = f->weights[(x + i) * f->taps + t], high = (weight + 128) >> 8;
                 group->weights[t / 4].high[4 * i + t % 4] = (int8_t)high;
                 group->weights[t / 4].low[4 * i + t % 4] = (int8_t)(weight - 256 * high);
@@ -37,21 +36,19 @@ static void make_groups(Filter *f) {
     }
 }
 
-static inline __attribute__((always_inline)) WIDEST void across_groups(const Filter *f, const uint8_t *source[2],
-                                                                       uint8_t *planes[2], Py_ssize_t pitch, int quads) {
+ALWAYS_INLINE VBMI void across_groups(const Filter *f, const uint8_t *source[ROWS], uint8_t *planes[ROWS], ptrdiff_t pitch,
+                                      int quads) {
     const __m512i half = _mm512_set1_epi32(1 << (f->bits - 1)), bits = _mm512_set1_epi32(f->bits);
     const __m512i by_channel = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    const uint8_t *const from[2] = {source[0], source[1]};
-    uint8_t *const to[2] = {planes[0], planes[1]};
+    const uint8_t *const from[ROWS] = {source[0], source[1], source[2], source[3]};
+    uint8_t *const to[ROWS] = {planes[0], planes[1], planes[2], planes[3]};
     const struct Group *group = f->groups;
-    for (Py_ssize_t x = 0, count = f->count; x < count; x += group++->count) {
+    for (ptrdiff_t x = 0, count = f->count; x < count; x += group++->count) {
         const __m512i red = _mm512_loadu_si512(group->red);
         const __mmask16 used = (__mmask16)((1 << group->count) - 1);
-#pragma GCC unroll 2
-        for (int row = 0; row < 2; row++) {
+        UNROLLED for (int row = 0; row < ROWS; row++) {
             __m512i sums[3];
-#pragma GCC unroll 3
-            for (int c = 0; c < 3; c++) {
+            UNROLLED for (int c = 0; c < 3; c++) {
                 const __m512i places = _mm512_add_epi8(red, _mm512_set1_epi8((char)c));
                 __m512i high = _mm512_setzero_si512(), low = half;
                 for (int q = 0; q < quads; q++) {
@@ -71,10 +68,8 @@ static inline __attribute__((always_inline)) WIDEST void across_groups(const Fil
     }
 }
 
-static WIDEST void across_avx512(const Filter *f, const uint8_t *source[2], uint8_t *planes[2], Py_ssize_t pitch) {
-    if (!f->groups) across_avx2(f, source, planes, pitch);
+static VBMI void across_vbmi(const Filter *f, const uint8_t *source[ROWS], uint8_t *planes[ROWS], ptrdiff_t pitch) {
+    if (!f->groups) across(f, source, planes, pitch);
     else if (f->taps <= 4) across_groups(f, source, planes, pitch, 1);
     else across_groups(f, source, planes, pitch, 2);
 }
-
-static const Passes AVX512 = {"avx512", make_groups, across_avx512, down_avx2, floats_avx2};

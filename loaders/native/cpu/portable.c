@@ -1,0 +1,98 @@
+/* Every kernel in plain C. These say what the vector code must compute, and they serve any other CPU. */
+#include "../jpeg/lanes.h"
+#include "../kernels.h"
+
+static int runs_here(void) { return 1; }
+
+static void run_lanes(Entropy *e, int count, size_t rounds) { run_any_lanes(e, count, rounds); }
+
+/* ---- The inverse DCT ---- */
+
+/* `in` has a row for each frequency, in the order of FREQUENCY. Each of its first `columns` gives a row of `out`. */
+ALWAYS_INLINE void transform_columns(int32_t in[8][8], int32_t out[8][8], int columns, int size, int shift) {
+    UNROLLED for (int k = 0; k < size / 2; k++)
+        for (int c = 0; c < columns; c++) {
+            const int32_t *weights = weights_for(size, k);
+            int32_t even = 1 << (shift - 1), odd = 0;
+            UNROLLED for (int f = 0; f < 4; f++) even += weights[f] * in[f][c], odd += weights[4 + f] * in[4 + f][c];
+            out[c][k] = (even + odd) >> shift, out[c][size - 1 - k] = (even - odd) >> shift;
+        }
+}
+
+ALWAYS_INLINE int is_within(int32_t values[8][8], int rows, int columns, int32_t limit) {
+    uint32_t all = 0;
+    for (int r = 0; r < rows; r++)
+        for (int c = 0; c < columns; c++) all |= (uint32_t)(values[r][c] + limit);
+    return all < 2 * (uint32_t)limit;
+}
+
+ALWAYS_INLINE int idct_to(const Blocks *blocks, int size) {
+    for (size_t i = 0; i < blocks->count; i++) {
+        const int16_t *block = block_at(blocks, i);
+        int32_t products[8][8], between[8][8], samples[8][8];
+        for (int k = 0; k < 64; k++) products[k / 8 % 4 * 2 + k % 2][k / 32 * 4 + k % 8 / 2] = block[ZIGZAG_INDEX[k]] * blocks->steps[k];
+        if (!is_within(products, 8, 8, SAFE_PRODUCT)) return 0;
+        transform_columns(products, between, 8, size, first_shift(size));
+        if (!is_within(between, 8, size, size == 8 ? 32768 : SAFE_PRODUCT)) return 0;
+        transform_columns(between, samples, size, size, second_shift(size));
+        if (!is_within(samples, size, size, SAFE_SAMPLE)) return 0;
+        for (int y = 0; y < size; y++)
+            for (int x = 0; x < size; x++) blocks->samples[y * blocks->pitch + i * size + x] = clamp_to_byte(samples[y][x] + 128);
+    }
+    return 1;
+}
+
+static int idct(const Blocks *blocks, int size) {
+    return size == 8 ? idct_to(blocks, 8) : size == 4 ? idct_to(blocks, 4) : idct_to(blocks, 2);
+}
+
+/* ---- Colour ---- */
+
+static inline int chroma_at(const SampleRows *rows, int c, ptrdiff_t x) {
+    const uint8_t *nearer = rows->nearer[c], *farther = rows->farther[c];
+    if (rows->kind == GREY) return 128;
+    if (rows->kind == FULL_CHROMA) return nearer[x];
+    const ptrdiff_t own = rows->kind == HALF_WIDTH ? x / 2 : x, other = rows->kind == HALF_WIDTH ? own + (x & 1 ? 1 : -1) : x;
+    return (3 * (3 * nearer[own] + farther[own]) + 3 * nearer[other] + farther[other] + rows->rounding[x & 1]) >> 4;
+}
+
+static void to_rgb(const SampleRows *given, uint8_t *rgb, ptrdiff_t n) {
+    const SampleRows rows = *given;
+    for (ptrdiff_t x = 0; x < n; x++) {
+        const int luma = rows.luma[x], cb = chroma_at(&rows, 0, x) - 128, cr = chroma_at(&rows, 1, x) - 128;
+        rgb[3 * x] = clamp_to_byte(luma + ((CR_TO_RED * cr + 32768) >> 16));
+        rgb[3 * x + 1] = clamp_to_byte(luma + ((CB_TO_GREEN * cb + CR_TO_GREEN * cr + 32768) >> 16));
+        rgb[3 * x + 2] = clamp_to_byte(luma + ((CB_TO_BLUE * cb + 32768) >> 16));
+    }
+}
+
+/* ---- Resizing ---- */
+
+static inline uint8_t to_level(int32_t sum, int bits) { return clamp_to_byte((sum + (1 << (bits - 1))) >> bits); }
+
+static void across(const Filter *f, const uint8_t *source[ROWS], uint8_t *planes[ROWS], ptrdiff_t pitch) {
+    for (int row = 0; row < ROWS; row++)
+        for (ptrdiff_t x = 0; x < f->count; x++) {
+            const uint8_t *pixel = source[row] + 3 * f->first[x];
+            const int16_t *weights = f->weights + x * f->taps;
+            int32_t sum[3] = {0, 0, 0};
+            for (ptrdiff_t t = 0; t < f->taps; t++)
+                for (int c = 0; c < 3; c++) sum[c] += weights[t] * pixel[3 * t + c];
+            for (int c = 0; c < 3; c++) planes[row][c * pitch + x] = to_level(sum[c], f->bits);
+        }
+}
+
+static void down(const uint8_t **rows, const int16_t *weights, ptrdiff_t taps, int bits, uint8_t *line, ptrdiff_t n) {
+    for (ptrdiff_t x = 0; x < n; x += 32) {
+        int32_t sum[32] = {0};
+        for (ptrdiff_t t = 0; t < taps; t++)
+            for (int i = 0; i < 32; i++) sum[i] += weights[t] * rows[t][x + i];
+        for (int i = 0; i < 32; i++) line[x + i] = to_level(sum[i], bits);
+    }
+}
+
+static void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, float scale, float shift) {
+    for (ptrdiff_t x = 0; x < n; x++) *(float *)(out + x * step) = line[x] * scale + shift;
+}
+
+const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL};
