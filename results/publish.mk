@@ -6,7 +6,7 @@ MACHINE ?= epyc-2-cores
 PUBLISHED = results/$(MACHINE)
 PHOTOS = --data "$(SAMPLES)/imagenet"
 ALONE = --encoder none --images 2000 --repeats 11
-FAST = pipeline,threads,tuned-dataloader,decode-only
+FAST = pipeline,threads,tuned-dataloader,decode-only,decode-only-turbo
 
 RUN_imagenet = $(PHOTOS) $(ALONE) --loaders baseline,prefetch,$(FAST),dali,spdl
 RUN_embedded = $(ALONE) --loaders prefetch,$(FAST),dali,spdl

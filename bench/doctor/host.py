@@ -11,7 +11,7 @@ from pathlib import Path
 import PIL.features
 import torch
 
-from loaders.internals import backend, default_workers, usable_cpus
+from loaders.internals import decodes_jpeg, default_workers, instructions, usable_cpus
 
 from ..system import machine
 from .finding import Finding
@@ -47,11 +47,15 @@ def shared_memory() -> Iterator[Finding]:
 
 
 def decoders() -> Iterator[Finding]:
-    if (kernel := backend()) == "torch":
+    if (kernel := instructions()) == "torch":
         fix = "Install a C compiler and Python's headers, then reinstall loaderbench."
-        yield Finding("resize kernel", "problem", "not compiled, so torch's slower resize is used", fix)
+        yield Finding("resize kernel", "problem", "not compiled, so libjpeg-turbo and torch's resize are used", fix)
     else:
         yield Finding("resize kernel", "ok", f"{kernel}; torch uses {torch.backends.cpu.get_cpu_capability()}")
+    if decodes_jpeg:
+        yield Finding("JPEG decoder", "ok", f"native, with {kernel}; `run` says how many of your files it declines")
+    else:
+        yield Finding("JPEG decoder", "note", "libjpeg-turbo, since ours needs AVX2 or NEON, and a compiler")
     if turbo := PIL.features.version("libjpeg_turbo"):
         yield Finding("Pillow's JPEG", "ok", f"libjpeg-turbo {turbo}")
     else:

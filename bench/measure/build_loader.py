@@ -14,7 +14,7 @@ import loaders
 from loaders.internals import STRATEGIES
 
 from ..encoders import user
-from ..peers import CEILING, PEERS
+from ..peers import CEILINGS, PEERS
 from .workload import Case
 
 FEATURE_CACHE = "feature-cache"
@@ -25,7 +25,7 @@ CACHES = ("pixel-cache", FEATURE_CACHE)
 def kind_of(name: str) -> Literal["ours", "peer", "user", "ceiling"]:
     if name in STRATEGIES or name == FEATURE_CACHE:
         return "ours"
-    return "ceiling" if name == CEILING else "peer" if name in PEERS else "user"
+    return "ceiling" if name in CEILINGS else "peer" if name in PEERS else "user"
 
 
 def decoder_of(case: Case) -> str | None:

@@ -57,7 +57,7 @@ def expand(names: Sequence[str], batch_sizes: Sequence[int], workers: Sequence[i
     for size, name, count in product(batch_sizes, names, workers):
         case = Case(name, size, 0 if name == "baseline" else count)
         variants = [replace(case, cache="cold"), replace(case, cache="warm")] if name in CACHES else [case]
-        if draft and name not in CACHES and name not in GPU_DECODERS and decoder_of(case) == "turbo":
+        if draft and name not in CACHES and name not in GPU_DECODERS and decoder_of(case) in ("native", "turbo"):
             variants.append(replace(case, draft=True))
         found += [variant for variant in variants if variant not in found]
         if len(found) > MAX_ROWS:

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from loaders import BadImageError, Preprocess
-from loaders.internals import DECODERS, LocalFile, Recipe
+from loaders.internals import DECODERS, LocalFile, Recipe, decodes_jpeg, decodes_natively
 from loaders.internals import find as find_images
 
 from .. import synthetic
@@ -42,7 +42,7 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
     Each one is loaded here once. That finds the bad files, which peers could not skip, and warms the page cache.
     """
     decoder, end = DECODERS["pillow"](Recipe.of(Preprocess(256))), time.perf_counter() + seconds
-    good: dict[str, None] = {}
+    good: dict[str, bool] = {}  # with whether our JPEG decoder takes it
     bad: list[BadImageError] = []
     for index in np.random.default_rng(0).permutation(len(paths)):
         # Stopping only at a power of two gives most runs on a machine the very same images.
@@ -51,7 +51,7 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
             break
         try:
             decoder.tensor(LocalFile(path := paths[int(index)]), 0)
-            good[path] = None
+            good[path] = decodes_natively(LocalFile(path).read())
         except BadImageError as error:
             bad.append(error)
     named = "; ".join(f"{error.path}: {error.reason}" for error in bad[:NAMED_BAD_FILES])
@@ -59,5 +59,10 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
         raise ValueError(f"No image in {data.source} can be loaded. {named}.")
     more = "; and more" if len(bad) > NAMED_BAD_FILES else ""
     notes = [f"{len(bad):,} bad file(s) were left out of every row: {named}{more}."] if bad else []
+    if decodes_jpeg and (declined := [path for path, taken in good.items() if not taken]):
+        notes += [
+            f"The native decoder declines {len(declined):,} of the {len(good):,} images, such as "
+            f"{os.path.basename(declined[0])}. It takes only regular, sequential JPEGs; the others load more slowly."
+        ]
     sizes = {"used": len(good), "mean_bytes": fmean(map(os.path.getsize, good))}
     return Sample(tuple(good), data.model_copy(update=sizes), notes)

@@ -46,7 +46,7 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
     stages = {name: {stage: fmean(times) for stage, times in found.items()} for name, found in samples.items()}
     if device.type != "cpu":  # DataLoader sends finished tensors, and the fast strategies send bytes
         stages["pillow"]["transfer"] = _transfer(preprocess.size, preprocess.dtype, device)
-        stages["turbo"]["transfer"] = _transfer(preprocess.size, torch.uint8, device)
+        stages["native"]["transfer"] = stages["turbo"]["transfer"] = _transfer(preprocess.size, torch.uint8, device)
     return stages
 
 

@@ -18,12 +18,12 @@ class Peer(NamedTuple):
         return find_spec(self.package.partition(".")[0]) is not None and find_spec(self.package) is not None
 
 
-CEILING = "decode-only"
+CEILINGS = {"decode-only": "native", "decode-only-turbo": "turbo"}  # each with its decoder
 _DALI = "pip install nvidia-dali-cuda130, or the build for your CUDA"
 PEERS = {
     "tuned-dataloader": Peer("bench.peers.tuned:Tuned", "torchvision", augments=True),
     "dali": Peer("bench.peers.dali:on_cpu", "nvidia.dali", _DALI),
     "dali-gpu": Peer("bench.peers.dali:on_gpu", "nvidia.dali", _DALI, device="cuda"),
     "spdl": Peer("bench.peers.spdl:Spdl", "spdl", "pip install spdl, and FFmpeg's libraries"),
-    CEILING: Peer("bench.peers.ceiling:DecodeOnly", "simplejpeg", augments=True),
+    **{name: Peer(f"bench.peers.ceiling:{each}", "simplejpeg", augments=True) for name, each in CEILINGS.items()},
 }

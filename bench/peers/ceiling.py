@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 
@@ -11,11 +12,13 @@ from loaders import ImageDataset, Preprocess
 from loaders.internals import DECODERS, LocalFile, Recipe
 
 CHUNK = 4  # few enough that no thread idles long at the end of an epoch
-_DECODER = DECODERS["turbo"](Recipe.of(Preprocess(1, exif=False)))
 
 
 class DecodeOnly:
-    def __init__(self, dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device) -> None:
+    def __init__(
+        self, decoder: str, dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device
+    ) -> None:
+        self._decoder = DECODERS[decoder](Recipe.of(Preprocess(1, exif=False)))
         paths = list(dataset.paths)
         self._batches = [paths[at : at + batch_size] for at in range(0, len(paths), batch_size)]
         self._pool = ThreadPoolExecutor(max(1, num_workers))
@@ -24,7 +27,7 @@ class DecodeOnly:
     def __iter__(self) -> Iterator[torch.Tensor]:
         """Batches of the right length that hold nothing."""
         pending = [
-            [self._pool.submit(_decode, batch[at : at + CHUNK]) for at in range(0, len(batch), CHUNK)]
+            [self._pool.submit(self._decode, batch[at : at + CHUNK]) for at in range(0, len(batch), CHUNK)]
             for batch in self._batches
         ]
         for chunks in pending:
@@ -33,8 +36,11 @@ class DecodeOnly:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    def _decode(self, paths: Sequence[str]) -> int:
+        for path in paths:
+            self._decoder.unpack(path, LocalFile(path).read())
+        return len(paths)
 
-def _decode(paths: Sequence[str]) -> int:
-    for path in paths:
-        _DECODER.unpack(path, LocalFile(path).read())
-    return len(paths)
+
+native = partial(DecodeOnly, "native")  # the fastest that we have: where ours is not, it hands over to libjpeg-turbo
+turbo = partial(DecodeOnly, "turbo")

@@ -47,7 +47,7 @@ def caveats(results: Results) -> Iterator[str]:
     for metric, why in missing.items():
         yield f"{metric.capitalize()} is n/a: {why.rstrip('.')}."
     if results.machine.resize == "torch":
-        yield "The C kernel is not built, so torch resizes. Install a C compiler and reinstall for full speed."
+        yield "The C code is not built, so decoding and resizing are slower. Install a C compiler and reinstall."
     yield from results.notes
 
 

@@ -9,10 +9,12 @@ from .document import Document, figure
 from .standings import workers
 
 KERNELS = {
-    "avx512": "the C kernel, with AVX-512",
-    "avx2": "the C kernel, with AVX2",
-    "portable": "the C kernel, without SIMD",
-    "torch": "torch",
+    "avx512-vbmi": "our C code uses AVX-512 with VBMI",
+    "avx512": "our C code uses AVX-512",
+    "avx2": "our C code uses AVX2",
+    "neon": "our C code uses NEON",
+    "portable": "our C code uses no SIMD",
+    "torch": "our C code is not built",
 }
 
 
@@ -46,7 +48,7 @@ def summary(results: Results) -> str:
     ]
     device = "" if machine.device == "cpu" else f"{machine.device_name}; "
     hardware = f"{device}{machine.usable_cpus:g} cores of {machine.cpu}"
-    software = f"{pillow(results)}; turbo resizes with {KERNELS.get(machine.resize)}"
+    software = f"{pillow(results)}; {KERNELS.get(machine.resize, machine.resize)}"
     sentences = [", ".join(part for part in parts if part), hardware, *[software] * (results.task == "run")]
     return f"{'. '.join(sentences)}."
 

@@ -13,7 +13,7 @@ import PIL
 import psutil
 import torch
 
-from loaders.internals import backend, usable_cpus
+from loaders.internals import instructions, usable_cpus
 
 from ..results.schema import Machine
 
@@ -35,7 +35,7 @@ def describe(device: torch.device) -> Machine:
         system=f"{platform.system()} {platform.machine()}",
         device=str(device),
         device_name=cpu if device.type == "cpu" else torch.get_device_module(device).get_device_name(device),
-        resize=backend(),
+        resize=instructions(),
         versions={
             "python": platform.python_version(),
             pillow: PIL.__version__,

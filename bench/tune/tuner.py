@@ -59,6 +59,9 @@ class Sizing:
     decoding: dict[str, float]  # images a second on one core, by decoder
     distinct: int
 
+    def __post_init__(self) -> None:
+        self.decoding.setdefault("native", self.decoding["turbo"])  # release 0.1 stored no figure for it
+
 
 @dataclass
 class Tuned:
@@ -125,7 +128,7 @@ def _size(timing: Timing, defaults: Sample, budget: float, *, fixed: bool) -> Si
     case, distinct = case_of(defaults), len(timing.workload.paths)
     with timing.until(math.inf) as process:
         decoding = {name: 1 / sum(stages.values()) for name, stages in process.stages().items()}
-    rate = decoding[decoder_of(case) or "turbo"] * case.num_workers
+    rate = decoding[decoder_of(case) or "native"] * case.num_workers
     if timing.workload.encoder.name != "none":
         rate = min(rate, timing.encoder_rate(case.batch_size, math.inf))
     wanted = rate * min(budget * EPOCH_SHARE, LONGEST_EPOCH)
@@ -156,7 +159,7 @@ class _Tuner:
         self.timing, self.sizing, self.tuned, self.deadline = timing, sizing, tuned, deadline
         self.limits = Limits.here()
         self.rate = 0.0  # the best seen
-        self.loading = sizing.decoding["turbo"] * default_workers()
+        self.loading = sizing.decoding["native"] * default_workers()
         self.turn = sizing.images * (1 / self.loading + 1 / sizing.rate)  # seconds for a warm-up and one epoch
 
     def run(self, folder: Path) -> None:
@@ -197,7 +200,7 @@ class _Tuner:
         case = case_of(sample)
         if obstacle := self.limits.obstacle(case, self.tuned.preprocess):
             raise Unfit(obstacle)
-        at_best = max(1, case.num_workers) * self.sizing.decoding[decoder_of(case) or "turbo"]
+        at_best = max(1, case.num_workers) * self.sizing.decoding[decoder_of(case) or "native"]
         if case.loader not in GPU_DECODERS and at_best * HOPELESS < self.rate:
             raise Unfit(f"its workers can decode only about {at_best:,.0f} images a second")
         return {}

@@ -11,8 +11,7 @@ from bench import telemetry
 from bench.cli import app
 from bench.doctor import as_text, devices, examine, host
 from bench.integrations import ipex
-from loaders import internals
-from loaders.decoders import resize
+from loaders import internals, native
 from loaders.decoders.turbo import TurboDecoder
 
 
@@ -102,7 +101,7 @@ def test_real_ipex_takes_a_step():
 def test_dockers_default_shared_memory_and_a_missing_kernel_are_problems(monkeypatch, tmp_path):
     monkeypatch.setattr(host, "SHARED", tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=64 << 20))
-    monkeypatch.setattr(resize, "_kernel", None)
+    monkeypatch.setattr(native, "kernel", None)
     found = named([*host.shared_memory(), *host.decoders()])
     assert found["shared memory"].state == found["resize kernel"].state == "problem"
     assert "--shm-size" in found["shared memory"].fix and "compiler" in found["resize kernel"].fix

@@ -12,7 +12,7 @@ from PIL import Image
 
 import loaders
 from bench.measure.workload import TRAINING, Workload
-from bench.peers import CEILING, PEERS
+from bench.peers import CEILINGS, PEERS
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +48,12 @@ def test_the_tuned_dataloader_augments_when_asked(paths):
     assert first.shape == (5, 3, 32, 32) and not torch.equal(first, second)
 
 
-def test_the_ceiling_really_decodes_every_file(paths, tmp_path):
-    assert [len(batch) for batch in build(CEILING, loaders.ImageDataset(paths))] == [2, 2, 1]
+@pytest.mark.parametrize("name", CEILINGS)
+def test_the_ceiling_really_decodes_every_file(name, paths, tmp_path):
+    assert [len(batch) for batch in build(name, loaders.ImageDataset(paths))] == [2, 2, 1]
     (tmp_path / "cut.jpg").write_bytes(paths[0].read_bytes()[:-600])
     with pytest.raises(loaders.BadImageError):
-        list(build(CEILING, loaders.ImageDataset([tmp_path / "cut.jpg"])))
+        list(build(name, loaders.ImageDataset([tmp_path / "cut.jpg"])))
 
 
 def test_a_long_epoch_holds_each_image_equally_often():

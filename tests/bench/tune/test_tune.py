@@ -38,7 +38,7 @@ def tune(photos, tmp_path, monkeypatch):
     monkeypatch.setattr(tuner, "default_workers", lambda: 4)
     monkeypatch.setattr(tuner, "MOST_TRIALS", 25)
     facts = SimpleNamespace(facts=SimpleNamespace(label="none"), preprocess=loaders.Preprocess(256), notes=[])
-    stages = {"turbo": {"decode": 1 / 250}, "pillow": {"decode": 1 / 100}}
+    stages = {"native": {"decode": 1 / 250}, "turbo": {"decode": 1 / 200}, "pillow": {"decode": 1 / 100}}
 
     def run(speed, budget=60):
         class Imagined(tuner.Timing):
