@@ -26,7 +26,7 @@ BIN = $(VENV)/bin
 INTERPRETER = $(or $(wildcard $(BIN)/python),$(PYTHON))
 # "auto" may end on the CPU, so it does not insist on a CUDA build.
 INSTALL = $(INTERPRETER) -m bench.install $(VENV) $(if $(filter auto-cuda,$(ASKED)-$(KIND)),cpu,$(KIND))
-KERNEL = $(wildcard loaders/native/*.[ch])
+KERNEL = $(wildcard loaders/native/*.[ch] loaders/native/*/*.[ch])
 
 # The shell reads these from its environment, so a folder's name is never taken for a command.
 override DATA := $(value DATA)
@@ -35,7 +35,7 @@ override ENCODER := $(value ENCODER)
 export DEVICE ENCODER DATA TORCH_INDEX NPU_TORCH
 RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA")
 
-.PHONY: help bench doctor test lint asan accelerator ipex pillow-simd torch
+.PHONY: help bench doctor test lint asan fuzz neon accelerator ipex pillow-simd torch
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -59,8 +59,15 @@ lint: $(VENV)/.dev ## Run ruff on all code, and mypy and the import linter on th
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-asan: $(VENV)/.dev ## Run the C kernel's tests under AddressSanitizer
+asan: $(VENV)/.dev ## Run the C code's tests under AddressSanitizer
 	bash tests/asan.sh $(BIN)/python
+
+FUZZ_SECONDS ?= 1200
+fuzz: $(VENV)/.dev ## Fuzz the JPEG decoder against libjpeg-turbo, for FUZZ_SECONDS; needs clang
+	bash tests/fuzz/fuzz.sh $(BIN)/python $(FUZZ_SECONDS) $(ARGS)
+
+neon: $(VENV)/.dev ## Check the Arm code under qemu-user; needs a cross compiler
+	bash tests/fuzz/neon.sh $(BIN)/python $(ARGS)
 
 # With LOADERBENCH_DEVICE set, a missing accelerator fails the tests instead of skipping them.
 accelerator: $(VENV)/.dev ## Run the tests that need a GPU or NPU, then compare the loaders on it
