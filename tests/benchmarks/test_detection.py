@@ -2,8 +2,7 @@
 
     pytest tests/benchmarks/test_detection.py --benchmark-only --benchmark-json detection.json
 
-The figures are in each case's `extra_info`. The targets are 1.5 times its loader, and with a warm pixel-cache 2 times
-its cache="ram". The case `coco` needs LOADERBENCH_SAMPLES.
+The figures are in each case's `extra_info`. The case `coco` needs LOADERBENCH_SAMPLES.
 """
 
 import os

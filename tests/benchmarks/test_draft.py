@@ -29,7 +29,7 @@ def test_accuracy_of_draft(benchmark, samples, view):
             return model.forward_head(maps, pre_logits=True), model.forward_head(maps).argmax(1)
 
     features, classes = encode("pillow", False)
-    drafted, guesses = benchmark.pedantic(encode, ("turbo", True), rounds=1)
+    drafted, guesses = benchmark.pedantic(encode, ("native", True), rounds=1)
     cosines = torch.cosine_similarity(features, drafted)
     benchmark.extra_info.update(
         images=len(paths),

@@ -1,69 +1,71 @@
 """The part of each image's work that more cores cannot speed up, and the ceiling that it implies."""
 
+import re
+import subprocess
+import sys
 import time
+from pathlib import Path
 from statistics import median
 
-import numpy as np
 import pytest
-import simplejpeg
 
 import loaders
 from bench.measure.workload import Workload
-from loaders.native import _kernel
-from loaders.sources import local
 
 IMAGES = 3840
 ROUNDS = 5
-WITHOUT_GIL = [(local, "read"), (simplejpeg, "decode_jpeg"), (_kernel, "resize")]
+SECONDS, SAMPLES_A_SECOND = 30, 500
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.benchmark(group="serial")]
 
+# It prints a line when it is under way, and its images a second when a line comes back.
+FOR_EVER = """
+import select, sys, time, loaders
 
-def create(name, paths, batch_size, size=256):
-    dataset = loaders.ImageDataset(Workload(tuple(paths)).epoch(IMAGES), loaders.Preprocess(size))
-    return loaders.create(name, dataset, batch_size=batch_size, num_workers=1)
+batch_size, crops, *paths = sys.argv[1:]
+augment = loaders.Augment(crop_scale=(0.08, 1), flip=True) if crops == "True" else None
+data = loaders.ImageDataset(paths * (100_000 // len(paths)), loaders.Preprocess(256), augment=augment)
+batches = iter(loaders.create("threads", data, batch_size=int(batch_size), num_workers=1))
+next(batches)
+print(flush=True)
+start, images = time.perf_counter(), 0
+for number, batch in enumerate(batches):
+    images += len(batch.paths)
+    if number % 16 == 0 and select.select([sys.stdin], [], [], 0)[0]:
+        print(images / (time.perf_counter() - start))
+        break
+"""
 
 
-def cpu_times(loader, inside):
-    """For each image: this process's CPU time, the consumer thread's, and the time inside the wrapped calls."""
-    inside.clear()
-    process, consumer = time.process_time(), time.thread_time()
-    assert sum(len(batch.images) for batch in loader) == IMAGES
-    return np.array([time.process_time() - process, time.thread_time() - consumer, sum(inside)]) / IMAGES
+def report(benchmark, serial):
+    benchmark.extra_info.update(serial_microseconds=1e6 * serial, ceiling_images_per_second=1 / serial)
 
 
-def report(benchmark, serial, consumer):
-    benchmark.extra_info.update(
-        serial_microseconds=1e6 * serial, consumer_microseconds=1e6 * consumer, ceiling_images_per_second=1 / serial
-    )
-
-
+@pytest.mark.parametrize("crops", [False, True])
 @pytest.mark.parametrize("batch_size", [16, 128])
-def test_serial_part_of_threads(benchmark, photos, tmp_path, monkeypatch, batch_size):
-    """All CPU time outside the three calls that release the GIL, plus all that they cost on a picture of 8 x 8."""
-    inside = []
-
-    def clocked(call):
-        def wrapper(*arguments, **options):
-            start = time.thread_time()
-            result = call(*arguments, **options)
-            inside.append(time.thread_time() - start)
-            return result
-
-        return wrapper
-
-    for module, name in WITHOUT_GIL:
-        monkeypatch.setattr(module, name, clocked(getattr(module, name)))
-    (tmp_path / "dot.jpg").write_bytes(simplejpeg.encode_jpeg(np.zeros((8, 8, 3), np.uint8)))
-    with create("threads", photos, batch_size) as real, create("threads", [str(tmp_path / "dot.jpg")], 16, 8) as dot:
-        rounds = benchmark.pedantic(lambda: [(cpu_times(real, inside), cpu_times(dot, inside)) for _ in range(ROUNDS)])
-    serial = median(whole - calls + overhead for (whole, _, calls), (_, _, overhead) in rounds)
-    report(benchmark, serial, median(times[1] for times, _ in rounds))
+def test_serial_part_of_threads(benchmark, photos, tmp_path, batch_size, crops):
+    """With one worker, how often py-spy finds the GIL held, by any thread. A sample that it fails to read counts."""
+    command = [sys.executable, "-c", FOR_EVER, str(batch_size), str(crops), *photos]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        child.stdout.readline()
+        spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", f"--pid={child.pid}"]
+        spy += [f"--duration={SECONDS}", f"--rate={SAMPLES_A_SECOND}", "--format=raw", f"--output={tmp_path}/stacks"]
+        said = benchmark.pedantic(lambda: subprocess.check_output(spy, text=True))
+        rate = float(child.communicate("\n")[0])
+    held = sum(map(int, re.search(r"Samples: (\d+) Errors: (\d+)", said).groups())) / (SECONDS * SAMPLES_A_SECOND)
+    benchmark.extra_info["share_under_the_gil"] = held
+    report(benchmark, held / rate)
 
 
 @pytest.mark.parametrize("batch_size", [16, 128])
 def test_serial_part_of_pipeline(benchmark, photos, batch_size):
     """All CPU time of the parent process. Workers share nothing."""
-    with create("pipeline", photos, batch_size) as loader:
-        rounds = benchmark.pedantic(lambda: [cpu_times(loader, []) for _ in range(ROUNDS)])
-    report(benchmark, median(times[0] for times in rounds), median(times[1] for times in rounds))
+    dataset = loaders.ImageDataset(Workload(tuple(photos)).epoch(IMAGES), loaders.Preprocess(256))
+
+    def seconds():
+        start = time.process_time()
+        assert sum(len(batch.images) for batch in loader) == IMAGES
+        return (time.process_time() - start) / IMAGES
+
+    with loaders.create("pipeline", dataset, batch_size=batch_size, num_workers=1) as loader:
+        report(benchmark, median(benchmark.pedantic(lambda: [seconds() for _ in range(ROUNDS)])))
