@@ -9,7 +9,7 @@
 #include "jpeg/idct.h"
 #include "resize.h"
 
-#if defined(__x86_64__) && (__GNUC__ >= 9 || __clang_major__ >= 9)
+#if defined(__x86_64__) && !defined(_MSC_VER) && (__GNUC__ >= 9 || __clang_major__ >= 9)
 #define HAS_X86_KERNELS
 #elif defined(__aarch64__) && defined(__GNUC__) && !defined(__AARCH64EB__)
 #define HAS_NEON_KERNELS

@@ -11,8 +11,8 @@ static const Kernels *chosen; /* read and written under the GIL */
 
 /* ---- Arguments ---- */
 
-/* The buffers that one call borrows. */
-typedef struct { Py_buffer source, out, table; } Borrowed;
+/* What one call borrows. */
+typedef struct { Py_buffer source, out, table; PyObject *decoder; } Borrowed;
 
 static int refuse(const char *message) { return PyErr_SetString(PyExc_ValueError, message), 0; }
 
@@ -48,7 +48,10 @@ static int check_factor(int factor) {
     return factor == 1 || factor == 2 || factor == 4 || factor == 8 || refuse("the factor must be 1, 2, 4 or 8");
 }
 
-static void release(Borrowed *b) { PyBuffer_Release(&b->source), PyBuffer_Release(&b->out), PyBuffer_Release(&b->table); }
+static void release(Borrowed *b) {
+    PyBuffer_Release(&b->source), PyBuffer_Release(&b->out), PyBuffer_Release(&b->table);
+    Py_XDECREF(b->decoder);
+}
 
 static PyObject *as_object(Outcome outcome) { return outcome == NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(outcome == DONE); }
 
@@ -98,16 +101,19 @@ static PyObject *normalise(PyObject *module, PyObject *args) {
 
 static void drop_decoder(PyObject *capsule) { free_decoder(PyCapsule_GetPointer(capsule, DECODER_KEY)); }
 
-/* Each thread has its own, which is freed when the thread ends. */
-static Decoder *own_decoder(void) {
-    PyObject *locals = PyThreadState_GetDict(), *capsule = locals ? PyDict_GetItemString(locals, DECODER_KEY) : NULL;
-    if (capsule) return PyCapsule_GetPointer(capsule, DECODER_KEY);
-    Decoder *decoder = locals ? new_decoder() : NULL;
+/* Each thread has its own, which is freed when the thread ends. The call holds a reference too: at exit, and in a forked
+ * child, Python clears the state of other threads, which may be in the middle of a picture. */
+static Decoder *own_decoder(Borrowed *b) {
+    PyObject *locals = PyThreadState_GetDict();
+    if (!locals) return PyErr_NoMemory(), NULL;
+    if ((b->decoder = PyDict_GetItemString(locals, DECODER_KEY))) {
+        Py_INCREF(b->decoder);
+        return PyCapsule_GetPointer(b->decoder, DECODER_KEY);
+    }
+    Decoder *decoder = new_decoder();
     if (!decoder) return PyErr_NoMemory(), NULL;
-    if (!(capsule = PyCapsule_New(decoder, DECODER_KEY, drop_decoder))) return free_decoder(decoder), NULL;
-    const int failed = PyDict_SetItemString(locals, DECODER_KEY, capsule);
-    Py_DECREF(capsule);
-    return failed ? NULL : decoder;
+    if (!(b->decoder = PyCapsule_New(decoder, DECODER_KEY, drop_decoder))) return free_decoder(decoder), NULL;
+    return PyDict_SetItemString(locals, DECODER_KEY, b->decoder) ? NULL : decoder;
 }
 
 static int get_header(PyObject *file, Header *header) {
@@ -135,7 +141,7 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *args) {
     Outcome outcome = IRREGULAR;
     const Kernels *kernels = chosen;
     if (PyArg_ParseTuple(args, "SiO", &file, &factor, &to) && check_factor(factor) && get_header(file, &h) &&
-        (to == Py_None || get_picture(to, &h, factor, &b.out)) && (decoder = own_decoder())) {
+        (to == Py_None || get_picture(to, &h, factor, &b.out)) && (decoder = own_decoder(&b))) {
         Py_BEGIN_ALLOW_THREADS
         outcome = decode_picture(decoder, &h, factor, b.out.buf, kernels);
         Py_END_ALLOW_THREADS
@@ -208,7 +214,7 @@ static PyObject *decode_and_resize(PyObject *module, PyObject *args) {
     const Kernels *kernels = chosen;
     if (!PyArg_ParseTuple(args, "O!OO(ii)i(ddddd)", &PyTuple_Type, &given, &to, &levels, kinds, kinds + 1, &padding, crop.scale,
                           crop.scale + 1, crop.ratio, crop.ratio + 1, &crop.flip) ||
-        !get_output(to, 4, levels, &b, &first) || !(decoder = own_decoder()))
+        !get_output(to, 4, levels, &b, &first) || !(decoder = own_decoder(&b)))
         goto done;
     const Py_ssize_t count = PyTuple_Size(given);
     if (!(requests = calloc(count + 1, sizeof *requests))) PyErr_NoMemory();

@@ -5,8 +5,9 @@
 #define CHROMA_BITS 10
 #define DC_BITS 9
 #define END_BITS 9
-_Static_assert(3 * 3 * 64 + 3 * (1 << DC_BITS) + 3 * (1 << END_BITS) + (1 << LUMA_BITS) + 2 * (1 << CHROMA_BITS) <= MAX_ENTRIES,
-               "three components' tables must fit");
+#if 3 * 3 * 64 + 3 * (1 << DC_BITS) + 3 * (1 << END_BITS) + (1 << LUMA_BITS) + 2 * (1 << CHROMA_BITS) > MAX_ENTRIES
+#error "three components' tables must fit"
+#endif
 
 /* A table that is being filled. */
 typedef struct {
