@@ -20,7 +20,8 @@ from .turbo import TurboDecoder, plain_orientation, reused_pixels
 Stored = tuple[int, int, int]  # a picture's height and width as it is stored, and its orientation
 
 MAX_PLACEMENTS = 4096  # a few sizes make up most of any data set
-MAX_WAITING_BYTES = 2 << 20  # of files that have been read, before they are decoded
+# Bytes of the files plus their pixels, in one call. A larger picture has a call to itself, so an error can name it.
+MAX_WORK = 8 << 20
 
 
 class NativeDecoder(TurboDecoder):
@@ -51,7 +52,7 @@ class NativeDecoder(TurboDecoder):
         """Reads several files, and then decodes them in one call, which keeps the time under the GIL small."""
         bad: Bad = {}
         requests: list[Request] = []
-        waiting_bytes, as_turbo = 0, super().render
+        waiting_work, as_turbo = 0, super().render
 
         def alone(render: Callable[..., object], at: int, data: bytes) -> None:
             progress(at)
@@ -61,6 +62,7 @@ class NativeDecoder(TurboDecoder):
                 bad[at] = skipped_for(error)
 
         def decode_waiting() -> None:
+            progress(max(requests, key=lambda request: len(request[1]))[0])  # the likeliest to be slow
             for (at, data, _), done in zip(requests, self._resizer.decode_and_resize(requests, images), strict=True):
                 if not done:
                     alone(as_turbo, at, data)
@@ -73,22 +75,21 @@ class NativeDecoder(TurboDecoder):
             except BadImageError as error:
                 bad[at] = skipped_for(error)
                 continue
-            if (where := self._where(data, seeds[at])) is None:
+            stored = _inspect(data, self.recipe.decode.exif)
+            work = len(data) + stored[0] * stored[1] if stored else 0
+            if not stored or work > MAX_WORK or (where := self._where(stored, seeds[at])) is None:
                 alone(self.render, at, data)
                 continue
-            requests.append((at, data, where))
-            if (waiting_bytes := waiting_bytes + len(data)) > MAX_WAITING_BYTES:
+            if (waiting_work := waiting_work + work) > MAX_WORK:
                 decode_waiting()
-                waiting_bytes = 0
+                waiting_work = work
+            requests.append((at, data, where))
         if requests:
             decode_waiting()
         return dict(sorted(bad.items()))
 
-    def _where(self, data: bytes, seed: int) -> Placement | int | None:
+    def _where(self, stored: Stored, seed: int) -> Placement | int | None:
         """The last part of a Request; None unless the kernel can do all the work."""
-        stored = _inspect(data, self.recipe.decode.exif)
-        if stored is None:
-            return None
         if self._kernel_draws and stored[2] == 1:
             return seed
         placed = self._place(stored, seed)

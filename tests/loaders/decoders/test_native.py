@@ -108,12 +108,12 @@ def test_the_kernel_draws_the_crops_that_python_draws(shape, augment, seeds):
     assert filled(NativeDecoder(recipe), files, seeds) == filled(TurboDecoder(recipe), files, seeds)
 
 
-@pytest.mark.parametrize("waiting_bytes", [0, 50_000, 2**30])
+@pytest.mark.parametrize("work", [0, 150_000, 2**30])
 @pytest.mark.parametrize("draft", [False, True])
 @pytest.mark.parametrize("augment", [None, Augment(flip=True), Augment(crop_scale=(0.1, 1), flip=True)])
 @pytest.mark.parametrize("size", [12, 120])
-def test_a_mixed_batch_is_turbos(size, augment, draft, waiting_bytes, monkeypatch):
-    monkeypatch.setattr("loaders.decoders.native.MAX_WAITING_BYTES", waiting_bytes)
+def test_a_mixed_batch_is_turbos(size, augment, draft, work, monkeypatch):
+    monkeypatch.setattr("loaders.decoders.native.MAX_WORK", work)
     files = [file for at, odd in enumerate([*IRREGULAR.values(), None]) for file in (odd, turned(GOOD, at % 8 + 1))]
     recipe, seeds = Recipe.of(Preprocess((size, size + 3), draft=draft), augment), range(len(files))
     assert filled(NativeDecoder(recipe), files, seeds) == filled(TurboDecoder(recipe), files, seeds)
@@ -159,6 +159,7 @@ def test_it_is_the_default_and_needs_no_other_decoder(make, name, kind, tmp_path
 def test_whole_pictures_are_turbos(orientation, exif):
     recipe, file = Recipe.of(Preprocess(8, exif=exif)), turned(GOOD, orientation)
     expected = TurboDecoder(recipe).decode("a.jpg", file).copy()
+    turbo.reused_pixels(150, 200).fill(0)
     assert np.array_equal(NativeDecoder(recipe).decode("a.jpg", file), expected)
 
 
@@ -193,3 +194,39 @@ def test_a_variable_chooses_the_instructions(python, monkeypatch):
     result = python(source)
     assert result.stdout.split() == ["portable", "True"]
     assert "LOADERBENCH_INSTRUCTIONS must be one of" in result.stderr and "portable, not 'mmx'" in result.stderr
+
+
+@pytest.mark.parametrize("work", [50_000, 2**30])
+def test_a_worker_is_said_to_be_on_the_large_picture_while_it_decodes_that(work, monkeypatch):
+    monkeypatch.setattr("loaders.decoders.native.MAX_WORK", work)
+    monkeypatch.setattr(native, "decodes_jpeg", True)
+    small, positions, seen = saved(picture(8, 8, 0)), [], []
+    decoder, plain = NativeDecoder(Recipe.of(Preprocess(4))), Resizer.decode_and_resize
+
+    def watched(self, requests, images):
+        seen.extend(positions[-1] for _, file, _ in requests if file is GOOD)
+        return plain(self, requests, images)
+
+    monkeypatch.setattr(Resizer, "decode_and_resize", watched)
+    items = [Held("a.jpg", file) for file in (small, GOOD, small, small)]
+    assert not decoder.fill_all(items, [0] * 4, np.zeros((4, 3, 4, 4), np.float32), positions.append)
+    assert seen == [1]
+
+
+def test_a_program_may_end_while_another_thread_decodes(python, tmp_path):
+    (tmp_path / "large.jpg").write_bytes(saved(picture(1500, 2000, 0)))
+    source = """
+        import sys, threading, loaders
+
+        data = loaders.ImageDataset([sys.argv[1]] * 10_000, loaders.Preprocess(8))
+        started = threading.Event()
+
+        def load():
+            for _ in loaders.create("threads", data, batch_size=2, num_workers=0):
+                started.set()
+
+        threading.Thread(target=load, daemon=True).start()
+        assert started.wait(60)
+    """
+    result = python(source, tmp_path / "large.jpg")
+    assert result.returncode == 0, result.stderr
