@@ -14,7 +14,6 @@ def report(
 ) -> None:
     """Rebuild the Markdown, HTML, CSV and xlsx reports from results.json."""
     from .. import reports
-    from ..output import earlier
     from ..results.schema import Results
 
     results = Results.load(run)
@@ -22,7 +21,7 @@ def report(
     folder = out or own
     reports.check_folder(folder)
     if not folder.samefile(own):  # the reports there may be another run's, or the user's own
-        earlier.keep(*(folder / f"report.{suffix}" for suffix in ("html", "md", "csv", "xlsx")))
+        reports.keep_reports(folder)
     reports.rebuild(results, folder)
     reports.show(results)
     print(f"Saved in {folder}: open {reports.PAGE} in a browser.")

@@ -1,7 +1,7 @@
 """Reports, built from results alone. A report is a Document, which each format then writes in its own way."""
 
 from .document import Document, Table
-from .folder import PAGE, check_folder, new_folder, rebuild, show, write, write_document
+from .folder import PAGE, check_folder, keep_reports, new_folder, rebuild, show, write, write_document
 from .terminal import show_document
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Document",
     "Table",
     "check_folder",
+    "keep_reports",
     "new_folder",
     "rebuild",
     "show",

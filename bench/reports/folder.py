@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -41,10 +42,21 @@ def check_folder(folder: Path) -> None:
 
 
 def write(results: Results, folder: Path) -> None:
-    """An earlier run's results.json in the folder is kept, under a name with its time."""
-    earlier.keep(folder / FILE_NAME)
+    """An earlier run's results.json is kept, under a name with its time. So are reports that none could rebuild."""
+    if not earlier.keep(folder / FILE_NAME):
+        keep_reports(folder)
     results.save(folder)
     rebuild(results, folder)
+
+
+def keep_reports(folder: Path) -> None:
+    """The Markdown's charts are renamed with it, or it would show those of the next report."""
+    kept = earlier.keep(*(folder / f"report.{suffix}" for suffix in ("html", "md", "csv", "xlsx")))
+    if (report := kept.get(folder / "report.md")) and not report.is_symlink():
+        text = report.read_bytes()
+        linked = [folder / name.decode() for name in re.findall(rb"^!\[([\w-]+)\]\(\1\.svg\)", text, re.MULTILINE)]
+        for old, new in earlier.keep(*(chart.with_suffix(".svg") for chart in linked)).items():
+            report.write_bytes(text := text.replace(f"]({old.name})".encode(), f"]({new.name})".encode()))
 
 
 def rebuild(results: Results, folder: Path) -> None:
