@@ -91,7 +91,7 @@ def test_stage(benchmark, photos, device, stage):
         "decode-pillow": lambda at: any_format.decode(paths[at], files[at]),
         "decode-turbo": lambda at: turbo.unpack(paths[at], files[at]),
         "resize-pillow": lambda at: normalise(
-            pil_to_tensor(pillow.resize(pictures[at], layouts[at], recipe.resize)).contiguous(), PREPROCESS
+            pil_to_tensor(pillow.resize(pictures[at], layouts[at], recipe.resize)).contiguous(), recipe.normalise
         ),
         "resize-turbo": lambda at: resizer.resize(arrays[at], layouts[at].rows, layouts[at].columns, out),
         "transfer": lambda at: host.to(device, non_blocking=True),
