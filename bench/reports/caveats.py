@@ -68,7 +68,7 @@ def _ties(results: Results) -> Iterator[str]:
         yield "One round can't tell any two rows apart."
         return
     ranked = sorted((row for row in rows if row.alone), key=lambda row: rate(row.alone) or 0, reverse=True)
-    close = [pair for pair in pairwise(ranked) if not standings.apart(pair[0].alone, pair[1].alone)]
+    close = [pair for pair in pairwise(ranked) if not standings.differ(pair[0].alone, pair[1].alone)]
     if close:
         pairs = "; ".join(f"{label(results, a)} and {label(results, b)}" for a, b in close)
         yield f"Alone, these neighbours can't be told apart: {pairs}."

@@ -69,7 +69,7 @@ def regressions(a: Results, b: Results, tolerance: float) -> Iterator[str]:
                 yield f"{pair.name} was not measured {words} in B."
             if change and change.value < 1 - tolerance:
                 before, after = ([window.rate for window in getattr(row, phase)] for row in (pair.a, pair.b))
-                if change.apart or max(after) < min(before):
+                if change.significant or max(after) < min(before):
                     yield f"{pair.name} is {percent(1 - change.value)} slower {words}."
 
 
@@ -83,7 +83,7 @@ def document(a: Results, b: Results) -> Document:
         for phase in ("alone", "fed")[: 1 + fed]:
             change = pair.change(phase)
             cells += [figure(rate(getattr(row, phase, []))) for row in (pair.a, pair.b)]
-            cells.append(f"{'~' * (not change.apart)}{figure(change.value)}x" if change else MISSING)
+            cells.append(f"{'~' * (not change.significant)}{figure(change.value)}x" if change else MISSING)
         rows.append([*cells, *(figure(_per_watt(row)) for row in (pair.a, pair.b))])
     caption = (
         "Images a second, and per watt of the device. ~ marks a ratio within the noise, and "

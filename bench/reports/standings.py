@@ -80,21 +80,21 @@ def leaders(results: Results) -> list[Row]:
     if not rows:
         return []
     top = max(rows, key=lambda row: rate(row.windows) or 0)
-    level = [row for row in rows if row is top or not apart(top.windows, row.windows)]
+    level = [row for row in rows if row is top or not differ(top.windows, row.windows)]
     # A noisy top row ties with everything, even with a row that another one clearly beats.
     level = [row for row in level if not any(_beats(other, row) for other in level)] or level
     spare = max(level, key=lambda row: (row.batch_size == top.batch_size, rate(row.alone) or 0))
     return sorted(
         level,
-        key=lambda row: (row.batch_size != top.batch_size, apart(spare.alone, row.alone), -(rate(row.windows) or 0)),
+        key=lambda row: (row.batch_size != top.batch_size, differ(spare.alone, row.alone), -(rate(row.windows) or 0)),
     )
 
 
 def _beats(ours: Row, theirs: Row) -> bool:
     ratio = paired(ours.windows, theirs.windows)
-    return bool(ratio and ratio.apart and ratio.value > 1)
+    return bool(ratio and ratio.significant and ratio.value > 1)
 
 
-def apart(ours: Sequence[Window], theirs: Sequence[Window]) -> bool:
+def differ(ours: Sequence[Window], theirs: Sequence[Window]) -> bool:
     ratio = paired(ours, theirs)
-    return bool(ratio and ratio.apart)
+    return bool(ratio and ratio.significant)

@@ -138,7 +138,7 @@ def _speed(windows: Sequence[Window], row: Row) -> str:
 def _times(ratio: Ratio | None) -> str:
     if ratio is None:
         return MISSING
-    return f"{'' if ratio.apart or set(ratio.rounds) == {1} else '~'}{figure(ratio.value)}x"
+    return f"{'' if ratio.significant or set(ratio.rounds) == {1} else '~'}{figure(ratio.value)}x"
 
 
 def _share(utilisation: float | None) -> float | None:

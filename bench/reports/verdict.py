@@ -135,9 +135,9 @@ def _choice(results: Results, best: Row, usual: Row | None) -> str:
     if not usual or usual is best:
         return f"{text}."
     fed, alone, other = paired(best.fed, usual.fed), paired(best.alone, usual.alone), label(results, usual)
-    if fed and fed.apart:
+    if fed and fed.significant:
         return f"{text}: with the encoder it is {figure(fed.value)} times as fast as {other}."
-    spare = f"alone it is {figure(alone.value)} times as fast as {other}" if alone and alone.apart else ""
+    spare = f"alone it is {figure(alone.value)} times as fast as {other}" if alone and alone.significant else ""
     if fed and spare:
         return f"{text}: {spare}, although with this encoder the two can't be told apart."
     return f"{text}: {spare}." if spare else f"{text} or {other}: these rounds can't tell them apart."
@@ -161,7 +161,7 @@ def _caches(results: Results, best: Row) -> str | None:
         label(results, row): ratio.value
         for row in results.rows
         if row.cache == "warm" and row.equivalent is not False and not row.error and row is not best
-        if (ratio := paired(row.windows, best.windows)) and ratio.apart and ratio.value > 1
+        if (ratio := paired(row.windows, best.windows)) and ratio.significant and ratio.value > 1
     }
     listed = " and ".join(f"{name} is {figure(value)} times as fast" for name, value in gains.items())
     memory = " --cold does not drop the caches' own files from memory." if results.settings.get("cold") else ""

@@ -15,7 +15,7 @@ STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)  # two-sided 9
 @dataclass(frozen=True)
 class Ratio:
     value: float
-    apart: bool  # a 95% interval for the ratio leaves out 1; never so after one round
+    significant: bool  # a 95% interval for the ratio leaves out 1; never so after one round
     rounds: tuple[float, ...] = ()
 
 
@@ -25,8 +25,8 @@ def paired(ours: Sequence[Window], theirs: Sequence[Window]) -> Ratio | None:
     if not rounds:
         return None
     logs = [math.log(each) for each in rounds]
-    apart = len(logs) > 1 and abs(fmean(logs)) > _student(len(logs) - 1) * math.sqrt(variance(logs) / len(logs))
-    return Ratio(median(rounds), apart, rounds)
+    significant = len(logs) > 1 and abs(fmean(logs)) > _student(len(logs) - 1) * math.sqrt(variance(logs) / len(logs))
+    return Ratio(median(rounds), significant, rounds)
 
 
 def unpaired(ours: Sequence[Window], theirs: Sequence[Window]) -> Ratio | None:
@@ -35,10 +35,10 @@ def unpaired(ours: Sequence[Window], theirs: Sequence[Window]) -> Ratio | None:
         return None
     a, b = ([math.log(window.rate) for window in side] for side in (ours, theirs))
     fewest = min(len(a), len(b))
-    apart = fewest > 1 and abs(fmean(a) - fmean(b)) > _student(fewest - 1) * math.sqrt(
+    significant = fewest > 1 and abs(fmean(a) - fmean(b)) > _student(fewest - 1) * math.sqrt(
         variance(a) / len(a) + variance(b) / len(b)
     )
-    return Ratio(median(window.rate for window in ours) / median(window.rate for window in theirs), apart)
+    return Ratio(median(window.rate for window in ours) / median(window.rate for window in theirs), significant)
 
 
 def spread(windows: Sequence[Window]) -> float | None:

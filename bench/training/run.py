@@ -194,10 +194,10 @@ class _Run:
             loss=mean if math.isfinite(mean) else None,
         )
 
-    def note_bad_files(self, subject: str, mine: list[str]) -> None:
+    def note_bad_files(self, opening: str, mine: list[str]) -> None:
         bad = sorted({each for theirs in self.ranks.gather(mine) for each in theirs})
         more = "; and more" if len(bad) > NAMED_BAD_FILES else ""
-        note = f"{subject} {len(bad):,} bad file(s): {'; '.join(bad[:NAMED_BAD_FILES])}{more}."
+        note = f"{opening} {len(bad):,} bad file(s): {'; '.join(bad[:NAMED_BAD_FILES])}{more}."
         if bad and note not in self.results.notes:
             self.results.notes.append(note)
 

@@ -51,7 +51,7 @@ def verdict(tuned: Tuned) -> str:
         return "The winner could not be timed again within the budget, so the defaults are saved."
     if ratio.value <= 1:
         return "The winner was no faster than the defaults when timed again, so the defaults are saved."
-    if ratio.apart:
+    if ratio.significant:
         return f"The winner is {ratio.value:.2f} times as fast as the defaults, beyond the noise, and is saved."
     return "No gain is claimed: the winner can't be told apart from the defaults. It is saved, as the likelier best."
 

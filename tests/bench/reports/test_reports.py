@@ -165,8 +165,8 @@ def test_ratios_are_taken_round_by_round_so_that_shared_noise_cancels():
     noise = (1.0, 0.5, 2.0)
     ours, theirs = windows(1100, wobble=noise), windows(1000, wobble=noise)
     assert statistics.paired(ours, theirs) == statistics.Ratio(pytest.approx(1.1), True, pytest.approx((1.1,) * 3))
-    assert not statistics.unpaired(ours, theirs).apart
-    assert not statistics.paired(windows(9000)[:1], theirs[:1]).apart
+    assert not statistics.unpaired(ours, theirs).significant
+    assert not statistics.paired(windows(9000)[:1], theirs[:1]).significant
 
 
 def test_a_missing_reading_is_n_a_with_its_reason():
@@ -190,8 +190,8 @@ def test_a_narrow_terminal_breaks_sentences_between_words_and_code_nowhere(capsy
 
 def test_totals_add_images_over_the_slowest_time_and_count_a_shared_device_once():
     a, b = windows(100, busy=30)[0], windows(300, busy=40)[0].model_copy(update={"seconds": 2})
-    apart, shared = combine_ranks.combine([a, b]), combine_ranks.combine([a, b], ["host", "host"])
-    assert (apart.rate, apart.telemetry.joules, apart.telemetry.mean_utilisation) == (200, 200, 35)
+    separate, shared = combine_ranks.combine([a, b]), combine_ranks.combine([a, b], ["host", "host"])
+    assert (separate.rate, separate.telemetry.joules, separate.telemetry.mean_utilisation) == (200, 200, 35)
     assert (shared.telemetry.joules, shared.telemetry.mean_utilisation) == (100, 70)
 
 
