@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, SequentialSampler
 
 from .checks import whole_number
 from .contracts import Load, Loaded, Strategy, Task
@@ -34,11 +34,15 @@ class _Position:
     withdrawn: bool = False  # its iterator is to run the upcoming epoch instead
 
 
-class _Sampler:
-    """Stands where training frameworks look for a DataLoader's sampler, to tell it the epoch."""
+class _Sampler(SequentialSampler):
+    """Stands where training frameworks look for a DataLoader's sampler, to tell it the epoch. It gives no indices.
+
+    Under `overfit_batches`, Lightning tries to rebuild any loader with another class of sampler as a DataLoader.
+    """
 
     def __init__(self, loader: Loader) -> None:
         self.set_epoch = loader._announce_epoch
+        self.batch_size = loader.batch_size
 
 
 class Loader:
@@ -81,6 +85,8 @@ class Loader:
     def sampler(self) -> _Sampler:
         """Only for `loader.sampler.set_epoch(epoch)`, which Lightning calls. It reaches your own sampler too."""
         return _Sampler(self)
+
+    batch_sampler = sampler  # Lightning reads this of any loader that has a sampler, and for DeepSpeed its batch_size
 
     @property
     def approximate(self) -> bool:

@@ -100,6 +100,30 @@ def test_lightning_gives_an_unbroken_run_from_any_checkpoint(new_loader, unbroke
         assert fit(checkpoint) == unbroken[taken:], checkpoint
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("stage", "options", "steps"),
+    [("validate", {}, STEPS), ("test", {}, STEPS), ("predict", {}, STEPS), ("fit", {"overfit_batches": 2}, 2)],
+)
+def test_lightning_takes_a_loader_at_every_stage(make, small, stage, options, steps):
+    lightning = pytest.importorskip("lightning.pytorch")
+    seen = []
+
+    class Model(lightning.LightningModule):
+        def training_step(self, batch):
+            seen.append(summary(batch))
+
+        validation_step = test_step = predict_step = training_step
+
+        def configure_optimizers(self):
+            return None
+
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, **quiet, **options)
+    getattr(trainer, stage)(Model(), make("threads", small))
+    assert seen == list(map(summary, make("threads", small)))[:steps]
+
+
 def test_a_loaders_own_set_epoch_leaves_earlier_iterators_alone(new_loader, unbroken):
     loader = new_loader()
     batches = iter(loader)
