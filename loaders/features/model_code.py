@@ -23,7 +23,7 @@ from torch import nn
 
 from ..stores.keys import digest
 from .bytecode import summarise
-from .fingerprint import PLAIN, describe, is_configuration
+from .fingerprint import PLAIN, describe, is_configuration, of_module
 from .origins import Origin, import_own, origin
 
 CALLED_UNNAMED = {"forward", "__call__", "__getitem__", "__getattr__"}
@@ -98,6 +98,7 @@ class _Walk:
         self._numbers: dict[int, int] = {}
         self.variables: dict[_Place, tuple[object, _Reading]] = {}
         self._take = take
+        self._of_module = isinstance(root, nn.Module)  # a function's `version` stands for the weights behind it
         self._named = set(CALLED_UNNAMED)
         self._counters: set[str] = set()
         self._unread: dict[int, dict[str, Any]] = {}  # by an object's id, its members that no code has named so far
@@ -170,6 +171,9 @@ class _Walk:
             if not isinstance(value, ModuleType) or origin(value) is Origin.STABLE or at == len(names) - 1:
                 take = self._take if own or self._take is _Take.OWN_DEFINITIONS else _Take.DEFINITION
                 self._variable(namespace, name, value, take, (function, label))
+                if take is _Take.VALUES and self._of_module and isinstance(value, nn.Module):
+                    # It need not be one of the model's own layers, whose weights and settings are read elsewhere.
+                    self._variable(value, "state", of_module(value), take)
                 return
             namespace, own = vars(value), origin(value) is Origin.OWN
 

@@ -20,6 +20,8 @@ SHIFT = torch.tensor([3.0])
 POOLS = {"usual": lambda x: x + 4}
 args = argparse.Namespace(gain=5, rate=0.1)
 EPOCHS = 10
+squash, mix = nn.LeakyReLU(0.25), nn.Linear(3, 3, bias=False)
+nn.init.constant_(mix.weight, 0.75)
 calls, count, grids = [], 0, {}
 
 def inner(x, by=6):
@@ -91,6 +93,7 @@ class Net(Base):
         except KeyError:
             pass
         x = getattr(self, "by_" + self.mode)(self._times(self.helper(x)))
+        x = squash(mix(x))
         x = late(edited_helpers.pool(POOLS["usual"](outer(x))))
         return x * SCALE * self.factor * args.gain + SHIFT + self.offset + self._private + constant()
 
@@ -103,6 +106,8 @@ EDITS = {
     "forward": (".mean(", ".amax("),
     "a global number": ("SCALE = 2", "SCALE = 1"),
     "a global tensor": ("[3.0]", "[1.0]"),
+    "a global layer's setting": ("0.25", "0.5"),
+    "a global layer's weights": ("0.75", "0.5"),
     "a function in a dictionary": ("x + 4", "x - 4"),
     "a setting that forward reads": ("gain=5", "gain=1"),
     "a default": ("by=6", "by=1"),
