@@ -36,6 +36,10 @@ class BadImageError(OSError):
         self.reason = reason
 
 
+class OutageError(OSError):
+    """The storage has failed, so no file is to blame and none is skipped."""
+
+
 def skipped_for(error: OSError, path: str = "") -> Skipped:
     """The record of an error, of the class that says how far the file got. A BadImageError has its own path."""
     cause: BaseException | None = error

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from .contracts import Loaded
-from .errors import Skipped, StorageFault, Unreadable
+from .errors import OutageError, Skipped, StorageFault, Unreadable
 
 # Different files in a row. Lists often name files that were deleted, but working storage hardly ever gives EIO.
 MAX_UNREADABLE = 256
@@ -97,7 +97,7 @@ def _is_gone(folder: str) -> bool:
 
 
 def _outage(what: str, example: Skipped) -> OSError:
-    return OSError(
+    return OutageError(
         f'{what}, which on_error="skip" does not pass over. One file is {example.path}: {example.reason}. '
         "Check the disk or the mount. If the files are gone for good, leave them out of the data set."
     )

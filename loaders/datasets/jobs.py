@@ -13,7 +13,7 @@ from torchvision.datasets import DatasetFolder
 
 from .. import seeds
 from ..contracts import Filled, Loaded, Output, Progress, Task
-from ..errors import BadImageError, is_shortage, skipped_for
+from ..errors import BadImageError, OutageError, is_shortage, skipped_for
 from ..options import Options
 from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
@@ -85,6 +85,8 @@ class Job:
                 samples.append(self.sample(index, seed))
             except BadImageError as error:
                 bad[at] = skipped_for(error)
+            except OutageError:
+                raise
             except OSError as error:
                 # Pillow's errors do not name the file. Any other keeps its type, unless it is to be skipped.
                 from_pillow = type(error) in (OSError, UnidentifiedImageError) and error.errno is None

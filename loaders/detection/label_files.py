@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import BadImageError, is_shortage
+from ..errors import BadImageError, OutageError, is_shortage
 
 _LABEL_FOLDERS = {"images": "labels", "Images": "Labels", "IMAGES": "LABELS"}
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -62,7 +62,7 @@ def _lost(path: str, reason: str) -> OSError:
     with suppress(OSError), os.scandir(os.path.join(folder, os.curdir)) as entries:
         if any(entries):
             return BadImageError(path, reason)
-    return OSError(f"The labels in {folder} have vanished or cannot be read. Check the folder's mount and permissions.")
+    return OutageError(f"The labels in {folder} have vanished or cannot be read. Check its mount and permissions.")
 
 
 class Survey(NamedTuple):

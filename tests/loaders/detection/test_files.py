@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
+from torch.utils.data import ConcatDataset
 
 import loaders
 from loaders import BadImageError, DetectionDataset
@@ -241,6 +242,15 @@ def test_a_folder_of_labels_that_vanishes_is_never_skipped(root, name, folder, m
         (root / folder).mkdir()
     with pytest.raises(OSError, match=r"The labels in \S+ have vanished"):
         epoch(dataset, name, on_error="skip")
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_folder_of_labels_that_vanishes_is_not_skipped_inside_another_data_set(root, on_error):
+    dataset = ConcatDataset([read(root)])
+    (root / "labels").rename(root / "gone")
+    with pytest.raises(OSError, match=r"^The labels in \S+ have vanished") as caught:
+        epoch(dataset, on_error=on_error, collate_fn=list)
+    assert "skip" not in str(caught.value).replace(str(root), "")
 
 
 def test_a_label_file_that_vanishes_is_bad_and_one_that_appears_is_read(root):
