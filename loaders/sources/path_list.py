@@ -30,6 +30,7 @@ _IMAGE = re.compile(_EXTENSION, re.IGNORECASE)
 _REST_OF_NAME = re.compile(rf" (?! *#)[^\t,;|]*{_EXTENSION}", re.IGNORECASE)
 _NUMBERS = re.compile(r"(?:[-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?\s+)+")
 _BEFORE_PATH = re.compile(rf".*[\t,;|]|{_NUMBERS.pattern}")
+_DATA_STRUCTURE = re.compile(r"""[\[{(]+\s*["']""")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 _NO_VALUE = re.compile(rf"|NA|[Nn]a[Nn]|NULL|null|None|{_SPREADSHEET_ERROR.pattern}")
 # R writes headings such as `file.name`.
@@ -79,6 +80,8 @@ class _ListFile:
         sample = list(islice(self._rows(), len(headings), len(headings) + SAMPLED_ROWS))
         if not sample:
             return
+        if _DATA_STRUCTURE.match(start := _up_to_extension(sample[0].line.strip(_BLANK))) and not self._exists(start):
+            raise self._error(sample[0], "is JSON or Python. Read the file yourself, and give its paths as a list")
         column = self._column(sample, headings)
         self._check_headings(headings, sample[0], column)
         if len(sample) == 1 and len(_IMAGE.findall(sample[0].line)) > 2:

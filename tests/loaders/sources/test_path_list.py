@@ -72,6 +72,7 @@ def test_the_path_is_found_among_other_cells(read, text):
         ["a.jpg (1).jpg", "a.jpg files/a.jpg"],
         ["#1.jpg", "'tis a.jpg", "a .jpg", "b|a.jpg"],
         ["copy of a.jpg"],
+        ["('93) a.jpg"],
     ],
 )
 @pytest.mark.parametrize("pattern", ["{}", "{} 3", '"{}",cat'])
@@ -103,6 +104,9 @@ def test_a_missing_file_is_not_swapped_for_one_that_its_name_ends_in(read):
         ("0,a.jpg\n#1,c/d.PNG", 2),
         ("a.jpg copy.jpg", 1),
         (",".join(NAMES), 1),
+        (rows('{{"file_name": "{}", "label": {n}}}'), 1),
+        ('["a.jpg", "c/d.PNG"]', 1),
+        (rows("('{}', {n})"), 1),
         ("id,breed\nab12,pug", 1),
         ("word\n" * 30 + "a.jpg", 1),
     ],
