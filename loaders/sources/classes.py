@@ -112,6 +112,10 @@ def _misleading_numbers(folder: str, names: list[str]) -> Iterator[str]:
     prefix = re.sub(r"\d+$", "", os.path.commonprefix(names))  # noqa: RUF071 (they are names, not paths)
     rests = [name.removeprefix(prefix) for name in names]
     numbered = [(label, int(rest)) for label, rest in enumerate(rests) if rest.isdecimal()]
+    if not numbered:  # as in `10_cat`. Unless they count up, such numbers are amounts, as in `50_cent`
+        numbered = [(label, int(found[0])) for label, rest in enumerate(rests) if (found := re.match(r"\d+", rest))]
+        if sorted(value for _, value in numbered) not in ([*range(len(names))], [*range(1, len(names) + 1)]):
+            return
     values = [value for _, value in numbered]
     shifted = [(label, value) for label, value in numbered if label != value]
     if 2 * len(values) <= len(names) or not shifted:
