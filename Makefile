@@ -21,6 +21,9 @@ endif
 
 # PyPI's torch serves cpu and cuda. The other builds can't share an environment with it.
 VENV ?= .venv$(addprefix -,$(filter xpu npu,$(KIND)))
+ifneq ($(words $(VENV)),1)
+$(error VENV must name a folder, without spaces, not "$(VENV)")
+endif
 
 BIN = $(VENV)/bin
 INTERPRETER = $(or $(wildcard $(BIN)/python),$(PYTHON))

@@ -58,6 +58,12 @@ def test_an_unknown_device_is_refused_before_anything_is_installed(make):
     assert 'DEVICE must be auto, cpu, cuda, xpu or npu, not "gpu"' in line
 
 
+@pytest.mark.parametrize("folder", ["", "my env"])
+def test_an_environment_that_make_cannot_name_is_refused_before_anything_is_installed(make, folder):
+    [line] = make("-n", "bench", f"VENV={folder}").splitlines()
+    assert f'VENV must name a folder, without spaces, not "{folder}"' in line
+
+
 @pytest.mark.parametrize("folder", ["my photos", 'it\'s "here"; echo no', "$(shell echo no) $HOME `echo no` #1 *"])
 def test_data_reaches_the_command_as_text(make, tmp_path, folder):
     command = tmp_path / ".venv/bin/loaderbench"
