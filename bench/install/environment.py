@@ -10,6 +10,7 @@ import site
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -72,9 +73,12 @@ class Environment:
             print(key, file=file)
 
     def add(self, requirements: list[str]) -> None:
-        """Their own requirements can make pip replace torch, so it is checked again."""
-        subject = f"{requirements[-1]} in {self.folder}"
-        pip.install(self.python, *requirements, subject=subject, fix="Fix that, then run make again.")
+        """Their own requirements can make pip replace torch, so a chosen build is pinned, and any is checked again."""
+        pins, fix = [], "Fix that, then run make again."
+        if self.index and not (found := installed(self.python)).failure:
+            pins = found.pins
+            fix += f" torch {found.torch} is kept: for another, set VENV to a new folder and PYTHON to one without it."
+        pip.install(self.python, *pins, *requirements, what=f"{requirements[-1]} in {self.folder}", fix=fix)
         self._check()
 
     def _create(self) -> None:
@@ -89,11 +93,11 @@ class Environment:
             Path(packages, "vendor.pth").write_text("\n".join(site.getsitepackages()) + "\n")
 
     def _install_torch(self, found: Installed, *, new: bool) -> None:
-        asked = self.request
+        asked, in_use = self.request, bool(found.built_for) and not new
         if self.kind in INDEXES:
             other_release = self.kind == "npu" and asked.npu_torch not in ("", (found.torch_npu or "").split("+")[0])
             if found.torch_problem(self.kind) or other_release or (asked.index and found.torchvision and found.failure):
-                self._replace(f"torch=={self._version_on_index()}")
+                self._replace(f"torch=={self._version_on_index()}", in_use=in_use)
                 if self.kind == "npu":
                     # No wildcard: a later post-release of the same version is for a later CANN.
                     self._install(f"torch-npu=={asked.npu_torch or USUAL_NPU_TORCH}", index=False)
@@ -103,11 +107,11 @@ class Environment:
                 self._install(*CANN_IMPORTS, index=False)
         elif asked.index:
             if (version := self._version_on_index()) != found.torch or found.problem(self.kind):
-                self._replace(f"torch=={version}")
+                self._replace(f"torch=={version}", in_use=in_use)
         elif not found.torch or not found.torchvision:
-            self._install("torch", "torchvision")
+            self._install(f"torch=={found.torch}" if in_use else "torch", "torchvision")
         elif new and found.problem(self.kind):  # the interpreter's own torch stays as it is, behind this one
-            self._replace("torch")
+            self._replace("torch", in_use=False)
 
     def _version_on_index(self) -> str:
         """pip takes the highest version on any of its indexes, whatever the build, so the build is named exactly."""
@@ -125,15 +129,29 @@ class Environment:
             self._refuse(f"{self.shown_index} has torch {offered[0]}, but no XPU build")
         return (labelled or fitting)[0]
 
-    def _replace(self, torch: str) -> None:
+    def _replace(self, torch: str, *, in_use: bool) -> None:
+        """pip can't undo an install, so a torch that is in use gives way only to one that has passed elsewhere."""
+        pins = self._try_out().pins if in_use else []
         self.checked.unlink(missing_ok=True)
-        self._install(torch, "torchvision", options=("--force-reinstall",))
+        if pins:  # in two steps, since --force-reinstall would also upgrade NumPy and all else that they need
+            self._install(*pins, options=("--force-reinstall", "--no-deps"))
+            self._install(*pins)
+        else:
+            self._install(torch, "torchvision", options=("--force-reinstall",))
+
+    def _try_out(self) -> Installed:
+        print(f"Trying the new torch in a temporary environment, before {self.folder} is changed.", flush=True)
+        with tempfile.TemporaryDirectory(prefix="trial-", dir=self.folder) as folder:  # /tmp may be too small
+            trial = Environment(Path(folder), self.request)
+            trial.fix = self.fix
+            trial.prepare()
+            return installed(trial.python)
 
     def _install(self, *packages: str, index: bool = True, options: tuple[str, ...] = ()) -> None:
         source = ("--index-url", self.index) if index and self.index else ()
-        subject = f"{', '.join(packages)} from {self.shown_index}" if source else ", ".join(packages)
+        what = f"{', '.join(packages)} from {self.shown_index}" if source else ", ".join(packages)
         fix = self.fix if index else "Check the network, and that NPU_TORCH has a release for this Python."
-        pip.install(self.python, *packages, *options, *source, subject=subject, fix=f"{self.needs} {fix}")
+        pip.install(self.python, *packages, *options, *source, what=what, fix=f"{self.needs} {fix}")
 
     def _check(self) -> None:
         if problem := installed(self.python).problem(self.kind):

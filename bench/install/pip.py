@@ -9,13 +9,13 @@ import tempfile
 from pathlib import Path
 
 
-def install(python: Path, *arguments: str, subject: str, fix: str) -> None:
-    print(f"Installing {subject}.", flush=True)
+def install(python: Path, *arguments: str, what: str, fix: str) -> None:
+    print(f"Installing {what}.", flush=True)
     status, output = _run(python, "install", *arguments)
     if status:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="pip-", suffix=".log", delete=False) as log:
             log.write(output)
-        raise OSError(f"pip could not install {subject} ({_cause(output)}). {fix} pip's output is in {log.name}.")
+        raise OSError(f"pip could not install {what} ({_cause(output)}). {fix} pip's output is in {log.name}.")
 
 
 def offered(python: Path, package: str, index: str) -> list[str]:
@@ -40,6 +40,8 @@ def _run(python: Path, *arguments: str, **variables: str) -> tuple[int, str]:
         encoding="utf-8",
         errors="replace",
     )
+    if done.returncode and done.stdout.rstrip().endswith("No module named pip"):
+        raise OSError(f"{python} has no pip. Run `{python} -m ensurepip`, or set VENV to a new folder.")
     return done.returncode, done.stdout
 
 

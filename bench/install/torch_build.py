@@ -43,6 +43,10 @@ class Installed:
     built_for: str | None = None  # None if torch can't be imported
     failure: str | None = "it ended the process"
 
+    @property
+    def pins(self) -> list[str]:
+        return [f"torch=={self.torch}", f"torchvision=={self.torchvision}"]
+
     def torch_problem(self, kind: str) -> str | None:
         if not self.built_for:
             return f"torch {self.torch}, which cannot be imported ({self.failure})" if self.torch else "no torch"

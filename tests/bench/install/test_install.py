@@ -103,8 +103,9 @@ def test_an_index_that_cannot_be_reached_leaves_nothing_and_the_next_try_gets_th
     publish(tmp_path / "usual", "greedy", "1", requires="torch>2.9.1")
     command = [tmp_path / ".venv-xpu/bin/python", "-m", "bench.install", ".venv-xpu", "xpu", "greedy"]
     done = subprocess.run(command, cwd=tmp_path, env=make.variables, capture_output=True, text=True)
-    assert done.returncode and done.stderr.startswith("loaderbench: Found torch 2.99.0, built for CUDA.")
-    assert "cannot be reached" in make("DEVICE=xpu", index)  # it is no longer taken as ready
+    [line] = done.stderr.splitlines()
+    assert done.returncode and "could not install greedy" in line and "torch 2.9.0+xpu is kept" in line
+    assert packages(tmp_path / ".venv-xpu") >= {"torch-2.9.0+xpu", "torchvision-0.9.0+xpu"}
 
 
 def test_a_wrong_build_in_the_users_folder_is_named_and_then_replaced_but_nothing_is_deleted(make, tmp_path):
@@ -125,6 +126,26 @@ def test_cuda_refuses_the_cpu_build_and_leaves_it_working(make, tmp_path):
     assert make("DEVICE=cpu") == "" and "torch-2.9.0+cpu" in packages(tmp_path / ".venv")
 
 
+def test_a_working_torch_gives_way_only_to_one_that_works_and_other_packages_stay(make, tmp_path):
+    publish(tmp_path / "usual", "numpy", "1")
+    publish(tmp_path / "usual", "torchvision", "0.99.0", TORCHVISION.format(label=""), "numpy")
+    assert make("DEVICE=cuda") == ""
+    before, files = packages(tmp_path / ".venv"), set((tmp_path / ".venv").iterdir())
+    index = publish_torch(tmp_path / "cpu", "2.100.0+cpu")
+    publish(tmp_path / "cpu", "torchvision", "0.100.0+cpu", TORCHVISION.format(label="cpu"), "numpy")
+    publish(tmp_path / "usual", "numpy", "2")
+    line = make("DEVICE=cuda", index)
+    assert "Found torch 2.100.0+cpu, built for CPU" in line and "VENV" in line
+    assert (packages(tmp_path / ".venv"), set((tmp_path / ".venv").iterdir())) == (before, files)
+    assert make("DEVICE=cpu", index) == ""
+    assert packages(tmp_path / ".venv") - before == {"torch-2.100.0+cpu", "torchvision-0.100.0+cpu"}
+
+
+def test_an_environment_without_pip_is_not_blamed_on_the_index(make, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "mine"], check=True)
+    assert "has no pip" in make("DEVICE=xpu", "VENV=mine", publish_torch(tmp_path / "xpu", "2.9.0+xpu"))
+
+
 def test_npu_gets_exactly_the_release_asked_for_and_what_cann_imports(make, tmp_path):
     index = publish_torch(tmp_path / "cpu", "2.9.0+cpu")
     for version in ("2.9.0", "2.9.0.post2", "2.9.0.post6"):
@@ -136,6 +157,9 @@ def test_npu_gets_exactly_the_release_asked_for_and_what_cann_imports(make, tmp_
         wanted = {"torch-2.9.0+cpu", f"torch_npu-{version}", "attrs-1", "decorator-1", "scipy-1"}
         assert packages(tmp_path / ".venv-npu") >= wanted
     assert "not the 2.8.0 that NPU_TORCH asks for" in make("DEVICE=npu", index, "NPU_TORCH=2.8.0")
+    publish_torch(tmp_path / "cpu", "2.8.0+cpu")
+    assert "could not install torch-npu==2.8.0" in make("DEVICE=npu", index, "NPU_TORCH=2.8.0")
+    assert packages(tmp_path / ".venv-npu") >= wanted
 
 
 def test_an_interpreters_own_torch_is_kept(make, tmp_path):
