@@ -33,6 +33,7 @@ class Job:
     outputs: tuple[Output, ...] = ()  # with any, workers call `fill` on reused buffers instead of `load`
     divisible = True  # whether several workers may each fill a part of one batch
     recipe: Recipe | None = None  # what makes the first output
+    decodes_on_device = False  # whether it leaves files for an accelerator to decode
 
     def __init__(self, dataset: Any, options: Options) -> None:
         self.dataset = dataset

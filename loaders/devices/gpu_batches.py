@@ -49,6 +49,8 @@ class _Encoded(NamedTuple):
 class Reading(Job):
     """The workers' part. Its data is a list that holds, for each file, an _Encoded or the finished uint8 pixels."""
 
+    decodes_on_device = True
+
     def __init__(self, job: Job, recipe: Recipe, options: Options) -> None:
         super().__init__(job.dataset, options)
         self.collate = list

@@ -28,14 +28,14 @@ class Prefetcher:
 
     def __init__(self, host: Strategy, host_job: Job, job: Job, options: Options, finish: Finish) -> None:
         self._host = host
-        self._host_job = host_job
+        self.host_job = host_job
         self._job = job
         self._options = options
         self._finish = finish
         self._mover: _Mover | None = None
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
-        self._host_job.seed = self._job.seed  # a restored state brings its own
+        self.host_job.seed = self._job.seed  # a restored state brings its own
         if self._mover is None or self._mover.pid != os.getpid():
             self._mover = _Mover(self._options, self._finish)
         mover = self._mover

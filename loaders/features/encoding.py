@@ -15,7 +15,6 @@ from torch import nn
 
 from .. import seeds
 from ..decoders import DECODERS
-from ..devices.gpu_batches import Reading
 from ..errors import BadImageError
 from ..loader import Loader
 from ..stores.keys import digest
@@ -49,7 +48,7 @@ def check_model(model: Model, version: str | int | None) -> nn.Module | None:
 def decoder_name(loader: Loader) -> str:
     """The decoder as the key has it."""
     name = DECODERS[loader._options.decoder].cached_as
-    on_device = isinstance(getattr(loader._strategy, "_host_job", None), Reading)
+    on_device = getattr(loader._strategy, "host_job", loader._job).decodes_on_device
     return f"nvjpeg, {name}" if on_device else name  # the named decoder still takes the files that nvjpeg refuses
 
 
