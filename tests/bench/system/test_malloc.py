@@ -16,7 +16,7 @@ from bench.system import malloc
 # In a process of its own, since the settings stay.
 SCRIPT = """
 import json, psutil
-from bench import heap
+from bench.system import malloc
 
 def megabytes_kept():
     before = psutil.Process().memory_info().rss
@@ -25,7 +25,7 @@ def megabytes_kept():
 
 start = psutil.Process().memory_info().rss
 usual = megabytes_kept()
-with heap.reused():
+with malloc.reused():
     first, second = megabytes_kept(), megabytes_kept()
 print(json.dumps([usual, first, second, (psutil.Process().memory_info().rss - start) / 1e6]))
 """

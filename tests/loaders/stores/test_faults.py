@@ -23,7 +23,7 @@ from loaders.stores import table
 from loaders.stores.pixel_store import PixelStore, Stored
 
 
-class Subject:
+class EitherCache:
     """One store behind one interface. Each `side` gives entries of its own."""
 
     def __init__(self, name, images, over, new_model):
@@ -52,12 +52,12 @@ class Subject:
 
 
 @pytest.fixture(params=["feature-cache", "pixel-cache"])
-def subject(request, originals, over, new_model):
-    return Subject(request.param, originals, over, new_model)
+def either(request, originals, over, new_model):
+    return EitherCache(request.param, originals, over, new_model)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_fifty_kills_during_a_fill_leave_no_wrong_entry(subject, tmp_path, fork, monkeypatch):
+def test_fifty_kills_during_a_fill_leave_no_wrong_entry(either, tmp_path, fork, monkeypatch):
     monkeypatch.setattr(table, "UNSAVED_KEYS", 4)  # so that a small fill commits often
     draws, cut_short = random.Random(0), 0
     for kill in range(50):
@@ -66,7 +66,7 @@ def test_fifty_kills_during_a_fill_leave_no_wrong_entry(subject, tmp_path, fork,
         after, delay = (draws.randrange(1, 8), draws.uniform(0, 0.002)) if kill % 5 else (0, draws.uniform(0, 0.02))
 
         def fill(pipe, directory=directory, side=side, after=after):
-            batches = subject.batches(directory, side, shuffle=True, num_workers=after % 2)
+            batches = either.batches(directory, side, shuffle=True, num_workers=after % 2)
             for _ in range(after):
                 next(batches)
             pipe.send(None)
@@ -80,36 +80,36 @@ def test_fifty_kills_during_a_fill_leave_no_wrong_entry(subject, tmp_path, fork,
         child.kill()
         child.join()
         assert child.exitcode == -signal.SIGKILL
-        entries, damaged = subject.verified(directory)
+        entries, damaged = either.verified(directory)
         cut_short += 0 < entries % 24 < 24
         assert damaged == 0
-        assert subject.is_right(directory, side, batch_size=24)
+        assert either.is_right(directory, side, batch_size=24)
     assert cut_short >= 20
-    assert subject.verified(directory) == (5 * 24, 0)
+    assert either.verified(directory) == (5 * 24, 0)
 
 
-def test_processes_can_fill_one_store_at_once(subject, store, fork, reads):
+def test_processes_can_fill_one_store_at_once(either, store, fork, reads):
     def fill(pipe):
         warnings.simplefilter("error", RuntimeWarning)
         seed = pipe.recv()
-        pipe.send(all(subject.is_right(store, side, shuffle=True, seed=seed, num_workers=2) for side in (8, 9, 10)))
+        pipe.send(all(either.is_right(store, side, shuffle=True, seed=seed, num_workers=2) for side in (8, 9, 10)))
 
     pipes = [fork(fill)[1] for _ in range(4)]
     for seed, pipe in enumerate(pipes):
         pipe.send(seed)
     assert [pipe.poll(60) and pipe.recv() for pipe in pipes] == [True] * 4
-    assert subject.verified(store) == (72, 0)
-    list(subject.batches(store))
+    assert either.verified(store) == (72, 0)
+    list(either.batches(store))
     assert not reads
 
 
 @pytest.mark.parametrize("room", [0, 600_000])
-def test_a_full_disk_costs_only_recomputation_and_is_explained(subject, store, fork, room):
+def test_a_full_disk_costs_only_recomputation_and_is_explained(either, store, fork, room):
     def fill(pipe):  # a limit on the size of files stands in for the disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            right = subject.is_right(store, 160)
+            right = either.is_right(store, 160)
         pipe.send((right, [str(each.message) for each in caught]))
 
     child, pipe = fork(fill)
@@ -120,29 +120,29 @@ def test_a_full_disk_costs_only_recomputation_and_is_explained(subject, store, f
     messages = [message for message in messages if "computed again" in message]
     assert 1 <= len(messages) <= 2
     assert all(str(store) in each and re.search("is full|no space", each) and "Free some" in each for each in messages)
-    assert subject.is_right(store, 160)
-    assert subject.verified(store) == (24, 0)
+    assert either.is_right(store, 160)
+    assert either.verified(store) == (24, 0)
 
 
-def test_a_damaged_entry_is_found_and_replaced(subject, store, reads):
-    first = next(iter(list(subject.batches(store))))[0][0]
-    if subject.name == "pixel-cache":
+def test_a_damaged_entry_is_found_and_replaced(either, store, reads):
+    first = next(iter(list(either.batches(store))))[0][0]
+    if either.name == "pixel-cache":
         file, values = next(store.glob("*/*.pixels")), (first * 255).round().byte().numpy().tobytes()
     else:
         file, values = store / "feature-cache/entries/cache.db", first.numpy().tobytes()
     assert values in file.read_bytes()
     file.write_bytes(file.read_bytes().replace(values, values[:-1] + bytes([values[-1] ^ 1])))
-    assert subject.verified(store) == (24, 1)
+    assert either.verified(store) == (24, 1)
     reads.clear()
-    list(subject.batches(store))
+    list(either.batches(store))
     assert len(reads) == 1
-    assert subject.is_right(store)
-    assert subject.verified(store) == (24, 0)
+    assert either.is_right(store)
+    assert either.verified(store) == (24, 0)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_no_damage_to_any_file_gives_a_wrong_result(subject, store):
-    list(subject.batches(store))
+def test_no_damage_to_any_file_gives_a_wrong_result(either, store):
+    list(either.batches(store))
     whole = {file: file.read_bytes() for file in sorted(store.rglob("*")) if file.is_file() and file.stat().st_size}
     for seed in range(20):
         draws = random.Random(seed)
@@ -155,27 +155,27 @@ def test_no_damage_to_any_file_gives_a_wrong_result(subject, store):
                 data[at] = draws.randrange(256)
             file.unlink(missing_ok=True)
             file.write_bytes(data)
-        assert subject.is_right(store, batch_size=12), seed
+        assert either.is_right(store, batch_size=12), seed
 
 
-def test_a_database_that_is_ruined_starts_afresh(subject, store, reads):
-    list(subject.batches(store))
+def test_a_database_that_is_ruined_starts_afresh(either, store, reads):
+    list(either.batches(store))
     for file in store.rglob("cache.db"):
         file.write_bytes(b"ruined" * 1000)
     with pytest.warns(RuntimeWarning, match="starts afresh"):
-        assert subject.is_right(store)
-    list(subject.batches(store))
-    assert subject.verified(store) == (24, 0)
+        assert either.is_right(store)
+    list(either.batches(store))
+    assert either.verified(store) == (24, 0)
 
 
-def test_someone_elses_rows_are_never_unpickled_or_followed(subject, store, tmp_path):
+def test_someone_elses_rows_are_never_unpickled_or_followed(either, store, tmp_path):
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "unpickled"),)
 
     bystander = tmp_path / "bystander"
     bystander.write_text("keep")
-    list(subject.batches(store))
+    list(either.batches(store))
     for file in store.rglob("cache.db"):
         with closing(sqlite3.connect(file)) as database, database:
             trap = pickle.dumps(Trap())
@@ -184,33 +184,33 @@ def test_someone_elses_rows_are_never_unpickled_or_followed(subject, store, tmp_
             database.execute("INSERT INTO Cache (key, raw, mode, value) VALUES (?, 0, 4, ?)", (trap, trap))
             settings = [("_directory", str(tmp_path)), ("disk_other", 1), ("size_limit", 1), ("cull_limit", 100)]
             database.executemany("INSERT OR REPLACE INTO Settings VALUES (?, ?)", settings)
-    assert subject.verified(store) == (24, 24)
-    assert subject.is_right(store)
-    assert subject.verified(store) == (24, 0)
+    assert either.verified(store) == (24, 24)
+    assert either.is_right(store)
+    assert either.verified(store) == (24, 0)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bystander", "cache"]
 
 
-def test_a_newer_format_is_refused_and_left_alone(subject, store):
-    list(subject.batches(store))
-    ours = cache_contents.FORMATS[subject.name]
-    (store / subject.name / f"format-{ours}").rename(store / subject.name / f"format-{ours + 1}")
+def test_a_newer_format_is_refused_and_left_alone(either, store):
+    list(either.batches(store))
+    ours = cache_contents.FORMATS[either.name]
+    (store / either.name / f"format-{ours}").rename(store / either.name / f"format-{ours + 1}")
     before = sorted(store.rglob("*"))
     with pytest.raises(ValueError, match=f"has format {ours + 1}, and this release reads up to {ours}"):
-        list(subject.batches(store))
+        list(either.batches(store))
     assert sorted(store.rglob("*")) == before
 
 
 @pytest.mark.parametrize("fault", [TypeError, AttributeError, ValueError, sqlite3.ProgrammingError])
 @pytest.mark.parametrize("during", ["reading", "writing"])
-def test_a_fault_in_the_program_is_raised_and_deletes_nothing(subject, store, monkeypatch, fault, during):
+def test_a_fault_in_the_program_is_raised_and_deletes_nothing(either, store, monkeypatch, fault, during):
     def fail(*arguments):
         raise fault("a bug")
 
-    list(subject.batches(store))
+    list(either.batches(store))
     with monkeypatch.context() as patch, pytest.raises(fault, match="a bug"):
         patch.setattr(table, "_unseal" if during == "reading" else "islice", fail)
-        list(subject.batches(store, 8 if during == "reading" else 9))
-    assert subject.verified(store) == (24, 0)
+        list(either.batches(store, 8 if during == "reading" else 9))
+    assert either.verified(store) == (24, 0)
 
 
 def test_cells_of_the_wrong_type_cost_only_recomputation(originals, store, over, model):
@@ -223,28 +223,28 @@ def test_cells_of_the_wrong_type_cost_only_recomputation(originals, store, over,
     assert cache.misses == 24
 
 
-def test_clearing_succeeds_when_a_writer_comes_back_at_every_step(subject, store, monkeypatch):
-    list(subject.batches(store))
+def test_clearing_succeeds_when_a_writer_comes_back_at_every_step(either, store, monkeypatch):
+    list(either.batches(store))
     rmdir, sides = os.rmdir, iter(range(9, 20))
 
     def write_first(*arguments, **options):
-        list(subject.batches(store, next(sides)))
+        list(either.batches(store, next(sides)))
         rmdir(*arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "rmdir", write_first)
-        cache_contents.clear(store / subject.name)
-    groups = cache_contents.read(store / subject.name, verify=True).groups
+        cache_contents.clear(store / either.name)
+    groups = cache_contents.read(store / either.name, verify=True).groups
     assert groups and not any("8 x 8" in group.title or group.damaged for group in groups)
     (left,) = cache_contents.stores(store)
     cache_contents.clear(left)
     assert not any(store.iterdir())
 
 
-def test_clearing_and_filling_at_once_fails_neither(subject, store, fork):
+def test_clearing_and_filling_at_once_fails_neither(either, store, fork):
     def fill(pipe):
         warnings.simplefilter("ignore", RuntimeWarning)
-        pipe.send(all(subject.is_right(store, 8 + turn, num_workers=2) for turn in range(10)))
+        pipe.send(all(either.is_right(store, 8 + turn, num_workers=2) for turn in range(10)))
 
     pipes = [fork(fill)[1] for _ in range(2)]
     while not all(pipe.poll(0.005) for pipe in pipes):
@@ -254,12 +254,12 @@ def test_clearing_and_filling_at_once_fails_neither(subject, store, fork):
     assert [pipe.recv() for pipe in pipes] == [True, True]
 
 
-def test_a_read_only_store_still_hits(subject, store, without_writing, reads):
-    list(subject.batches(store))
+def test_a_read_only_store_still_hits(either, store, without_writing, reads):
+    list(either.batches(store))
 
     def work(directory):
         reads.clear()
-        return len(list(subject.batches(directory))), len(reads)
+        return len(list(either.batches(directory))), len(reads)
 
     assert without_writing(store, work) == (12, 0)
 

@@ -29,9 +29,10 @@ def assert_all_end(pids):
 
 
 @pytest.fixture
-def stuck_file(tmp_path):
-    """A named pipe that nobody writes to: opening it blocks, as a file on a dead network share does."""
+def stuck_file(tmp_path, monkeypatch):
+    """A file on a dead network share. A named pipe stands in, which is opened in the way that waits for a writer."""
     os.mkfifo(path := tmp_path / "stuck.jpg")
+    monkeypatch.setattr(local, "OPEN_AT_ONCE", os.O_RDONLY)
     yield str(path)
     os.close(os.open(path, os.O_RDWR))  # lets abandoned threads go
     path.unlink()
@@ -82,7 +83,8 @@ def test_a_frozen_worker_times_out_however_much_it_is_sent(make, name):
 
 def test_a_stuck_thread_and_open_loaders_do_not_block_exit(python, photos, stuck_file, tmp_path):
     script = """
-        import sys, loaders
+        import os, sys, loaders
+        loaders.sources.local.OPEN_AT_ONCE = os.O_RDONLY
         photos, stuck, cache = sys.argv[1:]
         data = loaders.ImageDataset(photos, loaders.Preprocess(16))
         options = {"num_workers": 2, "multiprocessing_context": "fork"}
