@@ -26,6 +26,7 @@ struct Decoder {
     Region mcus;      /* those that the region needs */
     size_t next_row;  /* of MCUs */
     int half_height, half_width, interpolates; /* of chroma */
+    int is_plain;                              /* it has so few bits that looking for flat blocks pays */
 };
 
 Decoder *new_decoder(void) { return calloc(1, sizeof(Decoder)); }
@@ -39,15 +40,34 @@ static uint8_t *row_of(const Band *band, ptrdiff_t y) { return band->samples + (
 
 /* ---- Blocks to samples ---- */
 
-/* At 1/8 of the size, a block is its mean. */
-static int means(const Blocks *blocks) {
+/* A block is its mean at 1/8 of the size, and at any size if it has only a DC value. */
+ALWAYS_INLINE int means(const Blocks *given, int size) {
+    const Blocks blocks = *given;
     unsigned all = 0;
-    for (size_t i = 0; i < blocks->count; i++) {
-        const int mean = (*block_at(blocks, i) * blocks->steps[0] + 4) >> 3;
+    for (size_t i = 0; i < blocks.count; i++) {
+        const int mean = (*block_at(&blocks, i) * blocks.steps[0] + 4) >> 3;
+        const uint64_t row = clamp_to_byte(mean + 128) * UINT64_C(0x0101010101010101);
         all |= (unsigned)(mean + SAFE_SAMPLE);
-        blocks->samples[i] = clamp_to_byte(mean + 128);
+        UNROLLED for (int y = 0; y < size; y++) memcpy(blocks.samples + y * blocks.pitch + i * size, &row, size);
     }
     return all < 2 * SAFE_SAMPLE;
+}
+
+static int are_flat(const Blocks *blocks) {
+    for (size_t i = 0; i < blocks->count; i++) {
+        const int16_t *block = block_at(blocks, i);
+        uint64_t any, four;
+        memcpy(&any, block + 1, sizeof any);
+        UNROLLED for (int k = 4; k < 64; k += 4) memcpy(&four, block + k, sizeof four), any |= four;
+        if (any) return 0;
+    }
+    return 1;
+}
+
+static int to_samples(const Decoder *d, const Blocks *blocks, int size) {
+    if (size == 1) return means(blocks, 1);
+    if (!d->is_plain || !are_flat(blocks)) return d->kernels->idct(blocks, size);
+    return size == 8 ? means(blocks, 8) : size == 4 ? means(blocks, 4) : means(blocks, 2);
 }
 
 static int transform(Decoder *d, const int16_t *mcus, size_t column, size_t count) {
@@ -58,7 +78,7 @@ static int transform(Decoder *d, const int16_t *mcus, size_t column, size_t coun
             uint8_t *samples = row_of(band, (d->next_row * component->down + row) * band->size);
             const Blocks blocks = {mcus, count * component->across, component->across - 1, 64 * d->header->blocks,
                                    band->steps, samples + column * component->across * band->size, band->pitch};
-            if (!(band->size == 1 ? means(&blocks) : d->kernels->idct(&blocks, band->size))) return 0;
+            if (!to_samples(d, &blocks, band->size)) return 0;
         }
     }
     return 1;
@@ -146,6 +166,7 @@ static void size_bands(Decoder *d, int factor) {
 
 Outcome start_decoding(Decoder *d, const Header *h, int factor, Region region, const Kernels *kernels) {
     d->header = h, d->kernels = kernels, d->region = region, d->next_row = 0;
+    d->is_plain = (size_t)(h->end - h->scan) < 2 * h->mcu_rows * h->mcu_columns * h->blocks;
     size_bands(d, factor);
     const ptrdiff_t high = 8 / factor * h->component[0].down, wide = 8 / factor * h->component[0].across;
     const ptrdiff_t above = 2 * d->half_height, beside = 2 * d->half_width; /* the reach of interpolation */

@@ -100,6 +100,16 @@ def test_any_tables_and_samplings_are_decoded(accepts, size, sampling, seed, res
 @pytest.mark.parametrize("optimise", [False, True])
 def test_a_flat_picture_is_decoded_although_lanes_may_never_fall_into_step(accepts, sampling, optimise):
     assert accepts(saved(np.full((1500, 2000, 3), 200, np.uint8), sampling, optimise=optimise), factors=[8])
+    assert accepts(saved(np.full((70, 300, 3), (9, 90, 250), np.uint8), sampling, optimise=optimise))
+
+
+@pytest.mark.parametrize("sampling", USUAL)
+def test_one_coefficient_is_seen_among_flat_blocks(accepts, sampling):
+    for at in range(64):
+        plain = [np.eye(64, dtype=int)[0] * dc for dc in (-90, 0, 3, 50)]
+        blocks = iter([plain[3] + 9 * np.eye(64, dtype=int)[at], *plain * 13])
+        file = written(40, 200, sampling, at, steps=7, block=lambda _, rest=blocks: next(rest))
+        assert accepts(file), at
 
 
 def test_every_colour_is_converted_as_libjpeg_turbo_does(accepts):
