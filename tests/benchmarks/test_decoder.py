@@ -22,15 +22,16 @@ ROUNDS = 9
 pytestmark = pytest.mark.timeout(900)
 
 ONE_PHOTO = """
-import json, resource, sys, loaders
+import json, pathlib, re, sys, loaders
 
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def peak():  # not getrusage's, which starts from the parent's
+    return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
 
 decoder, draft, small, large = sys.argv[1:]
 data = loaders.ImageDataset([small, large], loaders.Preprocess(256, draft=draft == "True"))
 batches = iter(loaders.create("threads", data, num_workers=0, prefetch_factor=1, decoder=decoder))
 next(batches)
+pathlib.Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
 before = peak()
 next(batches)
 print(json.dumps(peak() - before))
@@ -91,20 +92,18 @@ def test_decoding_alone(benchmark, request, kind):
         benchmark.extra_info[f"{name} over it"] = median(rounds[:, 0] / rounds[:, column])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems count peak memory in other units")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_memory_for_48_megapixels(benchmark, tmp_path):
     """How far one synthetic photo raises a process's peak, the file's own bytes included."""
     (tmp_path / "small.jpg").write_bytes(saved(picture(300, 400, 0)))
     pixels = np.tile(picture(1500, 2000, 0, 12), (4, 4, 1))
-    for kind in ("sequential", "progressive"):
-        (tmp_path / f"{kind}.jpg").write_bytes(saved(pixels, progressive=kind == "progressive"))
-    benchmark.extra_info["the file, MiB"] = (tmp_path / "sequential.jpg").stat().st_size / 2**20
+    (tmp_path / "large.jpg").write_bytes(saved(pixels))
+    benchmark.extra_info["the file, MiB"] = (tmp_path / "large.jpg").stat().st_size / 2**20
 
     def measure():
-        for kind, draft in [("sequential", False), ("sequential", True), ("progressive", False)]:
-            for decoder in ("native", "turbo", "pillow"):
-                files = tmp_path / "small.jpg", tmp_path / f"{kind}.jpg"
-                output = subprocess.check_output([sys.executable, "-c", ONE_PHOTO, decoder, str(draft), *files])
-                benchmark.extra_info[f"{kind}{', draft' * draft}, {decoder}, MiB"] = json.loads(output)
+        for decoder, draft in [("native", False), ("turbo", False), ("turbo", True), ("pillow", False)]:
+            files = tmp_path / "small.jpg", tmp_path / "large.jpg"
+            output = subprocess.check_output([sys.executable, "-c", ONE_PHOTO, decoder, str(draft), *files])
+            benchmark.extra_info[f"{decoder}{', draft' * draft}, MiB"] = json.loads(output)
 
     benchmark.pedantic(measure)

@@ -14,7 +14,7 @@ from bench.measure.workload import Workload
 
 IMAGES = 3840
 ROUNDS = 5
-SECONDS, SAMPLES_A_SECOND = 30, 500
+SECONDS, SAMPLES_A_SECOND = 15, 1000
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.benchmark(group="serial")]
 
