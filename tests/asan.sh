@@ -13,7 +13,7 @@ tar -C "$root" --exclude='*.so' --exclude=__pycache__ -c loaders pyproject.toml 
     tar -C "$build" -x
 cd "$build"
 include=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
-gcc -shared -fPIC -g -O2 -ffp-contract=off -fvisibility=hidden -fno-omit-frame-pointer -fsanitize=address,undefined \
+gcc -shared -fPIC -g -O2 -ffp-contract=off -fno-math-errno -fvisibility=hidden -fno-omit-frame-pointer -fsanitize=address,undefined \
     -fno-sanitize-recover=all -I "$include" loaders/native/{*,*/*}.c -o loaders/native/_kernel.so -lm
 
 # The C++ runtime is preloaded too, or the sanitizer cannot pass on the exceptions that torch throws.

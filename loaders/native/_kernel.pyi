@@ -4,6 +4,7 @@ Span = tuple[float, float, int, int]
 Levels = tuple[tuple[float, ...], tuple[float, ...], bytes]
 Placement = tuple[object, int, Span, Span, bool, bool, bool, bool]
 Request = tuple[int, bytes, Placement | int]  # an index in the batch, a file, and its place or its random crop's seed
+Program = tuple[tuple[str | float, ...], ...]  # each step's name and arguments, as steps/canvas.h lists them
 
 def resize(
     source: np.ndarray, out: np.ndarray, levels: Levels, rows: Span, columns: Span, kind: int, padding: int, /
@@ -32,6 +33,16 @@ def decode_and_resize(
 
     `kinds` are the filters for a full and for a reduced decode. `crop` is the least and most scale, the least and most
     ratio, and the chance of a flip. Where this gives False, the image may be partly written.
+    """
+
+def run_steps(
+    requests: tuple[tuple[int, bytes | np.ndarray, tuple[Program, ...]], ...],
+    outputs: tuple[tuple[np.ndarray, Levels], ...],
+    /,
+) -> list[bool]:
+    """For each index, a JPEG or [H, W, 3] bytes, and a program for each of the [N, 3, h, w] outputs.
+
+    Where this gives False, the JPEG is irregular and the images may be partly written.
     """
 
 def instruction_sets() -> list[str]:

@@ -8,6 +8,7 @@
 #include "jpeg/entropy.h"
 #include "jpeg/idct.h"
 #include "resize.h"
+#include "steps/loops.h"
 
 #if defined(__x86_64__) && !defined(_MSC_VER) && (__GNUC__ >= 9 || __clang_major__ >= 9)
 #define HAS_X86_KERNELS
@@ -31,6 +32,9 @@ struct Kernels {
     void (*down)(const uint8_t **rows, const int16_t *weights, ptrdiff_t taps, int bits, uint8_t *line, ptrdiff_t n);
     void (*floats)(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, float scale, float shift);
     void (*finish_floats)(void); /* makes them visible to other threads; may be NULL */
+
+    void (*look_up)(uint8_t *levels, const uint8_t table[256], ptrdiff_t n); /* in place */
+    const Loops *loops;
 };
 
 extern const Kernels PORTABLE, AVX2, AVX512, AVX512_VBMI, NEON;

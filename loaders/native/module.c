@@ -1,40 +1,8 @@
 /* loaders.native._kernel: checks the arguments from Python, and does the work without the GIL. See _kernel.pyi. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
-#include "kernels.h"
+#include "binding.h"
 #include "random_crop.h"
 
-#define DECODER_KEY "loaders.native._kernel.Decoder"
-
-static const Kernels *chosen; /* read and written under the GIL */
-
 /* ---- Arguments ---- */
-
-/* What one call borrows. */
-typedef struct { Py_buffer source, out, table; PyObject *decoder; } Borrowed;
-
-static int refuse(const char *message) { return PyErr_SetString(PyExc_ValueError, message), 0; }
-
-static int get_bytes(PyObject *array, Py_buffer *view, int flags) {
-    if (PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | flags) < 0) return 0;
-    return (view->ndim == 3 && view->itemsize == 1) || refuse("the pixels must be a 3-dimensional array of bytes");
-}
-
-/* An image, or with four `axes` the first image of a batch. */
-static int get_output(PyObject *array, int axes, PyObject *levels, Borrowed *borrowed, Output *out) {
-    float *a = out->scale, *b = out->shift;
-    Py_buffer *view = &borrowed->out;
-    if (!PyArg_Parse(levels, "((fff)(fff)y*)", a, a + 1, a + 2, b, b + 1, b + 2, &borrowed->table)) return 0;
-    if (PyObject_GetBuffer(array, view, PyBUF_STRIDED) < 0) return 0;
-    const Py_ssize_t size = view->itemsize;
-    if (view->ndim != axes || view->shape[axes - 3] != 3 || !(size == 1 || size == 4 || (size == 2 && borrowed->table.len == 3 * 256 * 2)))
-        return refuse("the output must be [3, height, width], of 1, 2 or 4 bytes a value");
-    out->values = view->buf, out->height = view->shape[axes - 2], out->width = view->shape[axes - 1];
-    out->value_bytes = (int)size, out->table = borrowed->table.buf;
-    for (int axis = 0; axis < 3; axis++) out->strides[axis] = view->strides[axes - 3 + axis];
-    return 1;
-}
 
 static int get_span(PyObject *tuple, void *address) {
     Span *span = address;
@@ -48,13 +16,6 @@ static int check_factor(int factor) {
     return factor == 1 || factor == 2 || factor == 4 || factor == 8 || refuse("the factor must be 1, 2, 4 or 8");
 }
 
-static void release(Borrowed *b) {
-    PyBuffer_Release(&b->source), PyBuffer_Release(&b->out), PyBuffer_Release(&b->table);
-    Py_XDECREF(b->decoder);
-}
-
-static PyObject *as_object(Outcome outcome) { return outcome == NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(outcome == DONE); }
-
 /* Raises what has been set, or else returns whether the work is done. */
 static PyObject *finish(Borrowed *borrowed, Outcome outcome) {
     release(borrowed);
@@ -67,7 +28,7 @@ static PyObject *resize(PyObject *module, PyObject *args) {
     PyObject *from, *to, *levels;
     Borrowed b = {0};
     Output out;
-    Layout layout;
+    Layout layout = {0};
     Outcome outcome = IRREGULAR;
     const Kernels *kernels = chosen;
     if (PyArg_ParseTuple(args, "OOOO&O&ii", &from, &to, &levels, get_span, &layout.rows, get_span, &layout.columns,
@@ -99,23 +60,6 @@ static PyObject *normalise(PyObject *module, PyObject *args) {
 
 /* ---- JPEG. The file must be `bytes`, so that no other thread can change it once it has been checked. ---- */
 
-static void drop_decoder(PyObject *capsule) { free_decoder(PyCapsule_GetPointer(capsule, DECODER_KEY)); }
-
-/* Each thread has its own, which is freed when the thread ends. The call holds a reference too: at exit, and in a forked
- * child, Python clears the state of other threads, which may be in the middle of a picture. */
-static Decoder *own_decoder(Borrowed *b) {
-    PyObject *locals = PyThreadState_GetDict();
-    if (!locals) return PyErr_NoMemory(), NULL;
-    if ((b->decoder = PyDict_GetItemString(locals, DECODER_KEY))) {
-        Py_INCREF(b->decoder);
-        return PyCapsule_GetPointer(b->decoder, DECODER_KEY);
-    }
-    Decoder *decoder = new_decoder();
-    if (!decoder) return PyErr_NoMemory(), NULL;
-    if (!(b->decoder = PyCapsule_New(decoder, DECODER_KEY, drop_decoder))) return free_decoder(decoder), NULL;
-    return PyDict_SetItemString(locals, DECODER_KEY, b->decoder) ? NULL : decoder;
-}
-
 static int get_header(PyObject *file, Header *header) {
     return read_header(header, (const uint8_t *)PyBytes_AsString(file), PyBytes_Size(file));
 }
@@ -137,13 +81,13 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *args) {
     int factor;
     Borrowed b = {0};
     Header h;
-    Decoder *decoder;
+    Workspace *workspace;
     Outcome outcome = IRREGULAR;
     const Kernels *kernels = chosen;
     if (PyArg_ParseTuple(args, "SiO", &file, &factor, &to) && check_factor(factor) && get_header(file, &h) &&
-        (to == Py_None || get_picture(to, &h, factor, &b.out)) && (decoder = own_decoder(&b))) {
+        (to == Py_None || get_picture(to, &h, factor, &b.out)) && (workspace = own_workspace(&b))) {
         Py_BEGIN_ALLOW_THREADS
-        outcome = decode_picture(decoder, &h, factor, b.out.buf, kernels);
+        outcome = decode_picture(workspace->decoder, &h, factor, b.out.buf, kernels);
         Py_END_ALLOW_THREADS
     }
     return finish(&b, outcome);
@@ -159,11 +103,6 @@ typedef struct {
     Output out;
     Outcome outcome;
 } Request;
-
-static void mirror(Output *out, int axis) {
-    out->values += ((axis == 1 ? out->height : out->width) - 1) * out->strides[axis];
-    out->strides[axis] = -out->strides[axis];
-}
 
 /* It gives the output the view that Placement.view gives it in Python. */
 static int get_placement(PyObject *placement, Request *r) {
@@ -209,12 +148,12 @@ static PyObject *decode_and_resize(PyObject *module, PyObject *args) {
     Borrowed b = {0};
     Output first;
     RandomCrop crop;
-    Decoder *decoder;
+    Workspace *workspace;
     Request *requests = NULL;
     const Kernels *kernels = chosen;
     if (!PyArg_ParseTuple(args, "O!OO(ii)i(ddddd)", &PyTuple_Type, &given, &to, &levels, kinds, kinds + 1, &padding, crop.scale,
                           crop.scale + 1, crop.ratio, crop.ratio + 1, &crop.flip) ||
-        !get_output(to, 4, levels, &b, &first) || !(decoder = own_decoder(&b)))
+        !get_output(to, 4, levels, &b, &first) || !(workspace = own_workspace(&b)))
         goto done;
     const Py_ssize_t count = PyTuple_Size(given);
     if (!(requests = calloc(count + 1, sizeof *requests))) PyErr_NoMemory();
@@ -227,7 +166,7 @@ static PyObject *decode_and_resize(PyObject *module, PyObject *args) {
     if (PyErr_Occurred()) goto done;
 
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < count; i++) requests[i].outcome = run_request(requests + i, &crop, decoder, kernels);
+    for (Py_ssize_t i = 0; i < count; i++) requests[i].outcome = run_request(requests + i, &crop, workspace->decoder, kernels);
     Py_END_ALLOW_THREADS
     outcomes = PyList_New(count);
     for (Py_ssize_t i = 0; outcomes && i < count; i++) {
@@ -271,6 +210,7 @@ static PyMethodDef methods[] = {
     {"jpeg_header", jpeg_header, METH_O, NULL},
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
     {"decode_and_resize", decode_and_resize, METH_VARARGS, NULL},
+    {"run_steps", run_steps, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"instructions", instructions, METH_NOARGS, NULL},
     {"use", use, METH_VARARGS, NULL},

@@ -73,8 +73,7 @@ static const uint8_t *read_row(const Picture *picture, ptrdiff_t y, uint8_t *spa
     return readable <= (picture->height - y) * stride ? row : memcpy(spare, row, stride);
 }
 
-static void store(const Kernels *kernels, const Output *out, int c, ptrdiff_t y, ptrdiff_t x, const uint8_t *line,
-                  ptrdiff_t n) {
+void store_row(const Kernels *kernels, const Output *out, int c, ptrdiff_t y, ptrdiff_t x, const uint8_t *line, ptrdiff_t n) {
     if (n == 0) return;
     const ptrdiff_t step = out->strides[2];
     char *to = out->values + c * out->strides[0] + y * out->strides[1] + x * step;
@@ -85,18 +84,22 @@ static void store(const Kernels *kernels, const Output *out, int c, ptrdiff_t y,
         for (ptrdiff_t i = 0; i < n; i++) *(uint16_t *)(to + i * step) = table[line[i]];
     } else if (step == 1) {
         memcpy(to, line, n);
+    } else if (step == -1) {
+        kernels->loops->reverse(line, (uint8_t *)to - (n - 1), n);
     } else {
         for (ptrdiff_t i = 0; i < n; i++) to[i * step] = (char)line[i];
     }
 }
 
-static Outcome render(const Picture *picture, const Filter *fy, Filter *fx, int padding, const Output *out,
-                      const Kernels *kernels) {
-    if (kernels->prepare) kernels->prepare(fx);
+/* Of one RGB row. Zero weights and wide loads read past its end, and the decoder writes past it. */
+static ptrdiff_t touched_bytes(const Picture *picture, const Filter *fx) {
+    return ROUND_UP(3 * picture->width + MAX(3 * fx->taps + WINDOW_BYTES, 3 * OVERRUN), 64);
+}
+
+static Outcome across_then_down(const Picture *picture, const Filter *fy, const Filter *fx, int padding, const Output *out,
+                                const Kernels *kernels) {
     const ptrdiff_t width = out->width, pitch = ROUND_UP(fx->count, GROUP), planar = ROUND_UP(3 * pitch, 64);
-    const ptrdiff_t depth = fy->taps + ROWS;
-    /* Zero weights and wide loads read past a row's end, and the decoder writes past it. */
-    const ptrdiff_t touched = ROUND_UP(3 * picture->width + MAX(3 * fx->taps + WINDOW_BYTES, 3 * OVERRUN), 64);
+    const ptrdiff_t depth = fy->taps + ROWS, touched = touched_bytes(picture, fx);
     uint8_t *memory = calloc(64 + (depth + 1) * planar + ROWS * touched + width, 1);
     const uint8_t **rows = malloc(fy->taps * sizeof *rows);
     if (!memory || !rows) return free(memory), free((void *)rows), NO_MEMORY;
@@ -108,7 +111,7 @@ static Outcome render(const Picture *picture, const Filter *fy, Filter *fx, int 
     for (ptrdiff_t y = 0; y < out->height; y++) {
         const ptrdiff_t i = y - fy->begin, right = fx->begin + fx->count;
         if (i < 0 || i >= fy->count) {
-            for (int c = 0; c < 3; c++) store(kernels, out, c, y, 0, grey, width);
+            for (int c = 0; c < 3; c++) store_row(kernels, out, c, y, 0, grey, width);
             continue;
         }
         for (next = MAX(next, fy->first[i]); next < MIN(fy->first[i] + fy->taps, fy->end); next += ROWS) {
@@ -125,15 +128,54 @@ static Outcome render(const Picture *picture, const Filter *fy, Filter *fx, int 
             rows[t] = ring + at * planar;
         kernels->down(rows, fy->weights + i * fy->taps, fy->taps, fy->bits, line, planar);
         for (int c = 0; c < 3; c++) {
-            store(kernels, out, c, y, 0, grey, fx->begin);
-            store(kernels, out, c, y, fx->begin, line + c * pitch, fx->count);
-            store(kernels, out, c, y, right, grey, width - right);
+            store_row(kernels, out, c, y, 0, grey, fx->begin);
+            store_row(kernels, out, c, y, fx->begin, line + c * pitch, fx->count);
+            store_row(kernels, out, c, y, right, grey, width - right);
         }
     }
     outcome = DONE;
 finish:
-    if (kernels->finish_floats) kernels->finish_floats();
     free(memory), free((void *)rows);
+    return outcome;
+}
+
+static Outcome down_then_across(const Picture *picture, const Filter *fy, const Filter *fx, const Output *out, const Kernels *kernels) {
+    const ptrdiff_t taps = fy->taps, touched = touched_bytes(picture, fx), pitch = ROUND_UP(fx->count, GROUP);
+    const ptrdiff_t left = 3 * fx->first[0], shown = ROUND_UP(3 * fx->end - left, 64);
+    uint8_t *memory = calloc((taps + ROWS) * touched + ROWS * 3 * pitch, 1);
+    const uint8_t **ring = malloc(2 * taps * sizeof *ring); /* each row is in it twice, so that any `taps` of them are neighbours */
+    if (!memory || !ring) return free(memory), free((void *)ring), NO_MEMORY;
+    uint8_t *lines[ROWS], *planes[ROWS];
+    for (ptrdiff_t t = 0; t < 2 * taps; t++) ring[t] = memory;
+    for (int k = 0; k < ROWS; k++) lines[k] = memory + (taps + k) * touched, planes[k] = memory + (taps + ROWS) * touched + k * 3 * pitch;
+
+    Outcome outcome = IRREGULAR;
+    for (ptrdiff_t y = 0, next = 0; y < out->height; y += ROWS) {
+        const ptrdiff_t count = MIN(ROWS, out->height - y);
+        for (ptrdiff_t k = 0, i = y; k < count; k++, i++) {
+            for (next = MAX(next, fy->first[i]); next < MIN(fy->first[i] + taps, fy->end); next++) {
+                const ptrdiff_t at = (uint32_t)next % (uint32_t)taps;
+                const uint8_t *row = read_row(picture, next, memory + at * touched, touched);
+                if (!row) goto finish;
+                ring[at] = ring[at + taps] = row + left;
+            }
+            kernels->down(ring + (uint32_t)fy->first[i] % (uint32_t)taps, fy->weights + i * taps, taps, fy->bits, lines[k] + left, shown);
+        }
+        kernels->across(fx, (const uint8_t **)lines, planes, pitch);
+        for (ptrdiff_t k = 0; k < count; k++)
+            for (int c = 0; c < 3; c++) store_row(kernels, out, c, y + k, 0, planes[k] + c * pitch, fx->count);
+    }
+    outcome = DONE;
+finish:
+    free(memory), free((void *)ring);
+    return outcome;
+}
+
+static Outcome render(const Picture *picture, const Filter *fy, Filter *fx, const Layout *layout, const Output *out, const Kernels *kernels) {
+    if (kernels->prepare) kernels->prepare(fx);
+    const Outcome outcome = layout->down_first ? down_then_across(picture, fy, fx, out, kernels)
+                                               : across_then_down(picture, fy, fx, layout->padding, out, kernels);
+    if (kernels->finish_floats) kernels->finish_floats();
     return outcome;
 }
 
@@ -145,7 +187,7 @@ Outcome resize_pixels(const uint8_t *pixels, ptrdiff_t height, ptrdiff_t width, 
                       const Kernels *kernels) {
     const Picture picture = {pixels, NULL, height, width};
     Filter fy = {0}, fx = {0};
-    const Outcome outcome = make_filters(&fy, &fx, layout, out) ? render(&picture, &fy, &fx, layout->padding, out, kernels) : NO_MEMORY;
+    const Outcome outcome = make_filters(&fy, &fx, layout, out) ? render(&picture, &fy, &fx, layout, out, kernels) : NO_MEMORY;
     free_filter(&fy), free_filter(&fx);
     return outcome;
 }
@@ -157,7 +199,7 @@ Outcome resize_jpeg(Decoder *decoder, const Header *header, int factor, const La
     Outcome outcome = NO_MEMORY;
     if (make_filters(&fy, &fx, layout, out)) {
         outcome = start_decoding(decoder, header, factor, (Region){fy.first[0], fy.end, fx.first[0], fx.end}, kernels);
-        if (outcome == DONE) outcome = render(&picture, &fy, &fx, layout->padding, out, kernels);
+        if (outcome == DONE) outcome = render(&picture, &fy, &fx, layout, out, kernels);
         outcome = finish_decoding(decoder, outcome);
     }
     free_filter(&fy), free_filter(&fx);
@@ -166,6 +208,6 @@ Outcome resize_jpeg(Decoder *decoder, const Header *header, int factor, const La
 
 void normalise_planes(const uint8_t *planes, const Output *out, const Kernels *kernels) {
     for (int c = 0; c < 3; c++)
-        for (ptrdiff_t y = 0; y < out->height; y++, planes += out->width) store(kernels, out, c, y, 0, planes, out->width);
+        for (ptrdiff_t y = 0; y < out->height; y++, planes += out->width) store_row(kernels, out, c, y, 0, planes, out->width);
     if (kernels->finish_floats) kernels->finish_floats();
 }

@@ -20,7 +20,8 @@ enum { BILINEAR, BICUBIC, BLOCKS };
 /* Source pixels start..stop become `resized` pixels, the first of which lands at `offset` in the output. */
 typedef struct { double start, stop; ptrdiff_t resized, offset; } Span;
 
-typedef struct { Span rows, columns; int kind, padding; } Layout;
+/* Going down first rounds differently, and Pillow does so for some shapes. Such a layout must cover the whole output. */
+typedef struct { Span rows, columns; int kind, padding, down_first; } Layout;
 
 typedef struct {
     char *values;
@@ -29,6 +30,15 @@ typedef struct {
     const uint16_t *table; /* for 2-byte types, the bits of each channel's 256 values */
     float scale[3], shift[3];
 } Output;
+
+/* Turn the output's rows (axis 1) or columns (axis 2) around. */
+static inline void mirror(Output *out, int axis) {
+    out->values += ((axis == 1 ? out->height : out->width) - 1) * out->strides[axis];
+    out->strides[axis] = -out->strides[axis];
+}
+
+/* `n` levels of channel `c` to their values, from (y, x) on. Call the kernels' `finish_floats` after the last row. */
+void store_row(const Kernels *, const Output *, int c, ptrdiff_t y, ptrdiff_t x, const uint8_t *line, ptrdiff_t n);
 
 typedef struct {
     ptrdiff_t begin, count; /* the outputs that show the picture; the others are padding */

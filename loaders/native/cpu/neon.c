@@ -32,6 +32,7 @@ INLINE Vector both(Vector a, Vector b) { return vandq_s16(a, b); }
 INLINE Vector either(Vector a, Vector b) { return vorrq_s16(a, b); }
 INLINE Vector add16(Vector a, Vector b) { return vaddq_s16(a, b); }
 INLINE Vector add32(Vector a, Vector b) { return from32(vaddq_s32(as32(a), as32(b))); }
+INLINE Vector subtract8(Vector a, Vector b) { return from8(vsubq_u8(as8(a), as8(b))); }
 INLINE Vector subtract16(Vector a, Vector b) { return vsubq_s16(a, b); }
 INLINE Vector subtract32(Vector a, Vector b) { return from32(vsubq_s32(as32(a), as32(b))); }
 INLINE Vector multiply16(Vector a, Vector b) { return vmulq_s16(a, b); }
@@ -55,6 +56,7 @@ INLINE Vector zip_high16(Vector a, Vector b) { return vzip2q_s16(a, b); }
 INLINE Vector zip_high32(Vector a, Vector b) { return from32(vzip2q_s32(as32(a), as32(b))); }
 INLINE Vector zip_high64(Vector a, Vector b) { return from64(vzip2q_s64(as64(a), as64(b))); }
 INLINE Vector shuffle8(Vector v, Vector places) { return from8(vqtbl1q_u8(as8(v), as8(places))); }
+INLINE Vector shuffle8_below_16(Vector v, Vector places) { return shuffle8(v, places); }
 
 INLINE void store_rgb(uint8_t *rgb, Vector red, Vector green, Vector blue) {
     static const uint8_t in_order[16] = {0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15};
@@ -88,5 +90,5 @@ static void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, 
 
 #include "../vector/all.h"
 
-const Kernels NEON = {"neon", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL};
+const Kernels NEON = {"neon", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS};
 #endif

@@ -95,4 +95,14 @@ static void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, 
     for (ptrdiff_t x = 0; x < n; x++) *(float *)(out + x * step) = line[x] * scale + shift;
 }
 
-const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL};
+/* ---- Pixel steps ---- */
+
+static void look_up(uint8_t *levels, const uint8_t table[256], ptrdiff_t n) {
+    for (ptrdiff_t i = 0; i < n; i++) levels[i] = table[levels[i]];
+}
+
+#define TARGET
+#define INLINE ALWAYS_INLINE
+#include "../steps/plain_loops.h"
+
+const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS};

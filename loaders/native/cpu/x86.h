@@ -9,6 +9,7 @@ INLINE Vector both(Vector a, Vector b) { return WHOLE(and)(a, b); }
 INLINE Vector either(Vector a, Vector b) { return WHOLE(or)(a, b); }
 INLINE Vector add16(Vector a, Vector b) { return OP(add_epi16)(a, b); }
 INLINE Vector add32(Vector a, Vector b) { return OP(add_epi32)(a, b); }
+INLINE Vector subtract8(Vector a, Vector b) { return OP(sub_epi8)(a, b); }
 INLINE Vector subtract16(Vector a, Vector b) { return OP(sub_epi16)(a, b); }
 INLINE Vector subtract32(Vector a, Vector b) { return OP(sub_epi32)(a, b); }
 INLINE Vector multiply16(Vector a, Vector b) { return OP(mullo_epi16)(a, b); }
@@ -34,6 +35,8 @@ INLINE Vector zip_high64(Vector a, Vector b) { return OP(unpackhi_epi64)(a, b); 
 
 /* In each part: the bytes at these places, or zero for -1. */
 INLINE Vector shuffle8(Vector v, Vector places) { return OP(shuffle_epi8)(v, places); }
+/* The same, with zero for every place from 16 on. */
+INLINE Vector shuffle8_below_16(Vector v, Vector places) { return shuffle8(v, OP(adds_epu8)(places, splat16(0x7070))); }
 
 INLINE __m128i load_part(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
 INLINE void store_part(void *to, __m128i part) { _mm_storeu_si128((__m128i *)to, part); }

@@ -16,8 +16,10 @@ INLINE void transpose32(Vector v[4]) {
     v[0] = zip_low64(a, b), v[1] = zip_high64(a, b), v[2] = zip_low64(c, d), v[3] = zip_high64(c, d);
 }
 
+#include "../steps/plain_loops.h"
 #include "colour.h"
 #include "idct.h"
+#include "look_up.h"
 #include "resize.h"
 
 static TARGET void run_lanes(Entropy *e, int count, size_t rounds) { run_any_lanes(e, count, rounds); }

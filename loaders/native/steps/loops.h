@@ -1,0 +1,42 @@
+/* The inner loops of the pixel steps. They are plain C, in plain_loops.h, which each instruction set compiles for itself. */
+#pragma once
+#include "../common.h"
+
+#define MAX_RADIUS 255 /* of a blur */
+#define BORDER 2       /* pixels around a plane that is warped */
+#define MAX_WARPED 256 /* pixels in one call of `warp` */
+
+/* torchvision rounds in one way on Pillow's images, and in another on tensors. */
+typedef enum { AS_PILLOW, AS_TENSOR } Arithmetic;
+
+/* One row of an affine warp. Output i shows the source at (x + x_step * c, y + y_step * c), where c = first + i + 0.5. */
+typedef struct {
+    const uint8_t *planes[3]; /* each at its top left pixel, with the edges repeated for BORDER pixels */
+    int32_t pitch, first;
+    double x, y, x_step, y_step;
+    int columns, rows; /* the taps on each axis: 4 for bicubic, 2 for bilinear, or 1 where every position is whole */
+    float rounding;    /* added before the fraction is dropped */
+} WarpedRow;
+
+typedef struct {
+    void (*split)(const uint8_t *rgb, uint8_t *red, uint8_t *green, uint8_t *blue, ptrdiff_t n);
+    void (*join)(const uint8_t *red, const uint8_t *green, const uint8_t *blue, uint8_t *rgb, ptrdiff_t n);
+    void (*reverse)(const uint8_t *from, uint8_t *to, ptrdiff_t n);
+    void (*warp)(const WarpedRow *, uint8_t *const out[3], int n);
+
+    void (*extremes)(const uint8_t *levels, ptrdiff_t n, int *least, int *most);
+    uint64_t (*grey)(uint8_t *const planes[3], uint8_t *grey, ptrdiff_t n, Arithmetic); /* returns the sum */
+    void (*blend)(uint8_t *levels, const uint8_t *base, ptrdiff_t n, double factor, Arithmetic); /* factor 0 gives `base` */
+    void (*turn_hue)(uint8_t *const planes[3], ptrdiff_t n, double turns, Arithmetic);
+
+    /* Pillow's SMOOTH filter. It reads one pixel before each row and one after it. */
+    void (*smooth)(const uint8_t *row, ptrdiff_t pitch, uint8_t *out, ptrdiff_t n);
+    /* `weights` run from the centre outwards. `rows` and `line` point at the centre, and are read `radius` to each side. */
+    void (*blur_down)(const uint8_t *const *rows, const float *weights, int radius, float *line, ptrdiff_t n);
+    void (*blur_across)(const float *line, const float *weights, int radius, float *sums, uint8_t *out, ptrdiff_t n);
+    /* The first and the last of the `count` taps weigh `outer`, and the others `inner`, out of 1 << 24. */
+    void (*box)(const uint8_t *const *taps, int count, uint32_t inner, uint32_t outer, uint32_t *sums, uint8_t *out, ptrdiff_t n);
+
+    /* 2 * `pairs` draws from the standard normal distribution, decided by `seed` and by their numbers from `first` on. */
+    void (*normals)(uint32_t seed, uint32_t first, float *out, int pairs);
+} Loops;
