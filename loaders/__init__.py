@@ -3,6 +3,7 @@
 import sys
 
 from .batch import Batch, FeatureBatch
+from .compiler.transform import compile
 from .datasets.image import ImageDataset
 from .detection import DetectionAugment, DetectionBatch, DetectionDataset
 from .errors import BadImageError, WorkerError
@@ -25,6 +26,7 @@ __all__ = [
     "Loader",
     "Preprocess",
     "WorkerError",
+    "compile",
     "create",
     "names",
 ]

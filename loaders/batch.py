@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import torch
@@ -32,8 +33,13 @@ def pytree_node(cls: T) -> T:
 
 def moved(batch: Any, names: tuple[str, ...], device: Device, non_blocking: bool) -> Any:
     """A copy of the batch, with those fields on `device`."""
-    tensors = {name: getattr(batch, name).to(device=device, non_blocking=non_blocking) for name in names}
+    tensors = {name: _to(getattr(batch, name), device, non_blocking) for name in names}
     return replace(batch, **tensors)
+
+
+def _to(value: Any, device: Device, non_blocking: bool) -> Any:
+    """A tensor, or a list of views."""
+    return _pytree.tree_map_only(torch.Tensor, lambda each: each.to(device=device, non_blocking=non_blocking), value)
 
 
 @pytree_node
@@ -59,6 +65,27 @@ class Batch:
     def to(self, device: Device, non_blocking: bool = False) -> Batch:
         """A batch with `images` and `labels` on `device`. Accelerate and Lightning move a batch with this."""
         return moved(self, ("images", "labels"), device, non_blocking)
+
+
+class ListBatch(list[Any], Batch):
+    """The Batch of a Subset or ConcatDataset. It is also the list `[images, labels]` that DataLoader gives."""
+
+    def __init__(self, pair: Iterable[Any] = (), indices: Any = None, paths: Iterable[str] = ()) -> None:
+        super().__init__(pair)
+        self.indices, self.paths = indices, list(paths)
+
+    images = property(itemgetter(0), lambda self, images: self.__setitem__(0, images))
+    labels = property(itemgetter(1), lambda self, labels: self.__setitem__(1, labels))
+
+    def to(self, device: Device, non_blocking: bool = False) -> ListBatch:
+        return ListBatch(_to(list(self), device, non_blocking), self.indices, self.paths)
+
+
+_pytree.register_pytree_node(
+    ListBatch,
+    lambda batch: (list(batch), (tuple(batch.indices.tolist()) if batch.paths else (), tuple(batch.paths))),
+    lambda values, context: ListBatch(values, torch.tensor(context[0], dtype=torch.int64, device="cpu"), context[1]),
+)
 
 
 @pytree_node

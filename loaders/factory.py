@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from multiprocessing.context import BaseContext
 from typing import Any, Literal
 
@@ -13,17 +14,16 @@ from torch.utils.data import IterableDataset
 from . import devices
 from .checks import one_of
 from .cpus import default_workers
-from .datasets.image import ImageDataset
-from .datasets.image_jobs import ImageJob, RecipeJob
+from .datasets.image_jobs import job_for_images
 from .datasets.jobs import Job
+from .datasets.selection import Selection
 from .datasets.unwrap import layers
 from .decoders import DECODERS
 from .detection.job import DetectionJob, is_detection
-from .loader import Loader
+from .loader import Loader, Setup
 from .options import Options
 from .strategies import STRATEGIES
 from .transforms.preprocess import Preprocess
-from .transforms.recipe import Recipe
 
 
 def names() -> list[str]:
@@ -75,7 +75,7 @@ def create(
         cache_dir: where `pixel-cache` keeps its pixels.
         stored_size: the size at which `pixel-cache` keeps pictures for random crops, which are then approximate.
     """
-    build, usual_decoder = STRATEGIES[one_of("The loader", name, STRATEGIES)]
+    _, usual_decoder = STRATEGIES[one_of("The loader", name, STRATEGIES)]
     options = Options(
         batch_size=batch_size,
         num_workers=0 if name == "baseline" else default_workers() if num_workers is None else num_workers,
@@ -99,8 +99,12 @@ def create(
         stored_size=stored_size,
     )
     one_of("decoder", options.decoder, DECODERS)
+    return Loader(partial(_set_up, name, dataset, options), options)
+
+
+def _set_up(name: str, dataset: Any, options: Options) -> Setup:
     job = _job_for(dataset, options)
-    return Loader(job, build(job, options), options, approximate=_is_approximate(name, job, options))
+    return Setup(job, STRATEGIES[name][0](job, options), _is_approximate(name, job, options))
 
 
 def _job_for(dataset: Any, options: Options) -> Job:
@@ -111,17 +115,12 @@ def _job_for(dataset: Any, options: Options) -> Job:
         raise TypeError(
             f"A loader needs a map-style dataset, such as ImageDataset(folder, ...), not {type(dataset).__name__}."
         )
-    if options.collate_fn or type(dataset).__getitem__ is not ImageDataset.__getitem__:
-        return Job(dataset, options)
-    if dataset.preprocess:
-        return RecipeJob(dataset, options, Recipe.of(dataset.preprocess, dataset.augment))
-    if dataset.transform is None:
-        raise ValueError("PIL images cannot be stacked. Give the ImageDataset a preprocess or a transform.")
-    return ImageJob(dataset, options)
+    selection = None if options.collate_fn else Selection.of(dataset)
+    return job_for_images(dataset, options, selection) if selection else Job(dataset, options)
 
 
 def _is_approximate(name: str, job: Job, options: Options) -> bool:
-    if name == "pixel-cache" and job.recipe and job.recipe.crop:
+    if name == "pixel-cache" and any(recipe.crop for recipe in job.recipes):
         return True
     found = (layer.get("preprocess") for layer in layers(job.dataset))
     return options.decoder != "pillow" and any(isinstance(each, Preprocess) and each.draft for each in found)

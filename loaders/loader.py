@@ -7,10 +7,10 @@ import os
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import DistributedSampler, SequentialSampler
 
@@ -34,6 +34,14 @@ class _Position:
     withdrawn: bool = False  # its iterator is to run the upcoming epoch instead
 
 
+class Setup(NamedTuple):
+    """How a loader loads its dataset as that now stands."""
+
+    job: Job
+    strategy: Strategy
+    is_approximate: bool = False
+
+
 class _Sampler(SequentialSampler):
     """Stands where training frameworks look for a DataLoader's sampler, to tell it the epoch. It gives no indices.
 
@@ -52,12 +60,11 @@ class Loader:
     Use a loader from one thread at a time.
     """
 
-    def __init__(self, job: Job, strategy: Strategy, options: Options, *, approximate: bool = False) -> None:
-        self._approximate = approximate
-        self._job = job
-        self._strategy = strategy
+    def __init__(self, set_up: Callable[[], Setup], options: Options) -> None:
+        self._set_up = set_up
+        self._adopt(set_up())
         self._options = options
-        self._plan = Plan(job.dataset, options)
+        self._plan = Plan(self._job.dataset, options)
         self._skipped: dict[str, Skipped] = {}
         self._most_unreadable: float = MAX_UNREADABLE
         self._upcoming = _Position(0)
@@ -66,8 +73,6 @@ class Loader:
         self._served: object = None  # stands for the stream that the strategy is working on, and its process
         self._finished: tuple[int, object] | None = None  # the last whole epoch, and the sampler's own epoch then
         self._warned: set[str] = set()
-        self._settings = job.settings()
-        self._close = weakref.finalize(self, strategy.close)
 
     @property
     def dataset(self) -> Any:
@@ -103,7 +108,7 @@ class Loader:
         return len(self._plan)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._job.batch, self._epoch(self._load))
+        return map(self._batch, self._epoch(self._load))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next `iter()` runs. A restored position within that epoch is kept."""
@@ -148,6 +153,24 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _adopt(self, setup: Setup) -> None:
+        self._job, self._strategy, self._approximate = setup
+        self._settings = self._job.settings()
+        self._close = weakref.finalize(self, self._strategy.close)
+
+    def _follow_dataset(self) -> None:
+        """Between epochs, the user may have given it another transform, or a Subset other indices."""
+        self._check_open()
+        if self._job.is_outdated():
+            setup = self._set_up()
+            setup.job.seed = self._plan.seed
+            self._served = None
+            self._close()
+            self._adopt(setup)
+
+    def _batch(self, loaded: Loaded) -> Any:
+        return self._job.batch(loaded)
+
     def _shape(self) -> dict[str, Any]:
         """All that must be equal for a saved step to mean the same batches."""
         settings = {name: getattr(self._options, name) for name in ("batch_size", "shuffle", "drop_last", "shard")}
@@ -170,7 +193,7 @@ class Loader:
         return self._steps(load, *self._begin())
 
     def _begin(self) -> tuple[_Position, Iterator[Task]]:
-        self._check_open()
+        self._follow_dataset()
         before, self._settings = self._settings, self._job.settings()
         if list(map(id, before)) != list(map(id, self._settings)) or not self._options.persistent_workers:
             self._stop_workers()
@@ -183,7 +206,7 @@ class Loader:
             position, tasks = self._begin()
         position.waiting = False
         self._warn_of_repeats(position.epoch)
-        skips = Skips(self.dataset, self._job.name, self._skipped, self._most_unreadable)
+        skips = Skips(self.dataset, lambda index: self._job.name(index), self._skipped, self._most_unreadable)
         step, whole = position.step, position.step == 0
         try:
             for loaded in load(tasks):

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch.utils.data import Dataset
 
-from .. import sources
+from .. import current_sample, sources
+from ..compiler.transform import CompiledTransform
 from ..decoders import DECODERS, Decoder, any_format
 from ..sources.local import LocalFiles
 from ..transforms.augment import Augment
 from ..transforms.preprocess import Preprocess
 from ..transforms.recipe import Recipe
-from . import current_sample
 
 
 class ImageDataset(Dataset[tuple[Any, int]]):
@@ -29,7 +29,8 @@ class ImageDataset(Dataset[tuple[Any, int]]):
             classes, in sorted order; every other image has the label -1.
         preprocess: how pictures become tensors.
         augment: random crops and flips, on top of `preprocess`.
-        transform: your own callable on the upright RGB PIL image, in place of the other two.
+        transform: your own callable on the upright RGB PIL image, in place of the other two. `loaders.compile`
+            makes a torchvision or timm pipeline several times faster.
         classes: the class names in label order, such as another split's `classes`. A subfolder that is not among
             them is an error.
 
@@ -94,12 +95,21 @@ class ImageDataset(Dataset[tuple[Any, int]]):
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         item, label = self._source[index], int(self.labels[index])
+        if self.preprocess is None and isinstance(self.transform, CompiledTransform):
+            renderer = self.transform._renderer
+            # Equal transforms over the same file, or one data set twice, must give different views.
+            seed = current_sample.get(random=renderer.pipeline.is_random, keys=(id(self), item.name)).seed
+            return renderer.tensor(item, seed), label
         if self.preprocess is None:
             image = any_format.decode(item.name, item.read())
             return image if self.transform is None else self.transform(image), label
         keys = id(self), (item.name, self.preprocess, self.augment)
         seed, decoder = current_sample.get(random=bool(self.augment), keys=keys)
         return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed), label
+
+    def _making(self) -> tuple[Any, ...]:
+        """All that turns a file into an image."""
+        return self.preprocess, self.augment, self.transform
 
 
 @lru_cache(maxsize=32)

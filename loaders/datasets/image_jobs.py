@@ -1,83 +1,200 @@
-"""The jobs for an ImageDataset."""
+"""The jobs for an ImageDataset, and for a Subset or ConcatDataset of some."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from ..batch import Batch
+from ..batch import Batch, ListBatch
+from ..compiler.renderer import Renderer
+from ..compiler.transform import CompiledTransform
 from ..contracts import Filled, Loaded, Progress, Task
-from ..decoders import DECODERS, Decoder
+from ..decoders import DECODERS
+from ..decoders.decoder import Bad
 from ..options import Options
-from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..stores.stored_decoder import StoredDecoder
+from ..stores.stored_renderer import StoredRenderer
 from ..transforms.recipe import Recipe
-from .image import ImageDataset
+from ..transforms.steps import Normalise
 from .jobs import Job
+from .selection import Selection
+
+
+def job_for_images(dataset: Any, options: Options, selection: Selection) -> ImageJob:
+    parts = selection.parts
+    if all(part.preprocess for part in parts):
+        recipes = [Recipe.of(part.preprocess, part.augment) for part in parts if part.preprocess]
+        if len({recipe.output for recipe in recipes}) == 1:
+            return RecipeJob(dataset, options, selection, recipes)
+    elif any(part.preprocess is None and part.transform is None for part in parts):
+        raise ValueError("PIL images cannot be stacked. Give the ImageDataset a preprocess or a transform.")
+    elif all(not part.preprocess and isinstance(part.transform, CompiledTransform) for part in parts):
+        return CompiledJob(dataset, options, selection)
+    return ImageJob(dataset, options, selection)
 
 
 class ImageJob(Job):
     """With the user's transform. Its data is (images, labels)."""
 
-    @property
-    def source(self) -> Source:
-        return self.dataset._source
+    selection: Selection
+
+    def __init__(self, dataset: Any, options: Options, selection: Selection) -> None:
+        super().__init__(dataset, options)
+        self.selection = selection
+        self._is_wrapped = dataset is not selection.parts[0]
+        self._batched &= not self._is_wrapped
+
+    def is_outdated(self) -> bool:
+        now = Selection.of(self.dataset)
+        return not (now and now.is_same_as(self.selection))
 
     def batch(self, loaded: Loaded) -> Batch:
+        paths = [item.name for item in self.selection.items(loaded.indices)[1]]
+        indices = torch.from_numpy(np.array(loaded.indices, np.int64))
         images, labels = loaded.data
-        names, indices = self.source.names, loaded.indices
-        return Batch(images, labels, torch.from_numpy(np.array(indices, np.int64)), [names[each] for each in indices])
+        return (
+            ListBatch((images, labels), indices, paths) if self._is_wrapped else Batch(images, labels, indices, paths)
+        )
+
+    def name(self, index: Any) -> str:
+        return self.selection[index].name
 
 
-class RecipeJob(ImageJob):
-    """With a Preprocess, so that the images' shape is known."""
+class _RenderingJob(ImageJob):
+    """Our own code makes the images, so it can write them straight into the batch."""
 
-    recipe: Recipe
-    _decoder: Decoder | StoredDecoder
-
-    def __init__(self, dataset: ImageDataset, options: Options, recipe: Recipe) -> None:
-        super().__init__(dataset, options)
-        self.draws = False
-        self._made_with = dataset.preprocess, dataset.augment
-        self._follow(recipe)
+    _makers: list[Any]  # a decoder or a renderer for each part. Parts that are alike share one
+    _is_random: bool
 
     def settings(self) -> list[Any]:
-        if (self.dataset.preprocess, self.dataset.augment) != self._made_with:
+        return [*super().settings(), *(part.labels for part in self.selection.parts)]
+
+    def sample(self, index: int, seed: int) -> tuple[Any, int]:
+        (part,), (item,) = self.selection.items([index])
+        return self._makers[part].tensor(item, seed), int(self.selection.labels([index])[0])
+
+    def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
+        parts, items = self.selection.items(task.indices)
+        seeds = task.seeds(self.seed) if self._is_random else [0] * len(items)
+        bad: Bad = {}
+        start = 0
+        for maker, run in groupby(self._makers[part] for part in parts):
+            here = slice(start, start + len(list(run)))
+            told = (lambda at, start=start: progress(start + at)) if start else progress
+            found = maker.fill_all(items[here], seeds[here], self._for_maker([each[here] for each in outputs]), told)
+            bad.update((start + at, skipped) for at, skipped in found.items())
+            start = here.stop
+        return Filled(bad)
+
+    def _for_maker(self, outputs: list[np.ndarray]) -> Any:
+        return outputs
+
+    def _labels(self, indices: list[int]) -> torch.Tensor:
+        return torch.from_numpy(self.selection.labels(indices))
+
+
+class RecipeJob(_RenderingJob):
+    """With a Preprocess, so that the images' shape is known."""
+
+    def __init__(self, dataset: Any, options: Options, selection: Selection, recipes: list[Recipe]) -> None:
+        super().__init__(dataset, options, selection)
+        self.draws = False
+        self._made_with = selection.parts[0]._making()
+        self._follow(recipes)
+
+    def is_outdated(self) -> bool:
+        if not self._is_wrapped and self.dataset._making()[:2] != self._made_with[:2]:
             raise ValueError(
                 "The dataset's preprocess or augment has changed since this loader was made. Make another."
             )
-        return [self.dataset.paths, self.dataset.labels]
-
-    def sample(self, index: int, seed: int) -> tuple[torch.Tensor, int]:
-        return self._decoder.tensor(self.source[index], seed), int(self.dataset.labels[index])
-
-    def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
-        (images,), source = outputs, self.source
-        seeds = task.seeds(self.seed) if self.recipe.random else [0] * len(task.indices)
-        return Filled(self._decoder.fill_all([source[index] for index in task.indices], seeds, images, progress))
+        return super().is_outdated()
 
     def assemble(self, outputs: Sequence[torch.Tensor], indices: list[int], rest: None) -> tuple[torch.Tensor, ...]:
-        return *outputs, torch.from_numpy(self.dataset.labels[indices])
+        return *outputs, self._labels(indices)
 
     def raw(self) -> RecipeJob:
+        if not self.normalise:
+            return self
         twin = copy(self)
-        twin._follow(self.recipe.as_bytes())
+        twin._follow([recipe.as_bytes() for recipe in self.recipes])
         return twin
 
-    def use_store(self, open_store: OpenStore, options: Options) -> PixelStore:
-        self._decoder = stored = StoredDecoder(self.recipe, len(self.dataset), options, open_store)
-        return stored.store
+    def use_store(self, open_store: OpenStore, options: Options) -> list[PixelStore]:
+        alike = {recipe.steps: recipe for recipe in self.recipes}
+        images = len(self.dataset) // len(alike)
+        stored = {steps: StoredDecoder(recipe, images, options, open_store) for steps, recipe in alike.items()}
+        self._makers = [stored[recipe.steps] for recipe in self.recipes]
+        return [each.store for each in stored.values()]
 
-    def _follow(self, recipe: Recipe) -> None:
-        self.recipe, self.outputs, self.collate = recipe, (recipe.output,), self._stack
-        self._decoder = DECODERS[self._decoder_name](recipe)
+    def _follow(self, recipes: list[Recipe]) -> None:
+        alike = {recipe.steps: recipe for recipe in recipes}
+        decoders = {steps: DECODERS[self._decoder_name](recipe) for steps, recipe in alike.items()}
+        self.recipes, self.outputs, self.collate = recipes, (recipes[0].output,), self._stack
+        self._makers = [decoders[recipe.steps] for recipe in recipes]
+        self._is_random = any(recipe.random for recipe in recipes)
+
+    def _for_maker(self, outputs: list[np.ndarray]) -> np.ndarray:
+        return outputs[0]
 
     def _stack(self, samples: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
         images, labels = default_collate(list(samples))
-        return images.contiguous(memory_format=self.recipe.output.memory_format), labels
+        return images.contiguous(memory_format=self.outputs[0].memory_format), labels
+
+
+class CompiledJob(_RenderingJob):
+    """With a compiled transform. If it has views, the images are a list. Without known outputs, it collates."""
+
+    def __init__(self, dataset: Any, options: Options, selection: Selection) -> None:
+        super().__init__(dataset, options, selection)
+        transforms: list[Any] = [part.transform for part in selection.parts]
+        self._makers = [transform._renderer for transform in transforms]
+        pipelines = [renderer.pipeline for renderer in self._makers]
+        self.draws = not all(pipeline.is_native for pipeline in pipelines)
+        self._is_random = any(pipeline.is_random for pipeline in pipelines)
+        if len({(renderer.pipeline.outputs, renderer.has_views) for renderer in self._makers}) == 1:
+            self.outputs = pipelines[0].outputs
+
+    @property
+    def normalise(self) -> Normalise | None:
+        """Erased values are no level's, and only float32 is a straight line, so other images cross as they are."""
+        forms = {end.form for renderer in self._makers for end in renderer.pipeline.ends}
+        form = forms.pop() if len(forms) == 1 and self.outputs else None
+        if not form or form.is_erased or form.channels != 3 or self.outputs[0].dtype != torch.float32:
+            return None
+        mean: Any = tuple(-shift / (255 * scale) for scale, shift in zip(*form.levels[:2], strict=True))
+        std: Any = tuple(1 / (255 * scale) for scale in form.levels.scale)
+        return Normalise(mean, std, torch.float32, torch.contiguous_format)
+
+    def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
+        return self._load_in_place(task, progress) if self.outputs else super().load(task, progress, alone=alone)
+
+    def assemble(self, outputs: Sequence[torch.Tensor], indices: list[int], rest: None) -> tuple[Any, torch.Tensor]:
+        return list(outputs) if self._makers[0].has_views else outputs[0], self._labels(indices)
+
+    def raw(self) -> CompiledJob:
+        if not self.normalise:
+            return self
+        twin = copy(self)
+        twin.outputs = tuple(output._replace(dtype=torch.uint8) for output in self.outputs)
+        return twin
+
+    def use_store(self, open_store: OpenStore, options: Options) -> list[PixelStore]:
+        if options.stored_size is not None:
+            raise ValueError(
+                "stored_size is for a Preprocess. A compiled transform is stored as it stands before its first random "
+                "step, so begin it with a Resize to store smaller pictures."
+            )
+        stored: dict[Renderer, StoredRenderer] = {}
+        for renderer, part in zip(self._makers, self.selection.parts, strict=True):
+            if renderer not in stored:
+                images = len(self.dataset) // len(set(self._makers))
+                stored[renderer] = StoredRenderer(renderer, part._source, images, open_store)
+        self._makers = [stored[renderer] for renderer in self._makers]
+        return [each.store for each in stored.values()]

@@ -11,16 +11,16 @@ from PIL import UnidentifiedImageError
 from torch.utils.data import Subset, default_collate
 from torchvision.datasets import DatasetFolder
 
-from .. import seeds
-from ..contracts import Filled, Loaded, Output, Progress, Task
+from .. import current_sample, seeds
+from ..contracts import Filled, Loaded, Output, Progress, Task, as_array
 from ..errors import BadImageError, OutageError, is_shortage, skipped_for
 from ..options import Options
-from ..sources.source import Source
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..transforms.recipe import Recipe
-from . import current_sample
+from ..transforms.steps import Normalise
 from .generators import Generators
 from .image import ImageDataset
+from .selection import Selection
 from .unwrap import layers
 
 
@@ -32,7 +32,8 @@ class Job:
 
     outputs: tuple[Output, ...] = ()  # with any, workers call `fill` on reused buffers instead of `load`
     divisible = True  # whether several workers may each fill a part of one batch
-    recipe: Recipe | None = None  # what makes the first output
+    recipes: Sequence[Recipe] = ()  # what makes the first output: one for each data set that is joined in this one
+    selection: Selection | None = None  # where each sample is an image made from one item, and its label
     decodes_on_device = False  # whether it leaves files for an accelerator to decode
 
     def __init__(self, dataset: Any, options: Options) -> None:
@@ -47,9 +48,18 @@ class Job:
         self._searched: tuple[int, list[Any], Generators] | None = None  # in which epoch, and with which settings
 
     @property
-    def source(self) -> Source | None:
-        """Where each sample is an image made from one item, and its label."""
-        return None
+    def recipe(self) -> Recipe | None:
+        """The one that makes every image, if there is one."""
+        return self.recipes[0] if len({recipe.steps for recipe in self.recipes}) == 1 else None
+
+    @property
+    def normalise(self) -> Normalise | None:
+        """The last step of every image, if there is one that a device can run."""
+        return self.recipes[0].normalise if len({recipe.normalise for recipe in self.recipes}) == 1 else None
+
+    def is_outdated(self) -> bool:
+        """Asked as an epoch starts: whether the dataset has changed in a way that needs a new job."""
+        return False
 
     def settings(self) -> list[Any]:
         """Workers hold copies of the dataset, so they start afresh once any of these is another object."""
@@ -83,7 +93,7 @@ class Job:
             try:
                 if self._batched:  # its answer need not be a list
                     return Loaded(task.indices, self.collate(self._whole_batch(task, seed, generators is not None)), {})
-                samples.append(self.sample(index, seed))
+                samples.append(self._one_sample(index, seed, generators is not None))
             except BadImageError as error:
                 bad[at] = skipped_for(error)
             except OutageError:
@@ -103,12 +113,29 @@ class Job:
         finally:
             current_sample.batch_generator.reset(token)
 
-    def sample(self, index: Any, seed: int) -> Any:
-        token = current_sample.current.set((current_sample.Sample(seed, self._decoder_name), {}))
+    def _one_sample(self, index: Any, seed: int, seeded: bool) -> Any:
+        sample = current_sample.Sample(seed, self._decoder_name)
+        token = current_sample.current.set(current_sample.Loading(sample, is_seeded=seeded))
         try:
-            return self.dataset[index]
+            return self.sample(index, seed)
         finally:
             current_sample.current.reset(token)
+
+    def _load_in_place(self, task: Task, progress: Progress) -> Loaded:
+        """`load` by way of `fill`."""
+        tensors = [output.empty(len(task.indices)) for output in self.outputs]
+        bad, rest = self.fill(task, list(map(as_array, tensors)), progress)
+        loaded = Loaded.of(task, None, bad)
+        if bad:
+            good = [at for at in range(len(task.indices)) if at not in bad]
+            layouts = (output.memory_format for output in self.outputs)
+            tensors = [
+                each[good].contiguous(memory_format=layout) for each, layout in zip(tensors, layouts, strict=True)
+            ]
+        return loaded._replace(data=self.assemble(tensors, loaded.indices, rest)) if loaded.indices else loaded
+
+    def sample(self, index: Any, seed: int) -> Any:
+        return self.dataset[index]
 
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
         """Write sample n of the task at place n of each output."""
@@ -119,14 +146,14 @@ class Job:
         raise NotImplementedError
 
     def raw(self) -> Job:
-        """This job, or a twin whose data begins with uint8 images, for the device to normalise by `self.recipe`."""
+        """This job, or a twin whose data begins with uint8 images, for the device to normalise by `self.normalise`."""
         return self
 
-    def use_store(self, open_store: OpenStore, options: Options) -> PixelStore:
-        """From now on, keep decoded pictures in the store that this returns."""
+    def use_store(self, open_store: OpenStore, options: Options) -> list[PixelStore]:
+        """From now on, keep decoded pictures in the stores that this returns."""
         raise ValueError(
-            "pixel-cache needs an ImageDataset with a preprocess, or a DetectionDataset, and no collate_fn. "
-            "Use threads for any other dataset."
+            "pixel-cache needs an ImageDataset with a preprocess or a compiled transform, or a DetectionDataset, and "
+            "no collate_fn. Use threads for any other dataset."
         )
 
     def batch(self, loaded: Loaded) -> Any:

@@ -31,7 +31,7 @@ class NativeDecoder(TurboDecoder):
         self._kernel_draws = recipe.crop is not None and not recipe.decode.draft
 
     def decode(self, name: str, data: bytes) -> np.ndarray:
-        stored = _inspect(data, self.recipe.decode.exif)
+        stored = inspect(data, self.recipe.decode.exif)
         pixels = _decode(data, stored) if stored and stored[2] == 1 else None
         return super().decode(name, data) if pixels is None else pixels
 
@@ -39,7 +39,7 @@ class NativeDecoder(TurboDecoder):
         return takes(data) or super().unpack(name, data)
 
     def render(self, name: str, data: bytes, seed: int, out: np.ndarray) -> tuple[int, int]:
-        if stored := _inspect(data, self.recipe.decode.exif):
+        if stored := inspect(data, self.recipe.decode.exif):
             placed = self._place(stored, seed)
             if not placed.transpose_pixels:
                 if self._resizer.decode_and_resize([(0, data, placed)], out[None])[0]:
@@ -75,7 +75,7 @@ class NativeDecoder(TurboDecoder):
             except BadImageError as error:
                 bad[at] = skipped_for(error)
                 continue
-            stored = _inspect(data, self.recipe.decode.exif)
+            stored = inspect(data, self.recipe.decode.exif)
             work = len(data) + stored[0] * stored[1] if stored else 0
             if not stored or work > MAX_WORK or (where := self._where(stored, seeds[at])) is None:
                 alone(self.render, at, data)
@@ -106,10 +106,11 @@ class NativeDecoder(TurboDecoder):
 
 def takes(data: bytes) -> bool:
     """Whether our decoder does the work for this file. Finding out costs a decode."""
-    return _inspect(data, False) is not None and native.kernel.decode_jpeg(data, 1, None)
+    return inspect(data, False) is not None and native.kernel.decode_jpeg(data, 1, None)
 
 
-def _inspect(data: bytes, exif: bool) -> Stored | None:
+def inspect(data: bytes, exif: bool) -> Stored | None:
+    """None for a file whose header already shows that it is not for our decoder."""
     header = native.kernel.jpeg_header(data) if native.decodes_jpeg else None
     if header is None:
         return None

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from .. import current_sample
 from ..contracts import as_array
-from ..datasets import current_sample
 from ..errors import BadImageError
 from ..sources import Location, refuse_table
 from ..sources.local import LocalFile

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from ..contracts import Filled, Loaded, Progress, Task, as_array
+from ..contracts import Filled, Loaded, Progress, Task
 from ..datasets.jobs import Job
 from ..errors import BadImageError, skipped_for
 from ..options import Options
@@ -33,7 +33,6 @@ def is_detection(dataset: Any, options: Options) -> bool:
 class DetectionJob(Job):
     """Its data is (images, boxes, classes, batch_index, placements). The last is NumPy's, so it stays on the host."""
 
-    recipe: Recipe
     divisible = False  # a mosaic takes its partners from the whole batch
 
     def __init__(self, dataset: Any, options: Options) -> None:
@@ -47,10 +46,14 @@ class DetectionJob(Job):
             dataset = dataset.dataset
         self.whole: DetectionDataset = dataset
         self._made_with = self.whole.preprocess
-        self.recipe = Recipe.of(self.whole.preprocess)
+        self.recipes = [Recipe.of(self.whole.preprocess)]
         self.outputs = (self.recipe.output,)
         self.pictures = Pictures(self.recipe, options.decoder)
         self._epoch = {"augment": self.whole._augment_now()}  # shared with this job's twins
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.recipes[0]
 
     def settings(self) -> list[Any]:
         """Asked for as an epoch starts, so a change of augmentation waits for one, and then reaches every worker."""
@@ -60,13 +63,7 @@ class DetectionJob(Job):
         return [self.whole.augment, self.whole.mosaic, self.whole.paths]
 
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
-        images = self.recipe.output.empty(len(task.indices))
-        bad, targets = self.fill(task, [as_array(images)], progress)
-        loaded = Loaded.of(task, None, bad)
-        if bad:
-            good = [at for at in range(len(images)) if at not in bad]
-            images = images[good].contiguous(memory_format=self.recipe.output.memory_format)
-        return loaded._replace(data=self.assemble([images], loaded.indices, targets)) if loaded.indices else loaded
+        return self._load_in_place(task, progress)
 
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
         from .compose import compose
@@ -92,16 +89,16 @@ class DetectionJob(Job):
     def assemble(self, outputs: Sequence[torch.Tensor], indices: list[Any], rest: Any) -> tuple[Any, ...]:
         return *outputs, *map(torch.from_numpy, rest[:-1]), rest.placements
 
-    def use_store(self, open_store: OpenStore, options: Options) -> PixelStore:
+    def use_store(self, open_store: OpenStore, options: Options) -> list[PixelStore]:
         """Pictures are stored before any augmentation, so the batches are those of other loaders."""
         title = f"detection, within {self.recipe.describe_pixels(fit=None, draft=None)}"
         expected_bytes = round(len(self.dataset) * math.prod(self.recipe.output.shape) * USUAL_COVER)
         self.pictures.store = open_store(title, expected_bytes)
-        return self.pictures.store
+        return [self.pictures.store]
 
     def raw(self) -> DetectionJob:
         twin = copy(self)
-        twin.recipe = self.recipe.as_bytes()
+        twin.recipes = [self.recipe.as_bytes()]
         twin.outputs = (twin.recipe.output,)
         return twin
 

@@ -17,6 +17,7 @@ from torch.nn.functional import interpolate
 
 from ..contracts import Loaded
 from ..datasets.jobs import Job
+from ..datasets.selection import Selection
 from ..decoders import DECODERS, jpeg_header
 from ..decoders.pillow import is_strip
 from ..decoders.turbo import plain_orientation
@@ -50,18 +51,24 @@ class Reading(Job):
     """The workers' part. Its data is a list that holds, for each file, an _Encoded or the finished uint8 pixels."""
 
     decodes_on_device = True
+    selection: Selection
 
-    def __init__(self, job: Job, recipe: Recipe, options: Options) -> None:
+    def __init__(self, job: Job, selection: Selection, recipe: Recipe, options: Options) -> None:
         super().__init__(job.dataset, options)
+        self.selection = selection
         self.collate = list
+        self._batched = False
         self.draws = False
         self._recipe = recipe
         self._decoder = DECODERS[options.decoder](recipe.as_bytes())
 
     def sample(self, index: int, seed: int) -> _Encoded | np.ndarray:
-        item = self.dataset._source[index]
+        item = self.selection[index]
         name, data = item.name, item.read()
         return self._for_device(name, data, seed) or self.on_cpu(name, data, seed)
+
+    def name(self, index: int) -> str:
+        return self.selection[index].name
 
     def on_cpu(self, name: str, data: bytes, seed: int) -> np.ndarray:
         out = np.empty(self._recipe.output.shape, np.uint8)
@@ -98,7 +105,7 @@ class Decoding:
         if self._blend is None:
             self._blend = gpu_jpeg.repeats_colour(stream.device)
         output, samples = self._recipe.output, loaded.data
-        labels = stream.upload(torch.from_numpy(self._reading.dataset.labels[loaded.indices]))
+        labels = stream.upload(torch.from_numpy(self._reading.selection.labels(loaded.indices)))
         canvas = labels.new_full((len(samples), *output.shape), PADDING, dtype=torch.float32)
         from_cpu = {at: sample for at, sample in enumerate(samples) if not isinstance(sample, _Encoded)}
         failed = {}

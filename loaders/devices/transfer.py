@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -24,7 +25,7 @@ def on_device(build: Callable[[Job, Options], Strategy], job: Job, options: Opti
         pinned = options.pin_memory and resolve("auto").type != "cpu"
         return Prefetcher(host, job, job, options, _upload) if pinned else host
     raw = job.raw()
-    finish = Normaliser(job.recipe.normalise).finish if job.recipe else _upload
+    finish = Normaliser(job.normalise).finish if job.normalise else _upload
     return Prefetcher(build(raw, options), raw, job, options, finish)
 
 
@@ -40,7 +41,7 @@ class Normaliser:
 
     def finish(self, loaded: Loaded, stream: HostStream) -> Loaded:
         pixels, *rest = _upload(loaded, stream).data
-        return loaded._replace(data=(self(pixels, stream), *rest))
+        return loaded._replace(data=(tree_map_only(torch.Tensor, partial(self, stream=stream), pixels), *rest))
 
     def __call__(self, pixels: torch.Tensor, stream: HostStream) -> torch.Tensor:
         if self._dtype == torch.uint8:

@@ -36,7 +36,7 @@ class FeatureCache:
     Args:
         model: a module in eval mode, or a function, from images [N, 3, H, W] to one tensor [N, ...].
         version: change it when something changes that cannot be fingerprinted, such as a file that `forward()` reads.
-            A function, a TorchScript model and a dataset with `transform=` require it.
+            A function, a TorchScript model and a `transform=` that runs your own code require it.
         size_limit: the most bytes of features to keep. By default there is no limit.
 
     Attributes:
@@ -66,6 +66,7 @@ class FeatureCache:
         self._check_open()
         if not isinstance(loader, Loader):
             raise TypeError(f"encode() needs a loader from loaders.create, not {type(loader).__name__}.")
+        loader._follow_dataset()
         encoding = Encoding(self._model, self._version, loader)
         if self._folder.renew():
             self._entries.close()
@@ -95,7 +96,7 @@ class FeatureCache:
 
     def _answer(self, loader: Loader, encoding: Encoding, tasks: Iterator[Task]) -> Iterator[Loaded]:
         source, device = encoding.source, loader._options.device
-        groups = ((task, [source[index] for index in task.indices]) for task in tasks)
+        groups = ((task, source.items(task.indices)[1]) for task in tasks)
         identified = digests.identify(groups, self._digests, min(max(1, loader.num_workers), MOST_HASHING_THREADS))
         self._check_open()
         encoding.begin()
@@ -109,7 +110,7 @@ class FeatureCache:
             if loaded.indices:
                 # Misses take this way too, so a hit cannot differ from a miss in device, dtype or layout.
                 features = codec.stack([row for row in step.rows if row])
-                labels = torch.from_numpy(loader.dataset.labels[loaded.indices])
+                labels = torch.from_numpy(source.labels(loaded.indices))
                 loaded = loaded._replace(data=(features.to(device), labels.to(device)))
             self.hits += step.hits
             self.misses += len(loaded.indices) - step.hits

@@ -14,6 +14,8 @@ import torch
 from torch import nn
 
 from .. import seeds
+from ..compiler.transform import CompiledTransform
+from ..datasets.image import ImageDataset
 from ..decoders import DECODERS
 from ..errors import BadImageError
 from ..loader import Loader
@@ -57,20 +59,29 @@ class Encoding:
 
     def __init__(self, model: Model, version: str | int | None, loader: Loader) -> None:
         job, options = loader._job, loader._options
-        if job.source is None:
+        if job.selection is None:
             raise TypeError(
-                "FeatureCache needs a loader over an ImageDataset itself, without collate_fn. "
-                "For part of one, pass sampler= or a list of paths."
+                "FeatureCache needs a loader over an ImageDataset, or a Subset or ConcatDataset of some, without "
+                "collate_fn."
             )
-        dataset, recipe = job.dataset, job.recipe
+        dataset, recipe = job.selection.parts[0], job.recipe
+        if any(_making(part) != _making(dataset) for part in job.selection.parts):
+            raise ValueError("FeatureCache needs the same preprocess or transform in all the joined data sets.")
+        compiled = dataset.transform if isinstance(dataset.transform, CompiledTransform) else None
         if recipe and recipe.random:
             raise ValueError(f"{RANDOM} Leave out augment.")
-        if dataset.transform is not None and version is None:
+        if compiled and compiled._pipeline.is_random:
+            raise ValueError(f"{RANDOM} Take the random steps out of the transform.")
+        if compiled and compiled._has_views:
+            raise ValueError("FeatureCache stores one tensor for each image. Compile one transform, not a list.")
+        steps = compiled and compiled.fingerprint
+        self._own_code = None if steps else compiled._original if compiled else dataset.transform
+        if self._own_code is not None and version is None:
             raise ValueError('A transform cannot be fingerprinted. Pass version="1", and change it with the transform.')
-        self.job, self.source = job, job.source
+        self.job, self.source = job, job.selection
         self._model = model
         self._module = module = check_model(model, version)
-        self._transform_checked = dataset.transform is None
+        self._transform_checked = self._own_code is None
         self._model_has_run = False
         self._state = self._current_state()
         self._settings = None if module is None else fingerprint.settings(module)
@@ -87,7 +98,7 @@ class Encoding:
             "" if isinstance(model, nn.Module) else fingerprint.describe(model),
             fingerprint.describe(recipe and [type(dataset.preprocess).__qualname__, recipe.fingerprint]),
             # A transform's repr shows some changes, such as another size, that the user may forget to version.
-            decoder_name(loader) if recipe else re.sub(r" at 0x\w+", "", repr(dataset.transform)),
+            decoder_name(loader) if recipe else steps or re.sub(r" at 0x\w+", "", repr(dataset.transform)),
             self._autocast,
             _lowered_precision(),
         )
@@ -99,7 +110,7 @@ class Encoding:
         settings, self._settings = self._settings, None
         if settings and self._module is not None and settings != fingerprint.settings(self._module):
             raise ValueError("The model's settings changed after encode(). Call encode() again after changing them.")
-        code = model_code.of_code(self._model), model_code.of_code(self.job.dataset.transform, variables=False)
+        code = model_code.of_code(self._model), model_code.of_code(self._own_code, variables=False)
         self.fingerprint = digest(self.without_code, code)
 
     def check_transform(self, index: int) -> None:
@@ -149,6 +160,13 @@ class Encoding:
                 if tensor is not None:
                     state.append((id(tensor), tensor.dtype, tensor.is_inference() or tensor._version))
         return state
+
+
+def _making(dataset: ImageDataset) -> tuple[object, ...]:
+    """Two compiled transforms count as one if they have the same fingerprint."""
+    transform = dataset.transform
+    steps = transform.fingerprint if isinstance(transform, CompiledTransform) else None
+    return dataset.preprocess, dataset.augment, steps or id(transform)
 
 
 def _lowered_precision() -> list[str]:

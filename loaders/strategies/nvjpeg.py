@@ -14,7 +14,7 @@ from .threads import threads
 def nvjpeg(job: Job, options: Options) -> Strategy:
     if options.device.type not in ("cuda", "cpu"):
         raise ValueError(f'nvjpeg decodes on NVIDIA GPUs, not on {options.device}. Use "threads" or "pipeline".')
-    if job.source is None or job.recipe is None:  # only a recipe can run on the device
+    if job.selection is None or job.recipe is None:  # only a recipe can run on the device
         return threads(job, options)
-    reading = Reading(job, job.recipe, options)
+    reading = Reading(job, job.selection, job.recipe, options)
     return Prefetcher(on_threads(reading, options), reading, job, options, Decoding(job.recipe, reading).finish)

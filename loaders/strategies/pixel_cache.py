@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 
 from ..contracts import Loaded, Strategy, Task
@@ -21,18 +22,20 @@ def pixel_cache(job: Job, options: Options) -> Strategy:
 
 class _OnStore:
     def __init__(self, job: Job, options: Options) -> None:
-        self._store = job.use_store(partial(PixelStore, options.cache_dir or ""), options)
+        self._stores = job.use_store(partial(PixelStore, options.cache_dir or ""), options)
         self._threads = on_threads(job, options)
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
-        self._store.refresh()
+        for store in self._stores:
+            store.refresh()
         try:
             yield from self._threads.load(tasks)
         finally:
-            self._store.flush()
+            for store in self._stores:
+                store.flush()
 
     def close(self) -> None:
-        try:
+        with ExitStack() as stack:
+            for store in self._stores:
+                stack.callback(store.close)
             self._threads.close()
-        finally:
-            self._store.close()

@@ -87,9 +87,9 @@ def test_a_dataset_that_loads_whole_batches_is_asked_for_them(make, general_stra
     )
 
 
-def test_a_split_is_decoded_by_the_chosen_decoder(make, small, decoder, monkeypatch):
-    monkeypatch.setattr(TurboDecoder, "fill", lambda self, path, seed, out: out.fill(7))
-    ((images, _),) = make("threads", Subset(small, [1, 2]), decoder=decoder)
+def test_a_dataset_inside_your_own_is_decoded_by_the_chosen_decoder(make, small, decoder, monkeypatch):
+    monkeypatch.setattr(TurboDecoder, "fill", lambda self, item, seed, out: out.fill(7))
+    images, _ = next(iter(make("threads", Computed(small.__getitem__), decoder=decoder)))
     assert bool((images == 7).all()) == (decoder != "pillow")
 
 

@@ -1,0 +1,95 @@
+"""Read a user's transform into steps. Only a class that is exactly the library's own, unchanged, is read."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from torch import nn
+
+from ..form import Form
+from ..steps.base import PictureStep
+from ..steps.given import Given, Group
+from . import groups, timm, torchvision
+from .settings import Declined, Reader, library_of
+
+READERS: dict[tuple[str, str], Reader] = {**torchvision.READERS, **timm.READERS}
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_LIBRARIES = ("torch", "torchvision", "timm", "typing", "abc")
+
+
+def read(transform: Any) -> Given | Group:
+    kind = type(transform)
+    name = getattr(transform, "__qualname__", kind.__name__).rpartition(".")[2]
+    key = library_of(kind), kind.__name__
+    if doubt := _doubt(transform):
+        return Given(name, transform, doubt)
+    if key in groups.READERS:
+        try:
+            return Group(name, transform, *groups.READERS[key].read(transform, read))
+        except (Declined, AttributeError, TypeError, ValueError) as error:
+            return Given(name, transform, _reason(error))
+    return Given(timm.name_of(transform) if key[0] == "timm" else name, transform, _read_for)
+
+
+def snapshot(transform: Any) -> Any:
+    """A copy that later changes to the transform do not reach. Objects that we do not know are not copied."""
+    return copy.deepcopy(transform, {id(each): each for each in _unknown(read(transform))})
+
+
+def _unknown(step: PictureStep) -> Iterator[Any]:
+    if isinstance(step, Given):
+        if isinstance(step.read, str):
+            yield step.original
+    else:
+        for inner in getattr(step, "steps", None) or filter(None, [getattr(step, "step", None)]):
+            yield from _unknown(inner)
+
+
+def _read_for(transform: Any, form: Form) -> PictureStep | str:
+    kind = type(transform)
+    library = library_of(kind)
+    if form.mask and library != "v2":
+        return "it takes no mask"
+    try:
+        return READERS[library, kind.__name__].read(transform, form)
+    except Exception as error:  # a setting of any type may have been assigned; the original is then the judge of it
+        return _reason(error)
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, Declined) else f"its settings are not ones that we know ({error})"
+
+
+def _doubt(transform: Any) -> str:
+    """Why this object may not do what its class's reader assumes, or else nothing."""
+    kind = type(transform)
+    key = library_of(kind), kind.__name__
+    reader = READERS.get(key) or groups.READERS.get(key)
+    if reader is None:
+        known = (base for base in kind.__mro__ if (library_of(base), base.__name__) in READERS.keys() | groups.READERS)
+        if not key[0] and (base := next(known, None)):
+            return f"it is a subclass of {base.__name__}, and may do something else"
+        return "we have no native step for it" if key[0] else "it is your own code"
+    if any(getattr(transform, hooks, None) for hooks in _HOOKS):
+        return "it has a hook"
+    for name in vars(transform).keys() - _OF_EVERY_MODULE:
+        if hasattr(kind, name) and name not in reader.settings:
+            return f"its {name} has been replaced"
+        if not name.startswith("_") and name not in reader.settings:
+            return f"it has a setting that we lack, {name}"
+    for base in kind.__mro__:
+        for name, member in vars(base).items():
+            function = getattr(member, "__func__", member)
+            is_foreign = isinstance(function, FunctionType) and not _is_in_library(function)
+            if library_of(base) and (is_foreign or type(member).__module__ == "unittest.mock"):
+                return f"its class's {name} has been replaced"
+    return ""
+
+
+def _is_in_library(function: FunctionType) -> bool:
+    """By its globals, since `functools.wraps` gives a replacement the original's module."""
+    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES

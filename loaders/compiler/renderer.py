@@ -1,0 +1,103 @@
+"""Run a compiled transform on a source's items, whose pictures are upright, as an ImageDataset gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import native
+from ..contracts import Progress, as_array
+from ..decoders import any_format
+from ..decoders.decoder import Bad
+from ..decoders.native import MAX_WORK
+from ..errors import BadImageError, skipped_for
+from ..sources.source import Item
+from .origin import Origin
+from .picture import Picture, for_kernel, write
+from .pipeline import Pipeline
+
+
+class Renderer:
+    """Safe to share between threads and to pickle. A bad image raises BadImageError."""
+
+    def __init__(self, pipeline: Pipeline, *, has_views: bool) -> None:
+        self.pipeline = pipeline
+        self.has_views = has_views
+
+    def tensor(self, item: Item, seed: int) -> Any:
+        """What the transform gives."""
+        (origin,) = self._origins([item])
+        views = self.pipeline.run(origin(), seed)
+        return views if self.has_views else views[0]
+
+    def fill_all(
+        self, items: Sequence[Item], seeds: Sequence[int], outputs: Sequence[np.ndarray], progress: Progress
+    ) -> Bad:
+        """Item n goes to place n of each of the pipeline's outputs. Bad ones are returned, not raised.
+
+        It reads and draws for several, and then runs them in one call, which keeps the time under the GIL small.
+        """
+        bad: Bad = {}
+        waiting: dict[int, list[Picture]] = {}
+        work = 0
+        for at, open_origin in enumerate(self._origins(items)):
+            progress(at)
+            try:
+                origin = open_origin()
+                views = self.pipeline.draw(origin, seeds[at])
+                if any(view.origin is not origin for view in views):
+                    _write_each(at, views, outputs)
+                    continue
+            except BadImageError as error:
+                bad[at] = skipped_for(error)
+                continue
+            own_work = origin.size[0] * origin.size[1] + len(origin.jpeg or b"")
+            if waiting and work + own_work > MAX_WORK:
+                bad |= self._write_all(waiting, outputs, progress)
+                waiting, work = {}, 0
+            waiting[at], work = views, work + own_work
+        if waiting:
+            bad |= self._write_all(waiting, outputs, progress)
+        return dict(sorted(bad.items()))
+
+    def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], Origin]]:
+        return (partial(_read, item) for item in items)
+
+    def _write_all(self, waiting: dict[int, list[Picture]], outputs: Sequence[np.ndarray], progress: Progress) -> Bad:
+        bad = {}
+        requests = tuple(
+            (at, views[0].origin.for_kernel(), tuple(view.program for view in views)) for at, views in waiting.items()
+        )
+        progress(max(waiting, key=lambda at: waiting[at][0].origin.size))  # the likeliest to be slow
+        forms = [view.form for view in next(iter(waiting.values()))]
+        for (at, views), done in zip(
+            waiting.items(), native.kernel.run_steps(requests, for_kernel(forms, outputs)), strict=True
+        ):
+            if not done:
+                progress(at)
+                try:
+                    write(at, views, outputs)
+                except BadImageError as error:
+                    bad[at] = skipped_for(error)
+        return bad
+
+
+def upright(name: str, data: bytes) -> Origin:
+    return Origin.of_file(data, partial(any_format.decode, name, data), upright=True)
+
+
+def _read(item: Item) -> Origin:
+    return upright(item.name, item.read())
+
+
+def _write_each(at: int, views: Sequence[Picture], outputs: Sequence[np.ndarray]) -> None:
+    """For a picture of a size that some step left to the original."""
+    for view, output in zip(views, outputs, strict=True):
+        if view.form:
+            write(at, [view], [output])
+        else:
+            output[at] = as_array(view.value().as_subclass(torch.Tensor))

@@ -1,0 +1,82 @@
+"""Steps that change the picture's type and values but not its levels, and erasing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Any, Literal
+
+import torch
+
+from ...transforms.normalise import Levels
+from ..form import Form
+from ..picture import Operation, Picture
+from .base import Colour, Draw, Line, Outline, PictureStep, Range, between, up_to
+
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Convert(PictureStep):
+    """To a tensor, to another dtype, normalised, and the like. It costs nothing until the picture is written."""
+
+    form: Form
+    original: Callable[[Any], Any] = field(compare=False, repr=False)  # for the mask
+
+    def apply(self, picture: Picture, draw: Draw) -> None:
+        if picture.erasures and self.form.levels != picture.form.levels:
+            picture.erasures = [_converted(each, picture.form.levels, self.form.levels) for each in picture.erasures]
+        picture.form = self.form
+        if picture.mask is not None:
+            picture.mask = self.original(picture.mask)
+
+    def trace(self, before: Outline, lines: list[Line]) -> Outline:
+        return before._replace(forms=frozenset([self.form]))
+
+
+@dataclass(frozen=True)
+class Erase(PictureStep):
+    """Up to `counts[1]` rectangles, which share the area between them."""
+
+    random = True
+    probability: float
+    area: Range
+    ratio: Range  # of height to width
+    fill: Colour | Literal["noise", "one colour of noise"]
+    form: Form  # afterwards, whether or not anything is erased
+    counts: tuple[int, int] = (1, 1)
+
+    def apply(self, picture: Picture, draw: Draw) -> None:
+        picture.form = self.form
+        if draw() >= self.probability:
+            return
+        height, width = picture.height, picture.width
+        count = self.counts[0] + up_to(draw, self.counts[1] - self.counts[0])
+        for _ in range(count):
+            for _ in range(10):
+                area = height * width * between(draw, *self.area) / count
+                ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** draw()
+                h, w = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+                if h < height and w < width:
+                    self._erase(picture, (up_to(draw, height - h), up_to(draw, width - w), h, w), draw)
+                    break
+
+    def trace(self, before: Outline, lines: list[Line]) -> Outline:
+        return before._replace(forms=frozenset([self.form]))
+
+    def _erase(self, picture: Picture, box: tuple[int, ...], draw: Draw) -> None:
+        if self.form.dtype == torch.uint8:
+            picture.add("paint", *box, *self.fill)
+        elif self.fill == "noise":
+            picture.erasures.append(("erase", *box, up_to(draw, 2**32 - 1), 0, 0, 0, 1, 1, 1))
+        else:
+            colour = [_NORMAL.inv_cdf(draw() or 0.5) for _ in range(3)] if isinstance(self.fill, str) else self.fill
+            picture.erasures.append(("erase", *box, 0, *colour, 0, 0, 0))
+
+
+def _converted(erasure: Operation, old: Levels, new: Levels) -> Operation:
+    gains = [after / before for before, after in zip(old.scale, new.scale, strict=True)]
+    means = [(erasure[6 + c] - old.shift[c]) * gains[c] + new.shift[c] for c in range(3)]
+    return (*erasure[:6], *means, *(erasure[9 + c] * gains[c] for c in range(3)))
