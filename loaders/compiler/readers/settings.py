@@ -7,6 +7,7 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision import tv_tensors
@@ -153,8 +154,10 @@ def fill_for(transform: Any, kind: type) -> Any:
 
 def beyond(transform: Any, form: Form) -> Beyond:
     require(transform.padding_mode in MODES, f"we have no padding_mode {transform.padding_mode!r}")
-    for_mask = fill_for(transform, tv_tensors.Mask) if form.mask else 0
-    return Beyond(transform.padding_mode, colour(fill_for(transform, form.type), form), for_mask)
+    fill, for_mask = fill_for(transform, form.type), fill_for(transform, tv_tensors.Mask) if form.mask else 0
+    is_taken = transform.padding_mode == "constant" or not form.is_tensor or np.size(fill) == 1
+    require(is_taken, "on a tensor, torchvision takes a colour only for constant padding")
+    return Beyond(transform.padding_mode, colour(fill, form), for_mask)
 
 
 def sampling(transform: Any, form: Form) -> Sampling:

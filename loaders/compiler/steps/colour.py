@@ -8,7 +8,7 @@ from ..picture import Picture, Unusual
 from .base import Draw, Line, Outline, PictureStep, Range, Size, between
 
 MAX_RADIUS = 250  # within native/steps/loops.h's
-_ROUNDED_TWO_WAYS = frozenset({"contrast", "autocontrast", "greyscale", "saturation", "hue"})
+_ROUNDED_TWO_WAYS = frozenset({"contrast", "autocontrast", "greyscale", "saturation", "hue", "sharpness", "solarize"})
 
 
 def adjust(picture: Picture, name: str, *arguments: float) -> None:

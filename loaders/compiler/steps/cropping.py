@@ -90,6 +90,8 @@ class RandomCrop(_CropTo):
         spare_columns = picture.width + left + right - self.size[1]
         if min(spare_rows, spare_columns) < 0 and not self.pads_if_needed:
             raise Unusual
+        rows, columns = max(top, bottom) - min(spare_rows, 0), max(left, right) - min(spare_columns, 0)
+        _check_reflection(picture, rows, columns, self.beyond)
         top, left = _anywhere(draw, spare_rows) - top, _anywhere(draw, spare_columns) - left
         _crop(picture, top, left, self.size, self.beyond)
 
@@ -98,13 +100,20 @@ def _anywhere(draw: Draw, spare: int) -> int:
     return up_to(draw, abs(spare)) + min(spare, 0)
 
 
+def _check_reflection(picture: Picture, rows: int, columns: int, beyond: Beyond) -> None:
+    """NumPy, which pads Pillow's images, reflects again and again. torch does so only once."""
+    is_far = rows >= picture.height or columns >= picture.width
+    if is_far and picture.form.is_tensor and beyond.mode in ("reflect", "symmetric"):
+        raise Unusual
+
+
 def _crop(picture: Picture, top: int, left: int, size: Size, beyond: Beyond) -> None:
     """What reaches past the picture is padded."""
     height, width = picture.height, picture.width
     outside = [max(side, 0) for side in (-left, -top, left + size[1] - width, top + size[0] - height)]
-    if any(outside) and picture.form.is_tensor:
-        too_far = max(outside[::2]) >= width or max(outside[1::2]) >= height  # torch reflects only once
-        if picture.form.dtype != torch.uint8 or (too_far and beyond.mode in ("reflect", "symmetric")):
+    if any(outside):
+        _check_reflection(picture, max(outside[1::2]), max(outside[::2]), beyond)
+        if picture.form.dtype != torch.uint8:  # the padding's zero may be no level's value
             raise Unusual
     picture.add_sized("crop", *size, top, left, MODES.index(beyond.mode), *beyond.colour)
     if picture.mask is not None:

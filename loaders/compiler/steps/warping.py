@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
+import torch
 from torchvision.transforms.v2 import functional
 
 from ..picture import Picture, Unusual
@@ -127,7 +129,17 @@ def warp(picture: Picture, matrix: Matrix, sampling: Sampling, size: Size | None
     if (a, b, d, e) == (1, 0, 0, 1) and left % 1 == 0 and top % 1 == 0:
         picture.add_sized("crop", *size, top, left, 0, *sampling.colour)
     elif picture.form.is_tensor:
-        arguments = FILTERS[sampling.interpolation], *matrix, *sampling.colour, sampling.has_fill
+        arguments = FILTERS[sampling.interpolation], *matrix, *sampling.colour, sampling.has_fill, _torch_fuses()
         picture.add_sized("warp_as_tensor", *size, *arguments)
     else:
         picture.add_sized("warp_as_pillow", *size, FILTERS[sampling.interpolation], *matrix, *sampling.colour)
+
+
+@cache
+def _torch_fuses() -> bool:
+    """It depends on the CPU. A shear puts whole rows exactly between two pixels, where the last bit decides."""
+    points = torch.arange(3000, dtype=torch.float32, device="cpu").view(1, 1000, 3) / 7
+    weights = points[:, 5:7].transpose(1, 2) / 3
+    with torch.autocast("cpu", enabled=False):
+        x, y, z = (points[..., k, None] * weights[:, k] for k in range(3))
+        return not torch.equal(points.bmm(weights), x + y + z)

@@ -47,12 +47,13 @@ int pick_pixels(Canvas *, const int32_t *rows, const int32_t *columns, ptrdiff_t
 
 /* warp.c */
 Step warp_as_pillow;  /* height, width, filter, the six numbers of the inverse matrix, red, green, blue */
-Step warp_as_tensor;  /* the same, but the matrix counts from the centre; and whether edges blend with the colour */
+Step warp_as_tensor;  /* the same, but the matrix counts from the centre; then whether edges blend with the colour, and
+                       * whether torch fuses the multiplications and additions of a matrix product */
 
 /* tables.c */
 Step brightness;      /* factor */
 Step contrast;        /* factor, arithmetic */
-Step solarize;        /* threshold */
+Step solarize;        /* threshold, arithmetic */
 Step solarize_add;    /* what is added to levels below 128 */
 Step posterize;       /* bits */
 Step autocontrast;    /* arithmetic */
@@ -64,7 +65,7 @@ Step saturation;      /* factor, arithmetic */
 Step hue;             /* turns, arithmetic */
 
 /* filters.c */
-Step sharpness;       /* factor */
+Step sharpness;       /* factor, arithmetic */
 Step gaussian_blur;   /* sigma, the radius down, the radius across: torchvision's */
 Step box_blur;        /* sigma: Pillow's GaussianBlur, which is three box blurs on each axis */
 

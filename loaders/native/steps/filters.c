@@ -15,7 +15,8 @@ int sharpness(Canvas *canvas, const double *a) {
         uint8_t *first = p->planes[c] + width + 1;
         canvas->kernels->loops->smooth(first, width, smoothed, inner);
         for (ptrdiff_t at = width - 2; at < inner; at += width) memcpy(smoothed + at, first + at, 2); /* the edges stay */
-        canvas->kernels->loops->blend(first, smoothed, inner, a[0], AS_PILLOW);
+        if (a[1]) canvas->kernels->loops->blend_back(first, smoothed, inner, a[0]);
+        else canvas->kernels->loops->blend(first, smoothed, inner, a[0], AS_PILLOW);
     }
     return 1;
 }

@@ -9,11 +9,17 @@
 /* torchvision rounds in one way on Pillow's images, and in another on tensors. */
 typedef enum { AS_PILLOW, AS_TENSOR } Arithmetic;
 
-/* One row of an affine warp. Output i shows the source at (x + x_step * c, y + y_step * c), where c = first + i + 0.5. */
+/* Where a row of outputs lies along one axis of the source. */
+typedef struct { double step, from_row, shift; } Course;
+
+/* Summed in Pillow's order, which decides a position that is right on an edge. */
+ALWAYS_INLINE double position(Course course, int32_t output) { return course.step * (output + 0.5) + course.from_row + course.shift; }
+
+/* Part of one row of an affine warp, from output `first` on. */
 typedef struct {
     const uint8_t *planes[3]; /* each at its top left pixel, with the edges repeated for BORDER pixels */
     int32_t pitch, first;
-    double x, y, x_step, y_step;
+    Course x, y;
     int columns, rows; /* the taps on each axis: 4 for bicubic, 2 for bilinear, or 1 where every position is whole */
     float rounding;    /* added before the fraction is dropped */
 } WarpedRow;
@@ -27,6 +33,7 @@ typedef struct {
     void (*extremes)(const uint8_t *levels, ptrdiff_t n, int *least, int *most);
     uint64_t (*grey)(uint8_t *const planes[3], uint8_t *grey, ptrdiff_t n, Arithmetic); /* returns the sum */
     void (*blend)(uint8_t *levels, const uint8_t *base, ptrdiff_t n, double factor, Arithmetic); /* factor 0 gives `base` */
+    void (*blend_back)(uint8_t *levels, const uint8_t *base, ptrdiff_t n, double factor);          /* as a tensor is sharpened */
     void (*turn_hue)(uint8_t *const planes[3], ptrdiff_t n, double turns, Arithmetic);
 
     /* Pillow's SMOOTH filter. It reads one pixel before each row and one after it. */

@@ -41,7 +41,7 @@ INLINE void warp_with(const WarpedRow *given, uint8_t *const out[3], int n, int 
     uint32_t taps[4][MAX_WARPED];
     float across[3][MAX_WARPED], down[3][MAX_WARPED];
     for (int i = 0; i < n; i++) {
-        const double centre = w.first + i + 0.5, x = w.x + w.x_step * centre + 0.5, y = w.y + w.y_step * centre + 0.5;
+        const double x = position(w.x, w.first + i) + 0.5, y = position(w.y, w.first + i) + 0.5;
         const int32_t right = (int32_t)x, below = (int32_t)y;
         offsets[i] = (below - 2) * w.pitch + right - 2;
         weigh_taps((float)(x - right), columns, across, i), weigh_taps((float)(y - below), rows, down, i);
@@ -104,6 +104,11 @@ static TARGET void blend(uint8_t *restrict levels, const uint8_t *restrict base,
         for (ptrdiff_t i = 0; i < n; i++) levels[i] = float_to_byte(base[i] + share * (float)(levels[i] - base[i]));
     else
         for (ptrdiff_t i = 0; i < n; i++) levels[i] = float_to_byte(plus_product(levels[i] * share, base[i], rest));
+}
+
+static TARGET void blend_back(uint8_t *restrict levels, const uint8_t *restrict base, ptrdiff_t n, double factor) {
+    const float rest = (float)(1 - factor);
+    for (ptrdiff_t i = 0; i < n; i++) levels[i] = float_to_byte(plus_product(levels[i], (float)(base[i] - levels[i]), rest));
 }
 
 /* A hue runs from 0 to 6 * 255 here. In each sixth, one channel is the largest, one the smallest, and one moves between. */
@@ -207,4 +212,4 @@ static TARGET void normals(uint32_t seed, uint32_t first, float *restrict out, i
     }
 }
 
-static const Loops LOOPS = {split, join, reverse, warp, extremes, grey, blend, turn_hue, smooth, blur_down, blur_across, box, normals};
+static const Loops LOOPS = {split, join, reverse, warp, extremes, grey, blend, blend_back, turn_hue, smooth, blur_down, blur_across, box, normals};

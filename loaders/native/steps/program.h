@@ -7,7 +7,7 @@
 #pragma once
 #include "../kernels.h"
 
-#define MAX_ARGUMENTS 13
+#define MAX_ARGUMENTS 14
 #define MAX_SIDE 65535
 #define MAX_PIXELS (1 << 28)
 

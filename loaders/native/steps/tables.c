@@ -25,7 +25,7 @@ int brightness(Canvas *canvas, const double *a) {
 }
 
 int solarize(Canvas *canvas, const double *a) {
-    const double threshold = a[0];
+    const double threshold = a[1] ? (float)a[0] : a[0];
     MAP_EACH(level, level < threshold ? level : 255 - level);
     return 1;
 }

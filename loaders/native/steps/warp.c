@@ -11,7 +11,7 @@ static inline int32_t offset_of(const Planes *p, int32_t x, int32_t y) {
     return (int32_t)(((uint32_t)x < width) & ((uint32_t)y < height) ? (uint32_t)y * width + (uint32_t)x : height * width);
 }
 
-static inline int32_t pixel_of(double position, ptrdiff_t size) { return 0 <= position && position < (double)size ? (int32_t)position : -1; }
+static inline int32_t pixel_of(double place, ptrdiff_t size) { return 0 <= place && place < (double)size ? (int32_t)place : -1; }
 
 typedef void FindRow(const Planes *source, const double *arguments, ptrdiff_t y, int32_t *offsets, int32_t width);
 
@@ -52,13 +52,13 @@ static int add_borders(Canvas *canvas, WarpedRow *row) {
 }
 
 static inline int shows(const WarpedRow *row, ptrdiff_t x, const Planes *source, double inset) {
-    const double across = row->x + row->x_step * ((double)x + 0.5), down = row->y + row->y_step * ((double)x + 0.5);
+    const double across = position(row->x, (int32_t)x), down = position(row->y, (int32_t)x);
     return inset <= across && across < (double)source->width - inset && inset <= down && down < (double)source->height - inset;
 }
 
 /* On a tensor, taps beyond the picture are zero, and the result is then blended with the colour by their share. */
 static void blend_edge(const WarpedRow *row, ptrdiff_t x, const Planes *source, const double *a, uint8_t *const to[3]) {
-    const double across = row->x + row->x_step * ((double)x + 0.5) - 0.5, down = row->y + row->y_step * ((double)x + 0.5) - 0.5;
+    const double across = position(row->x, (int32_t)x) - 0.5, down = position(row->y, (int32_t)x) - 0.5;
     double sums[3] = {0}, share = 0;
     for (int tap = 0; tap < 4; tap++) {
         const double column = floor(across) + tap % 2, line = floor(down) + tap / 2;
@@ -76,14 +76,14 @@ static int warp_smoothly(Canvas *canvas, const double *a, const double m[6], Ari
     const int taps = a[2] == BICUBIC ? 4 : 2;
     const double inset = arithmetic == AS_TENSOR ? 0.5 : 0;
     const Planes old = canvas->now;
-    WarpedRow row = {.x_step = m[0], .y_step = m[3], .rounding = (float)inset};
+    WarpedRow row = {.rounding = (float)inset};
     row.columns = m[0] == 1 && m[1] == 0 && m[2] == floor(m[2]) ? 1 : taps;
     row.rows = m[3] == 0 && m[4] == 1 && m[5] == floor(m[5]) ? 1 : taps;
     if (!add_borders(canvas, &row) || !replace_planes(canvas, height, width)) return 0;
     for (int c = 0; c < 3; c++) memset(canvas->now.planes[c], to_byte(a[9 + c]), height * width);
     for (ptrdiff_t y = 0; y < height; y++) {
         uint8_t *const to[3] = {canvas->now.planes[0] + y * width, canvas->now.planes[1] + y * width, canvas->now.planes[2] + y * width};
-        row.x = m[1] * ((double)y + 0.5) + m[2], row.y = m[4] * ((double)y + 0.5) + m[5];
+        row.x = (Course){m[0], m[1] * ((double)y + 0.5), m[2]}, row.y = (Course){m[3], m[4] * ((double)y + 0.5), m[5]};
         /* Positions move one way along a row, so the outputs that show the picture are neighbours. */
         ptrdiff_t begin = 0, end = width;
         for (; begin < end && !shows(&row, begin, &old, inset); begin++)
@@ -145,21 +145,23 @@ int warp_as_pillow(Canvas *canvas, const double *a) {
 
 /* ---- As torchvision on a tensor ---- */
 
-/* It makes a grid of floats from -1 to 1, with fused multiply-adds, and grid_sample turns that back into pixels. */
-static inline int32_t through_grid(float x, float y, const float weights[3], float half) {
-    const float grid = (float)((double)(x * weights[0]) + (double)y * weights[1]) + weights[2];
-    const float position = (float)((double)(grid + 1) * half - 0.5), even = 12582912; /* adding 1.5 * 2^23 rounds to even */
-    return (int32_t)(MAX(-2.0f, MIN(position, 2.0f * MAX_SIDE)) + even - even);
+/* It makes a grid of floats from -1 to 1, and grid_sample turns that back into pixels. */
+static inline int32_t through_grid(float x, float y, const float weights[3], float half, int fuses) {
+    const float grid = (float)((double)(x * weights[0]) + (fuses ? (double)y * weights[1] : y * weights[1])) + weights[2];
+    const float place = (float)((double)(grid + 1) * half - 0.5), even = 12582912; /* adding 1.5 * 2^23 rounds to even */
+    return (int32_t)(MAX(-2.0f, MIN(place, 2.0f * MAX_SIDE)) + even - even);
 }
 
 static void find_on_grid(const Planes *given, const double *a, ptrdiff_t y, int32_t *offsets, int32_t width) {
     const Planes source = *given;
     const float halves[2] = {0.5f * (float)source.width, 0.5f * (float)source.height};
     const float line = (float)y + 0.5f * (float)(1 - a[0]), first = 0.5f * (float)(1 - width);
+    const int fuses = a[13] != 0;
     float weights[2][3];
     for (int k = 0; k < 6; k++) weights[k / 3][k % 3] = (float)a[3 + k] / halves[k / 3];
     for (int32_t x = 0; x < width; x++)
-        offsets[x] = offset_of(&source, through_grid(first + (float)x, line, weights[0], halves[0]), through_grid(first + (float)x, line, weights[1], halves[1]));
+        offsets[x] = offset_of(&source, through_grid(first + (float)x, line, weights[0], halves[0], fuses),
+                               through_grid(first + (float)x, line, weights[1], halves[1], fuses));
 }
 
 int warp_as_tensor(Canvas *canvas, const double *a) {
