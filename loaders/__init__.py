@@ -4,6 +4,7 @@ import sys
 
 from .batch import Batch, FeatureBatch
 from .compiler.transform import compile
+from .dataloader.loader import DataLoader
 from .datasets.image import ImageDataset
 from .detection import DetectionAugment, DetectionBatch, DetectionDataset
 from .errors import BadImageError, WorkerError
@@ -17,6 +18,7 @@ __all__ = [
     "Augment",
     "BadImageError",
     "Batch",
+    "DataLoader",
     "DetectionAugment",
     "DetectionBatch",
     "DetectionDataset",

@@ -25,22 +25,22 @@ class Options:
     num_workers: int
     prefetch_factor: int
     pin_memory: bool | None
-    shuffle: bool
-    seed: int
-    drop_last: bool
+    shuffle: bool = False
+    seed: int = 0
+    drop_last: bool = False
     timeout: float
     device: torch.device
     decoder: str
-    on_error: str
-    shard: str | None
-    sampler: Iterable[Any] | None
+    on_error: str = "raise"
+    shard: str | None = None
+    sampler: Iterable[Any] | None = None
     batch_sampler: Iterable[Sequence[Any]] | None
-    collate_fn: Callable[[list[Any]], Any] | None
-    worker_init_fn: Callable[[int], None] | None
-    multiprocessing_context: str | BaseContext | None
-    persistent_workers: bool
-    cache_dir: str | os.PathLike[str] | None
-    stored_size: int | Sequence[int] | None
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    worker_init_fn: Callable[[int], None] | None = None
+    multiprocessing_context: str | BaseContext | None = None
+    persistent_workers: bool = True
+    cache_dir: str | os.PathLike[str] | None = None
+    stored_size: int | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         self.__dict__.update(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from .. import native
 from ..contracts import Progress, as_array
@@ -84,6 +86,25 @@ class Renderer:
                 except BadImageError as error:
                     bad[at] = skipped_for(error)
         return bad
+
+
+class PillowRenderer(Renderer):
+    """For other libraries' data sets, which start from `Image.open(file).convert("RGB")`."""
+
+    def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], Origin]]:
+        return (partial(_read_as_pillow, item) for item in items)
+
+
+def _read_as_pillow(item: Item) -> Origin:
+    data = item.read()
+
+    def open_image() -> Image.Image:
+        try:
+            return Image.open(io.BytesIO(data)).convert("RGB")
+        except Exception as error:  # Pillow's plugins raise many types for damaged data
+            raise BadImageError(item.name, str(error) or "it is damaged") from error
+
+    return Origin.of_file(data, open_image, upright=False)
 
 
 def upright(name: str, data: bytes) -> Origin:

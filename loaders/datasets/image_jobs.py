@@ -18,6 +18,7 @@ from ..contracts import Filled, Loaded, Progress, Task
 from ..decoders import DECODERS
 from ..decoders.decoder import Bad
 from ..options import Options
+from ..sources.source import Item
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..stores.stored_decoder import StoredDecoder
 from ..stores.stored_renderer import StoredRenderer
@@ -38,6 +39,26 @@ def job_for_images(dataset: Any, options: Options, selection: Selection) -> Imag
     elif all(not part.preprocess and isinstance(part.transform, CompiledTransform) for part in parts):
         return CompiledJob(dataset, options, selection)
     return ImageJob(dataset, options, selection)
+
+
+def fill_in_runs(
+    makers: Sequence[Any],
+    items: Sequence[Item],
+    seeds: Sequence[int],
+    outputs: Sequence[np.ndarray],
+    progress: Progress,
+) -> Bad:
+    """Each item by its own decoder or renderer. Neighbours that share one go to it together."""
+    bad: Bad = {}
+    start = 0
+    for maker, run in groupby(makers):
+        here = slice(start, start + len(list(run)))
+        told = (lambda at, start=start: progress(start + at)) if start else progress
+        places = [each[here] for each in outputs]
+        found = maker.fill_all(items[here], seeds[here], places if isinstance(maker, Renderer) else places[0], told)
+        bad.update((start + at, skipped) for at, skipped in found.items())
+        start = here.stop
+    return bad
 
 
 class ImageJob(Job):
@@ -83,18 +104,7 @@ class _RenderingJob(ImageJob):
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
         parts, items = self.selection.items(task.indices)
         seeds = task.seeds(self.seed) if self._is_random else [0] * len(items)
-        bad: Bad = {}
-        start = 0
-        for maker, run in groupby(self._makers[part] for part in parts):
-            here = slice(start, start + len(list(run)))
-            told = (lambda at, start=start: progress(start + at)) if start else progress
-            found = maker.fill_all(items[here], seeds[here], self._for_maker([each[here] for each in outputs]), told)
-            bad.update((start + at, skipped) for at, skipped in found.items())
-            start = here.stop
-        return Filled(bad)
-
-    def _for_maker(self, outputs: list[np.ndarray]) -> Any:
-        return outputs
+        return Filled(fill_in_runs([self._makers[part] for part in parts], items, seeds, outputs, progress))
 
     def _labels(self, indices: list[int]) -> torch.Tensor:
         return torch.from_numpy(self.selection.labels(indices))
@@ -139,9 +149,6 @@ class RecipeJob(_RenderingJob):
         self.recipes, self.outputs, self.collate = recipes, (recipes[0].output,), self._stack
         self._makers = [decoders[recipe.steps] for recipe in recipes]
         self._is_random = any(recipe.random for recipe in recipes)
-
-    def _for_maker(self, outputs: list[np.ndarray]) -> np.ndarray:
-        return outputs[0]
 
     def _stack(self, samples: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
         images, labels = default_collate(list(samples))

@@ -32,10 +32,10 @@ class Selection:
         """None if the user's own code decides any sample."""
         if getattr(type(dataset), "__getitem__", None) is ImageDataset.__getitem__:
             return cls([dataset], None)
-        if _is_plain(dataset, Subset) and (inner := cls.of(dataset.dataset)):
+        if is_plain(dataset, Subset) and (inner := cls.of(dataset.dataset)):
             indices = _checked(dataset.indices, inner.size)
             return None if indices is None else cls(inner.parts, inner._numbers_of(indices))
-        if _is_plain(dataset, ConcatDataset):
+        if is_plain(dataset, ConcatDataset):
             members = [member for member in map(cls.of, dataset.datasets) if member]
             if list(dataset.cumulative_sizes) == np.cumsum([member.size for member in members]).tolist() and members:
                 return cls._joined(members)
@@ -117,7 +117,7 @@ class _Names(Sequence[str]):
         return self._selection[index].name
 
 
-def _is_plain(dataset: object, wrapper: type) -> bool:
+def is_plain(dataset: object, wrapper: type) -> bool:
     kind = type(dataset)
     return issubclass(kind, wrapper) and all(
         getattr(kind, name, None) is getattr(wrapper, name, None) for name in _INDEXING

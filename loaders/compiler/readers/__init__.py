@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from enum import Enum
 from types import FunctionType
 from typing import Any
 
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
 from ..form import Form
 from ..steps.base import PictureStep
@@ -17,6 +19,7 @@ from .settings import Declined, Reader, library_of
 
 READERS: dict[tuple[str, str], Reader] = {**torchvision.READERS, **timm.READERS}
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_PLAIN = (int, float, str, bool, type(None))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LIBRARIES = ("torch", "torchvision", "timm", "typing", "abc")
 
@@ -38,6 +41,32 @@ def read(transform: Any) -> Given | Group:
 def snapshot(transform: Any) -> Any:
     """A copy that later changes to the transform do not reach. Objects that we do not know are not copied."""
     return copy.deepcopy(transform, {id(each): each for each in _unknown(read(transform))})
+
+
+def settings_of(value: Any) -> object:
+    """Quick to take, and equal to an earlier one only if `read` would give the same steps."""
+    kind = type(value)
+    if kind in _PLAIN or isinstance(value, Enum):
+        return value
+    if isinstance(value, list | tuple | dict):
+        return kind, *map(settings_of, value.items() if isinstance(value, dict) else value)
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return value.tolist()
+    if library_of(kind):
+        own = {name: each for name, each in getattr(value, "__dict__", {}).items() if name not in _OF_EVERY_MODULE}
+        held = [getattr(value, name) for name in ("_modules", *_HOOKS) if getattr(value, name, None)]
+        return _Same(value), settings_of(own), settings_of(held)
+    return _Same(value)
+
+
+class _Same:
+    """Equal only for the very same object, which it keeps alive."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._value is other._value
 
 
 def _unknown(step: PictureStep) -> Iterator[Any]:

@@ -1,0 +1,40 @@
+"""The text of `DataLoader.explain()`."""
+
+from __future__ import annotations
+
+from textwrap import indent
+
+from .fast_path import FastPath, Part
+
+ADVICE = """\
+To run its images and transform in our C, change two lines of the Dataset:
+    self.transform = loaders.compile(transform)  # where it is made
+    image = self.transform(path)                 # in __getitem__, in place of Image.open and the transform"""
+
+
+def explain(path: FastPath, *, is_used: bool, workers: int, why_not_threads: str) -> str:
+    parts = list(path.parts.values())
+    lines = list(dict.fromkeys(_describe(part, is_used) for part in parts))
+    if not why_not_threads:
+        where = f"{workers} thread{'s write' if workers > 1 else ' writes'}" if workers else "The calling thread writes"
+        lines.append(f"{where} the images straight into each batch.")
+    elif workers:
+        lines.append(f"torch's worker processes load the batches, since {why_not_threads}.")
+    else:
+        lines.append(
+            f"torch loads the batches in the calling thread, since {why_not_threads.replace('they run', 'it runs')}."
+        )
+    if any(part.doubt and "C code" not in part.doubt for part in parts):
+        lines.append(ADVICE)
+    return "\n".join(lines)
+
+
+def _describe(part: Part, is_used: bool) -> str:
+    name = type(part.dataset).__name__
+    if part.doubt:
+        return f"{name} runs as it is: {part.doubt}."
+    if not is_used:
+        return f"{name} runs as it is."
+    if not part.compiled:
+        return f"{name} is native, with its Preprocess."
+    return f"{name} is read and decoded natively. Its transform:\n{indent(part.compiled.explain(), '  ')}"

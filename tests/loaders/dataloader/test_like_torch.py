@@ -1,0 +1,287 @@
+"""Whatever it is given, loaders.DataLoader gives what torch's gives."""
+
+import copy
+import inspect
+import os
+import pickle
+import threading
+from functools import partial
+from itertools import islice
+
+import pytest
+import timm.data
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from torch.utils import data as td
+from torchvision import transforms as v1
+from torchvision.datasets import DatasetFolder, ImageFolder
+from torchvision.datasets.folder import default_loader
+from torchvision.transforms import v2
+
+import loaders
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes in total)")
+
+FIXED = v1.Compose([v1.Resize(12), v1.CenterCrop(10), v1.ToTensor()])
+
+
+class Relabelled(ImageFolder):
+    def __getitem__(self, index):
+        return {"image": super().__getitem__(index)[0], "index": index, "noise": torch.rand(())}
+
+
+class Stream(td.IterableDataset):
+    def __iter__(self):
+        worker = td.get_worker_info()
+        return ((number, torch.rand(())) for number in range(worker.id if worker else 0, 11, 2))
+
+
+def with_missing_files(dataset):
+    samples = getattr(dataset, "reader", dataset).samples
+    samples[4], samples[15] = (f"{samples[4][0]}.gone", 0), (__file__, 2)
+    return dataset
+
+
+DATASETS = {
+    "ImageFolder": lambda root: ImageFolder(root, FIXED),
+    "v2 in bytes": lambda root: ImageFolder(root, v2.Compose([v2.ToImage(), v2.Resize((9, 7))])),
+    "target_transform": lambda root: ImageFolder(root, FIXED, target_transform=lambda label: ("abc"[label], 0.5)),
+    "a lambda": lambda root: ImageFolder(root, v1.Compose([FIXED, lambda image: image + torch.rand(())])),
+    "own loader": lambda root: ImageFolder(root, FIXED, loader=lambda path: Image.open(path).convert("L")),
+    "any size": lambda root: ImageFolder(root, v1.ToTensor()),
+    "no transform": ImageFolder,
+    "too small": lambda root: ImageFolder(root, v1.Compose([v1.Resize(20), v1.GaussianBlur(41, 1), FIXED])),
+    "bad files": lambda root: with_missing_files(ImageFolder(root, FIXED)),
+    "DatasetFolder": lambda root: DatasetFolder(root, default_loader, (".jpg",), FIXED),
+    "timm": lambda root: with_missing_files(timm.data.ImageDataset(str(root), transform=FIXED)),
+    "ours": lambda root: loaders.ImageDataset(root, loaders.Preprocess(10)),
+    "ours with views": lambda root: loaders.ImageDataset(root, transform=loaders.compile([FIXED, FIXED])),
+    "wrapped": lambda root: td.Subset(
+        ImageFolder(root, FIXED) + loaders.ImageDataset(root, transform=FIXED), torch.arange(-9, 30, 2)
+    ),
+    "subclass": lambda root: Relabelled(root, FIXED),
+    "list": lambda root: [(number, str(number)) for number in range(17)],
+    "iterable": lambda root: Stream(),
+}
+ORDERS = {
+    "in order": lambda data, generator: {},
+    "shuffle": lambda data, generator: {"shuffle": True},
+    "generator": lambda data, generator: {"shuffle": True, "generator": generator},
+    "weighted": lambda data, generator: {"sampler": td.WeightedRandomSampler([1.0] * 17, 9)},
+    "distributed": lambda data, generator: {"sampler": td.DistributedSampler(range(17), 2, 1)},
+    "odd indices": lambda data, generator: {"sampler": [3, -1, torch.tensor(2), 3, 99, 1, 1.5, 0]},
+    "batch_sampler": lambda data, generator: {"batch_sampler": [[1, 2, 3], [5], [], (0, 0)], "batch_size": 1},
+}
+
+
+def outcomes(loader_class, dataset, order, options, first_epoch):
+    """Each batch or error of three epochs, the first of which may be left early, and then the generators' states."""
+    torch.manual_seed(7)
+    generator = torch.Generator().manual_seed(3)
+    try:
+        loader = loader_class(dataset, **{**options, **ORDERS[order](dataset, generator)})
+    except ValueError as error:
+        return [str(error)]
+    found = [attempt(partial(len, loader))]
+    for limit in (first_epoch, 30, 2):
+        batches = iter(loader)
+        for _ in range(limit):
+            found.append(attempt(batches.__next__))
+            if found[-1] is StopIteration:
+                break
+    return [*found, torch.rand(()), torch.rand((), generator=generator)]
+
+
+def attempt(call):
+    try:
+        return call()
+    except Exception as error:
+        return type(error)
+
+
+def assert_alike(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, list | tuple | dict):
+        assert len(ours) == len(theirs)
+        for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
+            assert_alike(ours[key], theirs[key])
+    elif torch.is_tensor(theirs):
+        level = 0 if theirs.ndim < 3 else 1 if theirs.dtype == torch.uint8 else 1 / 255
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert (ours.double() - theirs.double()).abs().mean() <= 0.3 * level
+    else:
+        assert ours == theirs
+
+
+@pytest.mark.parametrize("name", DATASETS)
+@settings(max_examples=8, phases=[Phase.generate])  # shrinking would start thousands of workers
+@given(
+    order=st.sampled_from(list(ORDERS)),
+    options=st.fixed_dictionaries(
+        {"batch_size": st.sampled_from([4, 9, 1, None]), "num_workers": st.sampled_from([0, 2, 0, 1])},
+        optional={
+            "drop_last": st.booleans(),
+            "persistent_workers": st.booleans(),
+            "pin_memory": st.booleans(),
+            "collate_fn": st.sampled_from([td.default_collate, copy.copy]),
+        },
+    ),
+    first_epoch=st.integers(0, 5),
+)
+def test_the_same_batches_errors_and_generators_states(photos, name, order, options, first_epoch):
+    dataset = DATASETS[name](photos)
+    ours, theirs = (
+        outcomes(kind, dataset, order, options, first_epoch) for kind in (loaders.DataLoader, td.DataLoader)
+    )
+    assert_alike(ours, theirs)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("persistent", [False, True])
+def test_threads_follow_every_order_as_torchs_workers_do(photos, order, persistent):
+    dataset, options = (
+        DATASETS["bad files"](photos),
+        {"batch_size": 4, "num_workers": 2, "persistent_workers": persistent},
+    )
+    assert "2 threads write" in loaders.DataLoader(dataset, **options).explain()
+    assert_alike(*(outcomes(kind, dataset, order, options, 1) for kind in (loaders.DataLoader, td.DataLoader)))
+
+
+def test_it_has_torchs_signature_and_is_one():
+    assert inspect.signature(loaders.DataLoader) == inspect.signature(td.DataLoader)
+    assert isinstance(loaders.DataLoader([1]), td.DataLoader)
+
+
+def test_an_error_from_a_worker_reads_as_torchs(photos):
+    with pytest.raises(FileNotFoundError, match=r"(?s)Caught FileNotFoundError in DataLoader worker process.*\.gone"):
+        list(loaders.DataLoader(DATASETS["bad files"](photos), 4, num_workers=2))
+
+
+def test_an_image_folder_is_not_turned_upright(paint, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "a").mkdir()
+    paint(60, 40).save(tmp_path / "a" / "photo.jpg", exif=exif)
+    paint(60, 40).convert("RGBA").rotate(20).save(tmp_path / "a" / "clear.png")
+    data = ImageFolder(tmp_path, FIXED)
+    assert_alike(list(loaders.DataLoader(data, 2)), list(td.DataLoader(data, 2)))
+
+
+RANDOM_WAYS = [
+    {},
+    {"num_workers": 2},
+    {"num_workers": 2, "persistent_workers": True},
+    {"num_workers": 2, "persistent_workers": True, "worker_init_fn": int},
+]
+
+
+@pytest.mark.parametrize("options", RANDOM_WAYS, ids=str)
+def test_draws_are_fresh_for_each_epoch_and_sample_and_follow_the_seed(photos, options):
+    def images(seed):
+        torch.manual_seed(seed)
+        data = ImageFolder(photos, v1.Compose([v1.RandomResizedCrop(8), v1.ToTensor()]))
+        loader = loaders.DataLoader(data, 2, sampler=[5] * 6, **options)
+        return torch.cat([images for _ in range(3) for images, _ in loader])
+
+    assert torch.equal(first := images(0), images(0))
+    assert len(torch.cat([first, images(1)]).unique(dim=0)) == 36
+
+
+@pytest.mark.parametrize("options", RANDOM_WAYS, ids=str)
+def test_changes_between_epochs_take_effect(photos, options):
+    data = ImageFolder(photos, v1.Compose([v1.Resize((8, 8)), v1.ToTensor()]))
+    loader = loaders.DataLoader(td.Subset(data, [20]), **options)
+    shapes = [next(iter(loader))[0].shape[2]]
+    data.transform.transforms[0].size = (6, 6)
+    shapes.append(next(iter(loader))[0].shape[2])
+    loader.dataset.dataset.transform = FIXED
+    data.targets[20], data.samples[20] = 8, (data.samples[0][0], 9)
+    data.target_transform = float
+    ((images, labels),) = loader
+    assert [*shapes, images.shape[2], labels.item()] == [8, 6, 10, 9.0]
+    assert_alike(images[0], data[0][0])
+
+
+def test_several_iterators_live_side_by_side_and_batches_can_be_kept(photos):
+    loader = loaders.DataLoader(data := ImageFolder(photos, FIXED), 2, num_workers=2)
+    expected = list(td.DataLoader(data, 2))
+    first, second = iter(loader), iter(loader)
+    assert_alike(next(first), expected[0])
+    assert_alike(list(zip(first, second, strict=False)), list(zip(expected[1:], expected, strict=False)))
+
+
+def test_threads_end_with_their_epoch_or_their_iterator(photos):
+    def running():
+        return sum(thread.name.startswith("loaders-") for thread in threading.enumerate())
+
+    before, loader = running(), loaders.DataLoader(ImageFolder(photos, FIXED), 2, num_workers=2)
+    list(batches := iter(loader))
+    assert running() == before
+    next(batches := iter(loader))
+    assert running() == before + 2
+    del batches
+    assert running() == before
+
+
+def test_the_users_functions_run_in_workers_with_their_information(photos):
+    def start(number):
+        td.get_worker_info().dataset.transform = v1.Compose([FIXED, v1.CenterCrop(3 + number)])
+
+    def collate(samples):
+        return samples[0][0].shape[1], td.get_worker_info().id, os.getpid() != parent
+
+    parent, data = os.getpid(), ImageFolder(photos, FIXED)
+    loader = loaders.DataLoader(data, 11, num_workers=2, worker_init_fn=start, collate_fn=collate)
+    assert list(loader) == [(3, 0, True), (4, 1, True)]
+    assert data.transform is FIXED
+
+
+def test_a_timeout_raises_as_torchs_does(photos, monkeypatch):
+    released, read = threading.Event(), loaders.sources.local.read
+    monkeypatch.setattr(loaders.sources.local, "read", lambda path: released.wait(20) and read(path))
+    batches = iter(loaders.DataLoader(ImageFolder(photos, FIXED), 4, num_workers=1, timeout=0.1))
+    threading.Timer(1, released.set).start()
+    with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.1 seconds.*00\.jpg"):
+        next(batches)
+
+
+def test_loader_dataset_stands_in_for_the_users(photos):
+    data = ImageFolder(photos, FIXED)
+    before, stand_in = dict(vars(data)), loaders.DataLoader(data).dataset
+    assert (len(stand_in), stand_in.classes, stand_in[3][1], stand_in) == (21, data.classes, 0, data)
+    assert isinstance(stand_in, ImageFolder)
+    copy.copy(stand_in).transform = None
+    assert len(pickle.loads(pickle.dumps(stand_in)).__getitems__([1, 2])) == 2
+    assert vars(data) == before
+    plain = [1, 2]
+    assert loaders.DataLoader(plain).dataset is plain
+
+
+def test_torchs_own_loader_is_native_on_loader_dataset(photos, monkeypatch):
+    data = ImageFolder(photos, FIXED)
+    expected, stand_in = list(td.DataLoader(data, 8)), loaders.DataLoader(data).dataset
+    monkeypatch.setattr(Image, "open", None)
+    assert_alike(list(td.DataLoader(stand_in, 8, num_workers=1)), expected)
+    assert_alike(list(loaders.DataLoader(td.Subset(stand_in, range(21)), 8)), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("ImageFolder", ["Every step is native", "2 threads write"]),
+        ("a lambda", ["<lambda>: it is your own code", "worker processes"]),
+        ("own loader", ["it has its own loader=", "loaders.compile(transform)"]),
+        ("subclass", ["Relabelled runs as it is: it has its own __getitem__", "loaders.compile(transform)"]),
+        ("target_transform", ["they run your target_transform"]),
+    ],
+)
+def test_explain_says_what_is_native_and_what_would_change_that(photos, name, words):
+    text = loaders.DataLoader(DATASETS[name](photos), 4, num_workers=2).explain()
+    assert all(each in text for each in words), text
+
+
+def test_an_endless_sampler_is_read_only_as_far_as_it_is_needed(photos):
+    loader = loaders.DataLoader(ImageFolder(photos, FIXED), 2, sampler=iter(int, 1), num_workers=1)
+    assert len(list(islice(loader, 30))) == 30
