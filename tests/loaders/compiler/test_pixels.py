@@ -49,9 +49,9 @@ STEPS = {
         {"size": sizes, "interpolation": resizings}, optional={"scale": st.just((0.7, 1)), "ratio": st.just((0.4, 0.6))}
     ),
     "CenterCrop": lambda kind: st.fixed_dictionaries({"size": sizes}),
-    "RandomCrop": lambda kind: st.fixed_dictionaries(
-        {"size": sizes, "pad_if_needed": st.booleans()},
-        optional={"padding": paddings, "fill": fills, "padding_mode": modes},
+    "RandomCrop": lambda kind: st.one_of(
+        st.fixed_dictionaries({"size": sizes, "pad_if_needed": st.booleans()}, optional={"padding": paddings, **more})
+        for more in ({"fill": fills}, {"padding_mode": modes})
     ),
     "Pad": lambda kind: (
         st.fixed_dictionaries({"padding": paddings, "fill": fills})

@@ -52,7 +52,9 @@ DATASETS = {
     "own loader": lambda root: ImageFolder(root, FIXED, loader=lambda path: Image.open(path).convert("L")),
     "any size": lambda root: ImageFolder(root, v1.ToTensor()),
     "no transform": ImageFolder,
-    "too small": lambda root: ImageFolder(root, v1.Compose([v1.Resize(20), v1.GaussianBlur(41, 1), FIXED])),
+    "too small": lambda root: ImageFolder(
+        root, v2.Compose([v2.ToImage(), v2.Pad(55, 0, "reflect"), v2.Resize((9, 7))])
+    ),
     "bad files": lambda root: with_missing_files(ImageFolder(root, FIXED)),
     "DatasetFolder": lambda root: DatasetFolder(root, default_loader, (".jpg",), FIXED),
     "timm": lambda root: with_missing_files(timm.data.ImageDataset(str(root), transform=FIXED)),
