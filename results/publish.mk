@@ -22,10 +22,15 @@ RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 2 --repeats 7 --loaders base
 RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,pipeline,threads,tuned-dataloader
 RUNS = imagenet avx2 embedded augment camera workers caches slow-device first-pass yolov8n ofa-tiny pillow-simd
 
-.NOTPARALLEL:
-.PHONY: publish
+RECIPES = timm resnet simclr dino
+RECIPE_ROWS = imagefolder,threads,pipeline,tuned-dataloader,albumentations,dali
+# A pass over all the photos would take DataLoader too long with ten views of each.
+RECIPE_dino = --images 96
 
-publish: $(addprefix publish-,$(RUNS)) ## Repeat the published runs, on the photos under SAMPLES
+.NOTPARALLEL:
+.PHONY: publish publish-recipes
+
+publish: $(addprefix publish-,$(RUNS)) publish-recipes ## Repeat the published runs, on the photos under SAMPLES
 
 publish-avx2: export LOADERBENCH_INSTRUCTIONS = avx2
 publish-pillow-simd: BIN = .venv-simd/bin
@@ -34,6 +39,14 @@ publish-pillow-simd: .venv-simd/.ready
 publish-%: $(VENV)/.peers
 	rm -f "$(PUBLISHED)/$*/results.json"
 	$(BIN)/loaderbench run --device "$$DEVICE" --size 256 --batch-size 16 $(RUN_$*) --out "$(PUBLISHED)/$*"
+
+publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time the four training recipes, and print one table
+	@$(BIN)/python -m bench.reports.recipe_table $(foreach each,$(RECIPES),"$(PUBLISHED)/recipe-$(each)")
+
+publish-recipe-%: $(VENV)/.peers
+	rm -f "$(PUBLISHED)/recipe-$*/results.json"
+	$(BIN)/loaderbench run --device cpu $(PHOTOS) --encoder none --batch-size 16 --num-workers 2 --repeats 5 \
+		--recipe $* --loaders $(RECIPE_ROWS) $(RECIPE_$*) $(ARGS) --out "$(PUBLISHED)/recipe-$*"
 
 # SPDL also needs FFmpeg's libraries, from the system's packages.
 $(VENV)/.peers: $(VENV)/.bench

@@ -36,6 +36,9 @@ def run(
     settings: Annotated[Path | None, Option(help="Add a row with the settings that `tune` saved.")] = None,
     timeout: Annotated[float, Option(help="Seconds without a batch after which a loader counts as hung.")] = 60.0,
     out: Annotated[Path | None, Option(help="The folder for the reports.", show_default="results/runs/TIME")] = None,
+    recipe: Annotated[
+        str | None, Option(help="A training transform: timm, resnet, simclr, dino or module:object.")
+    ] = None,
 ) -> None:
     """Compare loaders on your images, alone and feeding an encoder."""
     torch_import.require()
@@ -61,9 +64,12 @@ def run(
         seconds=seconds,
         images=images,
         augment=augment,
+        recipe=recipe,
         cold=cold,
         timeout=timeout,
     )
+    if draft and recipe:
+        raise ValueError("--draft is an option of Preprocess, which a recipe replaces. Give --draft or --recipe.")
     saved = saved_settings.load(settings) if settings else {}
     sizes = numbers("--batch-size", batch_size) or [saved.get("batch_size", cases.USUAL_BATCH)]
     workers = numbers("--num-workers", num_workers) or [default_workers()]

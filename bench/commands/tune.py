@@ -31,6 +31,9 @@ def tune(
         Path | None,
         Option(help="The folder for the results. Give it again to resume.", show_default="results/runs/TIME"),
     ] = None,
+    recipe: Annotated[
+        str | None, Option(help="A training transform: timm, resnet, simclr, dino or module:object.")
+    ] = None,
 ) -> None:
     """Search for the fastest strategy, workers, batch size and prefetch depth, and save them."""
     deadline = time.monotonic() + seconds(budget)
@@ -51,7 +54,7 @@ def tune(
     from ..tune import outcome, tuner
 
     settings = Settings(
-        data=data, encoder=EncoderSpec(encoder, weights, size, precision), device=device, augment=augment
+        data=data, encoder=EncoderSpec(encoder, weights, size, precision), device=device, augment=augment, recipe=recipe
     )
     if batch_size is not None:
         whole_number("--batch-size", batch_size, 1, MAX_BATCH)
@@ -70,7 +73,8 @@ def tune(
         if not out and not any(folder.iterdir()):
             folder.rmdir()
     reports.show_document(outcome.save(tuned, folder))
-    print(f"Saved {folder / outcome.SETTINGS}, for `loaderbench run --settings`. The trials are in {reports.PAGE}.")
+    command = f"loaderbench run{f' --recipe {recipe}' if recipe else ' --augment' * augment} --settings"
+    print(f"Saved {folder / outcome.SETTINGS}, for `{command}`. The trials are in {reports.PAGE}.")
 
 
 def seconds(budget: str) -> float:

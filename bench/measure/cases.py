@@ -14,6 +14,7 @@ from loaders.internals import MAX_WORKERS, default_workers, whole_number
 
 from ..encoders import EncoderSpec, user
 from ..peers import PEERS
+from ..recipes import PRESETS
 from .build_loader import CACHES, FEATURE_CACHE, decoder_of
 from .settings import Settings
 from .workload import Case
@@ -85,6 +86,12 @@ def _obstacle(name: str, settings: Settings, device: torch.device) -> str | None
         return f"is not installed: {peer.install}"
     if peer and peer.device not in (None, device.type):
         return f"needs --device {peer.device}"
+    if peer and not peer.factory and not settings.recipe:
+        return f"only runs the presets of --recipe: {', '.join(PRESETS)}"
+    if settings.recipe and peer and peer.presets and settings.recipe not in PRESETS:
+        return f"has its own versions of {', '.join(PRESETS)}, and cannot run another recipe"
+    if settings.recipe and (name in (FEATURE_CACHE, *GPU_DECODERS) or (peer and not (peer.any_recipe or peer.presets))):
+        return "is not measured with a recipe. Leave out --recipe, or that loader"
     if settings.augment and (name in CACHES or (peer and not peer.augments)):
         return "is not measured with random crops. Leave out --augment, or that loader"
     if name == FEATURE_CACHE and settings.encoder.name == "none":

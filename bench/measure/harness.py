@@ -15,6 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..output.progress import Progress
+from ..peers.presets import DIFFERENCES
 from ..results.combine_ranks import combine
 from ..results.schema import Rank, Results, Row, Window
 from ..system import machine, nvidia_decoder
@@ -94,6 +95,7 @@ class _Run:
             augment=settings.augment,
             cold=settings.cold,
             patience=settings.timeout,
+            recipe=settings.recipe,
         )
         progress.begin(f"Building {settings.encoder.name}")
         self.encoder = stack.enter_context(RowProcess(workload))
@@ -106,6 +108,7 @@ class _Run:
             machine=machine.describe(ranks.device),
             data=chosen.data,
             encoder=described.facts,
+            recipe=described.recipe,
             stages=self.insist(self.encoder.stages),
             notes=list(dict.fromkeys(note for notes in ranks.gather(chosen.notes + described.notes) for note in notes)),
         )
@@ -133,6 +136,7 @@ class _Run:
 
     def add_row(self, case: Case) -> Row:
         row = Row(**vars(case), kind=kind_of(case.loader), decoder=decoder_of(case))
+        row.other_recipe = DIFFERENCES.get((case.loader, self.settings.recipe or ""))
         if self.ranks.count > 1:
             row.ranks = [Rank(rank=rank, host=host) for rank, host in enumerate(self.hosts)]
         self.results.rows.append(row)
@@ -152,8 +156,8 @@ class _Run:
         if warm_ups := self.attempt(entry, partial(process.prepare, case, first)):
             row.first_batch_seconds = max(each.first_batch_seconds for each in warm_ups)
             entry.rate = min(each.rate for each in warm_ups)
-        if row.kind != "ceiling" and (distances := self.attempt(entry, partial(process.pixel_distance, case))):
-            row.pixel_distance = max(distances)
+        if row.kind != "ceiling":
+            row.pixel_distance = _worst(self.attempt(entry, partial(process.pixel_distance, case)))
         # DataLoader gives each worker whole batches, so some would idle for want of one, as they don't in a long epoch.
         turn = case.batch_size * max(1, case.num_workers)
         images = self.settings.images or math.ceil(self.whole_passes(entry.rate, case.batch_size) / turn) * turn
@@ -193,9 +197,9 @@ class _Run:
             if entry.case.loader == FEATURE_CACHE:
                 under = replace(entry.case, loader=UNDER_FEATURE_CACHE, cache=None)
                 pixels = self.attempt(entry, partial(entry.process.pixel_distance, under))
-                entry.row.pixel_distance = max(pixels, default=None)
-            if distances := self.attempt(entry, partial(entry.process.feature_distance, entry.case, references[size])):
-                entry.row.feature_distance = max(distances)
+                entry.row.pixel_distance = _worst(pixels)
+            distances = self.attempt(entry, partial(entry.process.feature_distance, entry.case, references[size]))
+            entry.row.feature_distance = _worst(distances)
             self.start_fed(entry, batches[size] * size)
         turns: list[int | _Entry] = [*batches, *entries]  # a batch size stands for the encoder alone
         for turn in self.progress.over("Feeding the encoder", self.rounds(turns, repeats)):
@@ -284,3 +288,7 @@ class _Run:
     def note(self, text: str) -> None:
         if text not in self.results.notes:
             self.results.notes.append(text)
+
+
+def _worst(distances: Sequence[float | None]) -> float | None:
+    return max((distance for distance in distances if distance is not None), default=None)

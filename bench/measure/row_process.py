@@ -73,11 +73,11 @@ class RowProcess:
         """The encoder alone, after `reference_features` for this batch size."""
         return self._observe("encoder_window", batch_size, batches)
 
-    def pixel_distance(self, case: Case) -> float:
-        """This and `feature_distance` close the prepared loader."""
+    def pixel_distance(self, case: Case) -> float | None:
+        """This and `feature_distance` close the prepared loader. With a random recipe they check only shapes."""
         return self._call("pixel_distance", case)
 
-    def feature_distance(self, case: Case, reference: np.ndarray) -> float:
+    def feature_distance(self, case: Case, reference: np.ndarray) -> float | None:
         return self._call("feature_distance", case, reference)
 
     def prepare(self, case: Case, images: int, distinct: int | None = None, *, fed: bool = False) -> WarmUp:

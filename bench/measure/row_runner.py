@@ -22,15 +22,17 @@ from loaders.internals import devices
 
 from .. import encoders
 from ..reports.snippets import preprocess_code
-from ..results.schema import EncoderFacts, Window
+from ..results.schema import EncoderFacts, RecipeFacts, Window
 from ..system import malloc
 from ..system.pagecache import evict
 from . import stage_times
-from .build_loader import FEATURE_CACHE, open_loader, tensor_of
+from .build_loader import FEATURE_CACHE, open_loader, takes_compiled, views_of
+from .recipe import TrainingRecipe
 from .stopwatch import Stopwatch
 from .workload import TRAINING, Case, Workload
 
 COMPARED_IMAGES = 64
+RANDOM_IMAGES = 4  # enough to see their shapes
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Description:
     facts: EncoderFacts
     preprocess: Preprocess
     notes: list[str]
+    recipe: RecipeFacts | None
 
 
 @dataclass
@@ -54,12 +57,20 @@ class RowRunner:
         self._stopwatch = Stopwatch(self._device, waiting_since)
         self._stack = ExitStack()
         self._feed: Iterable[Any] = ()
-        self._inputs: dict[int, torch.Tensor] = {}
+        self._inputs: dict[int, list[torch.Tensor]] = {}
+        self._recipe = TrainingRecipe(workload.recipe, workload.paths[:COMPARED_IMAGES]) if workload.recipe else None
 
     @cached_property
     def _encoder(self) -> encoders.Encoder:
         self._waiting_since.value = math.inf
-        encoder = encoders.build(self._workload.encoder, self._device)
+        spec = self._workload.encoder
+        if self._recipe:
+            size = self._recipe.shapes[0][1:]
+            if spec.size and size != (spec.size, spec.size):
+                raise ValueError(f"The recipe gives {size[0]} x {size[1]} pixels, not {spec.size}. Leave out --size.")
+            spec = replace(spec, size=size[0]) if size[0] == size[1] else spec
+        encoder = encoders.build(spec, self._device)
+        self._stopwatch.dtype = encoder.preprocess.dtype if self._recipe else None
         if encoder.model is not None:
             self._stopwatch.watch(encoder.model)
         return encoder
@@ -85,41 +96,55 @@ class RowRunner:
             size=encoder.preprocess.size,
             preprocess=preprocess_code(encoder.preprocess),
         )
-        return Description(facts, encoder.preprocess, encoder.notes + ([malloc.NOTE] if self._model_uses_heap else []))
+        notes = encoder.notes + ([malloc.NOTE] if self._model_uses_heap else [])
+        return Description(facts, encoder.preprocess, notes, self._recipe.facts() if self._recipe else None)
 
     def stages(self) -> dict[str, dict[str, float]]:
         preprocess, threads = self._preprocess, torch.get_num_threads()
         torch.set_num_threads(1)
         try:
+            if self._recipe:
+                return stage_times.of_recipe(self._workload, self._recipe)
             return stage_times.profile(self._workload, preprocess, self._device)
         finally:
             torch.set_num_threads(threads)
 
     def reference_features(self, batch_size: int) -> np.ndarray:
         """Of the first batch, from the reference's pixels. It also warms the encoder up for this batch size."""
-        reference = ImageDataset(self._workload.epoch(batch_size), self._preprocess)
-        self._inputs[batch_size] = torch.stack([reference[at][0] for at in range(batch_size)]).to(self._device)
-        return _flat(self._encode(self._inputs[batch_size]))
+        samples = map(self._reference, self._workload.epoch(batch_size))
+        self._inputs[batch_size] = [torch.stack(view).to(self._device) for view in zip(*samples, strict=True)]
+        return self._features(self._inputs[batch_size])
 
     def encoder_window(self, batch_size: int, batches: int) -> Window:
         with self._steadied(fed=True):
-            return self._stopwatch.epoch(itertools.repeat(self._inputs[batch_size], batches), self._encoder.model)
+            return self._stopwatch.epoch(itertools.repeat((self._inputs[batch_size],), batches), self._encoder.model)
 
-    def pixel_distance(self, case: Case) -> float:
+    def pixel_distance(self, case: Case) -> float | None:
         """The worst of the first images' mean distances from the reference, in levels of 255."""
-        paths, preprocess = self._workload.paths[:COMPARED_IMAGES], self._preprocess
-        reference, levels = ImageDataset(paths, preprocess), 255 * torch.tensor(preprocess.std).view(3, 1, 1)
-        distances = [0.0]
-        for at, image in enumerate(itertools.chain.from_iterable(self._check(case, list(paths)))):
-            if image.shape != (3, *preprocess.size):
-                raise ValueError(f"its images have shape {list(image.shape)}, not {[3, *preprocess.size]}.")
-            distances.append(((image.cpu().float() - reference[at][0].float()).abs() * levels).mean().item())
+        recipe, preprocess = self._recipe, self._preprocess
+        is_random = recipe and recipe.is_random
+        paths = self._workload.paths[: RANDOM_IMAGES if is_random else COMPARED_IMAGES]
+        views = self._check(case, list(paths))
+        shapes, wanted = [view.shape[1:] for view in views], recipe.shapes if recipe else [(3, *preprocess.size)]
+        if shapes != wanted:
+            given, right = (", ".join(str(list(shape)) for shape in each) for each in (shapes, wanted))
+            raise ValueError(f"its images have shape {given}, not {right}.")
+        if is_random:
+            return None
+        levels = recipe.levels if recipe else 255 * torch.tensor(preprocess.std).view(3, 1, 1)
+        distances = [
+            ((view[at].cpu().float() - reference.float()).abs() * levels).mean().item()
+            for at, path in enumerate(paths)
+            for view, reference in zip(views, self._reference(path), strict=True)
+        ]
         return float(np.nan_to_num(distances, nan=255, posinf=255).max())
 
-    def feature_distance(self, case: Case, reference: np.ndarray) -> float:
+    def feature_distance(self, case: Case, reference: np.ndarray) -> float | None:
         """The first batch's worst 1 - cosine. It also warms the encoder up."""
-        tensor = torch.cat(self._check(case, self._workload.epoch(len(reference)))).to(self._device)
-        features = _flat(tensor if case.loader == FEATURE_CACHE else self._encode(tensor))
+        views = [view.to(self._device) for view in self._check(case, self._workload.epoch(len(reference)))]
+        features = _flat(views[0]) if case.loader == FEATURE_CACHE else self._features(views)
+        if self._recipe and self._recipe.is_random:
+            return None
         cosines = torch.cosine_similarity(torch.from_numpy(features), torch.from_numpy(reference), eps=1e-30)
         return 0.0 if np.array_equal(features, reference) else max(0.0, 1 - cosines.nan_to_num(-1).min().item())
 
@@ -165,8 +190,12 @@ class RowRunner:
         if case.cache != "warm":
             shutil.rmtree(self._folder / "cache", ignore_errors=True)
         self._waiting_since.value = time.monotonic()
-        dataset = ImageDataset(paths, preprocess, augment=TRAINING if augment else None)
-        self._feed = open_loader(case, dataset, self._device, model, self._folder / "cache", self._stack)
+        if recipe := self._recipe:
+            dataset = ImageDataset(paths, transform=recipe.compiled if takes_compiled(case.loader) else recipe.original)
+        else:
+            dataset = ImageDataset(paths, preprocess, augment=TRAINING if augment else None)
+        folder = self._folder / "cache"
+        self._feed = open_loader(case, dataset, self._device, model, folder, self._stack, self._workload.recipe)
 
     def _epoch(self, model: torch.nn.Module | None) -> Window:
         window = self._stopwatch.epoch(self._feed, model)
@@ -174,22 +203,26 @@ class RowRunner:
         return window
 
     def _check(self, case: Case, paths: list[str]) -> list[torch.Tensor]:
-        """The loader's batches without augmentation; a warm cache's second epoch."""
+        """Each view of all the loader's images, without `augment`; a warm cache's second epoch."""
         self._open(case, paths, augment=False)
         for _ in range(2 if case.cache == "warm" else 1):
-            tensors = []
+            batches = []
             for batch in self._feed:
-                tensors.append(tensor_of(batch).clone())
+                batches.append([view.clone() for view in views_of(batch)])
                 self._waiting_since.value = time.monotonic()
         self.close()
         self._waiting_since.value = math.inf
-        _expect(len(paths), sum(map(len, tensors)))
-        return tensors
+        _expect(len(paths), sum(len(views[0]) for views in batches))
+        return [torch.cat(view) for view in zip(*batches, strict=True)]
 
-    def _encode(self, images: torch.Tensor) -> torch.Tensor:
-        assert self._encoder.model is not None
+    def _reference(self, path: str) -> list[torch.Tensor]:
+        return self._recipe.views(path) if self._recipe else [ImageDataset([path], self._preprocess)[0][0]]
+
+    def _features(self, views: list[torch.Tensor]) -> np.ndarray:
+        model, dtype = self._encoder.model, self._stopwatch.dtype
+        assert model is not None
         with torch.inference_mode():
-            return self._encoder.model(images)
+            return np.hstack([_flat(model(view.to(dtype) if dtype else view)) for view in views])
 
 
 def _flat(features: torch.Tensor) -> np.ndarray:

@@ -9,6 +9,7 @@ from loaders.internals import whole_number
 
 from .. import encoders
 from ..encoders import EncoderSpec
+from .recipe import check as check_recipe
 
 MAX_REPEATS = 1000
 MAX_IMAGES = 10_000_000
@@ -24,6 +25,7 @@ class Settings:
     seconds: float = 1.0  # about how long a window lasts
     images: int | None = None  # the images in each window, in place of `seconds`
     augment: bool = False
+    recipe: str | None = None  # a preset, or package.module:object
     cold: bool = False
     timeout: float = 60.0
 
@@ -36,6 +38,10 @@ class Settings:
             if not 0 < (value := getattr(self, name)) <= MAX_SECONDS:
                 raise ValueError(f"{name} must be above 0 and at most {MAX_SECONDS}, not {value!r}.")
         encoders.check(self.encoder)
+        if self.recipe is not None:
+            check_recipe(self.recipe)
+            if self.augment:
+                raise ValueError("--recipe takes the place of --augment. Give one or the other.")
 
     def recorded(self) -> dict[str, Any]:
         """For results.json, which describes the data and the device in their own places."""

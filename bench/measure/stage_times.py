@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
-from loaders import Preprocess
+from loaders import ImageDataset, Preprocess
 from loaders.internals import DECODERS, LocalFile, Recipe, as_array, devices
 
 from ..system.pagecache import evict
+from .recipe import TrainingRecipe
 from .workload import TRAINING, Workload
 
 MOST_IMAGES = 64
@@ -48,6 +49,29 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
         stages["pillow"]["transfer"] = _transfer(preprocess.size, preprocess.dtype, device)
         stages["native"]["transfer"] = stages["turbo"]["transfer"] = _transfer(preprocess.size, torch.uint8, device)
     return stages
+
+
+def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str, float]]:
+    """The transform is the whole less reading and decoding: the original after Pillow, and otherwise compiled."""
+    samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in ("pillow", "native")}
+    decoders = {name: DECODERS[name](Recipe.of(Preprocess(1))) for name in samples}
+    end = time.perf_counter() + BUDGET_SECONDS
+    for path in workload.paths[:MOST_IMAGES]:
+        if workload.cold:
+            evict([path])
+        file = LocalFile(path)
+        first_read = _seconds(file.read, tries=1)
+        read, data = _seconds(file.read), file.read()
+        for name, transform in (("pillow", recipe.original), ("native", recipe.compiled)):
+            decode = _seconds(partial(decoders[name].unpack, path, data))
+            # One try, since the faster of two would be the one that drew less work.
+            whole = _seconds(partial(ImageDataset([path], transform=transform).__getitem__, 0), tries=1)
+            samples[name]["read"].append(first_read if workload.cold else read)
+            samples[name]["decode"].append(min(decode, whole))
+            samples[name]["transform"].append(max(0.0, whole - read - decode))
+        if time.perf_counter() > end:
+            break
+    return {name: {stage: fmean(times) for stage, times in found.items()} for name, found in samples.items()}
 
 
 def _transfer(size: Sequence[int], dtype: torch.dtype, device: torch.device, batch: int = 16) -> float:

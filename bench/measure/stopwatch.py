@@ -12,7 +12,7 @@ import torch
 from loaders.internals import devices
 
 from ..results.schema import Window
-from .build_loader import tensor_of
+from .build_loader import views_of
 
 
 class Stopwatch:
@@ -22,6 +22,7 @@ class Stopwatch:
         self._device = device
         self._waiting_since = waiting_since
         self._in_model = 0.0
+        self.dtype: torch.dtype | None = None  # the model's, where batches may have another
 
     def watch(self, model: torch.nn.Module) -> None:
         """Call it once for a model. The feature cache runs that inside `next()`, which is then no wait for data."""
@@ -35,12 +36,13 @@ class Stopwatch:
         start = asked = self._ask()
         for batch in loader:
             waits.append(time.perf_counter() - asked - self._in_model)
-            tensor = tensor_of(batch).to(self._device, non_blocking=True)
-            images += len(tensor)
+            views = [view.to(self._device, non_blocking=True) for view in views_of(batch)]
+            images += len(views[0])
             if model is not None:
                 with torch.inference_mode():
-                    model(tensor)
-            del batch, tensor  # as after a training step, their buffers are free for the loader again
+                    for at in range(len(views)):
+                        model(views[at].to(self.dtype) if self.dtype else views[at])
+            del batch, views  # as after a training step, their buffers are free for the loader again
             asked = self._ask()
         self._waiting_since.value = math.inf
         devices.synchronize(self._device)

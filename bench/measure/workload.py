@@ -23,6 +23,7 @@ class Workload:
     cold: bool = False  # drop the images from the page cache before each window
     patience: float = 60.0  # seconds without a batch, after which a loader counts as hung
     cpus: tuple[int, ...] | None = None  # the cores to run on, where the system can pin a process
+    recipe: str | None = None  # in place of `preprocess` and `augment`
 
     def epoch(self, images: int, distinct: int | None = None) -> list[str]:
         """`images` paths: the first `distinct` ones, then the same again in new orders."""

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 
 class Peer(NamedTuple):
-    factory: str
+    factory: str | None  # None if it only runs presets
     package: str
     install: str = ""
     augments: bool = False
     device: str | None = None  # the only kind of device that it runs on
+    any_recipe: bool = False  # whether `factory` takes a data set with a transform
+    presets: str | None = None  # a factory for its own version of a preset, whose name is its first argument
 
     @property
     def installed(self) -> bool:
@@ -21,9 +23,18 @@ class Peer(NamedTuple):
 CEILINGS = {"decode-only": "native", "decode-only-turbo": "turbo"}  # each with its decoder
 _DALI = "pip install nvidia-dali-cuda130, or the build for your CUDA"
 PEERS = {
-    "tuned-dataloader": Peer("bench.peers.tuned:Tuned", "torchvision", augments=True),
-    "dali": Peer("bench.peers.dali:on_cpu", "nvidia.dali", _DALI),
+    "imagefolder": Peer("bench.peers.imagefolder:stock", "torchvision", augments=True, any_recipe=True),
+    "tuned-dataloader": Peer(
+        "bench.peers.tuned:Tuned", "torchvision", augments=True, presets="bench.peers.presets.v2:build"
+    ),
+    "albumentations": Peer(
+        None, "albumentations", "pip install albumentations", presets="bench.peers.presets.albumentations:build"
+    ),
+    "dali": Peer("bench.peers.dali:on_cpu", "nvidia.dali", _DALI, presets="bench.peers.presets.dali:Preset"),
     "dali-gpu": Peer("bench.peers.dali:on_gpu", "nvidia.dali", _DALI, device="cuda"),
     "spdl": Peer("bench.peers.spdl:Spdl", "spdl", "pip install spdl, and FFmpeg's libraries"),
-    **{name: Peer(f"bench.peers.ceiling:{each}", "simplejpeg", augments=True) for name, each in CEILINGS.items()},
+    **{
+        name: Peer(f"bench.peers.ceiling:{each}", "simplejpeg", augments=True, any_recipe=True)
+        for name, each in CEILINGS.items()
+    },
 }

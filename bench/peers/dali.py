@@ -24,11 +24,9 @@ class Dali:
         self, dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device, gpu: bool
     ) -> None:
         assert dataset.preprocess
-        paths = [np.frombuffer(path.encode(errors="surrogateescape"), np.uint8) for path in dataset.paths]
-        batches = [paths[at : at + batch_size] for at in range(0, len(paths), batch_size)]
         self._dtype = dataset.preprocess.dtype
         self._pipeline = _graph(
-            batches,
+            batches_of(dataset, batch_size),
             dataset.preprocess,
             gpu,
             batch_size=batch_size,
@@ -39,21 +37,34 @@ class Dali:
         self._pipeline.build()
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        while True:
-            try:
-                (images,) = self._pipeline.run()
-            except StopIteration:
-                self._pipeline.reset()
-                return
-            yield torch.from_dlpack(images.as_tensor()).to(self._dtype)
+        return (images.to(self._dtype) for (images,) in epoch(self._pipeline))
 
 
 on_cpu, on_gpu = partial(Dali, gpu=False), partial(Dali, gpu=True)
 
 
+def batches_of(dataset: ImageDataset, batch_size: int) -> list[list[np.ndarray]]:
+    paths = [np.frombuffer(path.encode(errors="surrogateescape"), np.uint8) for path in dataset.paths]
+    return [paths[at : at + batch_size] for at in range(0, len(paths), batch_size)]
+
+
+def read(batches: list[list[np.ndarray]]) -> Any:
+    return fn.io.file.read(fn.external_source(batches, cycle="raise", dtype=types.UINT8))
+
+
+def epoch(pipeline: Any) -> Iterator[list[torch.Tensor]]:
+    while True:
+        try:
+            outputs = pipeline.run()
+        except StopIteration:
+            pipeline.reset()
+            return
+        yield [torch.from_dlpack(output.as_tensor()) for output in outputs]
+
+
 @pipeline_def
 def _graph(batches: list[list[np.ndarray]], preprocess: Preprocess, gpu: bool) -> Any:
-    files = fn.io.file.read(fn.external_source(batches, cycle="raise", dtype=types.UINT8))
+    files = read(batches)
     # Unless it is asked to, the GPU's decoder does not interpolate colour, as the CPU's and Pillow do.
     images = fn.decoders.image(
         files, device="mixed" if gpu else "cpu", output_type=types.RGB, jpeg_fancy_upsampling=gpu

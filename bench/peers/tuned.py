@@ -20,6 +20,8 @@ from loaders.internals import PADDING, Recipe, lay_out
 
 from .normalising import Normalise
 
+warnings.filterwarnings("ignore", ".*image decoding.*deprecated")
+
 
 class Tuned:
     def __init__(self, dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device) -> None:
@@ -48,13 +50,12 @@ class _Bytes(Dataset[torch.Tensor]):
         if (augment := dataset.augment) and augment.crop_scale:
             crop = v2.RandomResizedCrop(self._preprocess.size, augment.crop_scale, augment.crop_ratio, self._mode)
             self._augment = v2.Compose([crop, v2.RandomHorizontalFlip(augment.flip)])
-        warnings.filterwarnings("ignore", ".*image decoding.*deprecated")
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        image = _decode(self._dataset.paths[index])
+        image = decode(self._dataset.paths[index])
         if self._augment:
             return self._augment(image)
         rows, columns, _ = lay_out(self._recipe, 0, *image.shape[1:])
@@ -71,7 +72,7 @@ class _Bytes(Dataset[torch.Tensor]):
         return torch.nn.functional.pad(image, edges, value=PADDING)
 
 
-def _decode(path: str) -> torch.Tensor:
+def decode(path: str) -> torch.Tensor:
     if hasattr(torchvision.io, "decode_image"):
         return torchvision.io.decode_image(path, "RGB", apply_exif_orientation=True)
     from torchcodec.decoders import decode_image

@@ -15,18 +15,30 @@ NOISY = 0.15
 STRAGGLING = 0.85
 
 
-def caveats(results: Results) -> Iterator[str]:
+def alerts(results: Results) -> Iterator[str]:
+    """What the main table cannot be read without."""
     if not results.complete:
         yield "The run was interrupted. The rows show the rounds that had finished."
     for row in results.rows:
         if row.error:
             yield f"{label(results, row)} failed: {row.error.rstrip('.')}."
-        if row.equivalent is False:
+        if row.other_recipe:
+            yield f"{standings.NOT_EQUIVALENT} {standings.name(row)} runs another recipe: {row.other_recipe}."
+        elif row.equivalent is False:
             yield (
                 f"{standings.NOT_EQUIVALENT} {standings.name(row)} is not equivalent: an image is "
                 f"{figure(row.pixel_distance)} levels from Pillow's on average, and the limit is {EQUIVALENT_LEVELS}."
             )
+
+
+def caveats(results: Results) -> Iterator[str]:
+    yield from alerts(results)
+    for row in results.rows:
         yield from _straggler(results, row)
+    if results.recipe and results.recipe.random:
+        yield "The recipe is random, so the rows' shapes were compared with the original's, and their pixels were not."
+    if results.recipe and not results.recipe.native:
+        yield "Some steps of the recipe are not native. `loaders.compile(transform).explain()` says which, and why."
     if any((base := standings.reference(results, row)) and base.batch_size != row.batch_size for row in results.rows):
         yield "The rows have unequal batch sizes, so the gains are not due to the loaders alone."
     if any(row.draft for row in results.rows):

@@ -160,7 +160,7 @@ def _legend(chart: Figure) -> None:
 
 
 def _group(row: Row) -> str:
-    if row.loader in ("baseline", "prefetch"):
+    if row.loader in ("baseline", "prefetch", "imagefolder"):
         return "usual recipe"
     return "cache" if row.cache else {"ours": "loaderbench", "ceiling": "ceiling"}.get(row.kind, "peer")
 

@@ -20,6 +20,7 @@ MUST_MATCH: dict[str, Callable[[Results], object]] = {
     "compiling": lambda results: results.encoder.compiled,
     "IPEX": lambda results: results.encoder.ipex,
     "augmentation": lambda results: bool(results.settings.get("augment")),
+    "recipe": lambda results: results.recipe.name if results.recipe else "none",
     "page cache": lambda results: "cold" if results.settings.get("cold") else "warm",
     "number of ranks": lambda results: results.world_size,
     "Pillow": run.pillow,

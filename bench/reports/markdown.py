@@ -10,16 +10,16 @@ from .document import Document, Table, printable
 def markdown(document: Document) -> str:
     blocks = [f"# {_text(document.title)}", _text(document.summary), table(document.table)]
     if document.verdict:
-        blocks += ["## Verdict", _list(document.verdict)]
+        blocks += ["## Verdict", bullets(document.verdict)]
     if document.code:
         blocks.append("\n".join(["```python", *(f"{printable(line).lstrip('`')}" for line in document.code), "```"]))
     if document.notes:
-        blocks += ["## Notes", _list(document.notes)]
+        blocks += ["## Notes", bullets(document.notes)]
     blocks += [f"![{name}]({name}.svg)" for name in document.charts]
     for detail in document.details:
         blocks += [f"## {_text(detail.title)}", table(detail)]
     if document.facts:
-        blocks += ["## Set-up", _list([f"{name}: {value}" for name, value in document.facts.items()])]
+        blocks += ["## Set-up", bullets([f"{name}: {value}" for name, value in document.facts.items()])]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -32,7 +32,7 @@ def table(table: Table) -> str:
     return f"{grid}\n\n{_text(table.caption)}" if table.caption else grid
 
 
-def _list(lines: list[str]) -> str:
+def bullets(lines: list[str]) -> str:
     return "\n".join(f"- {_text(line)}" for line in lines)
 
 

@@ -44,4 +44,5 @@ def record(results: Results, row: Row) -> dict[str, object]:
         "device": results.machine.device_name,
         "data": results.data.source + " (synthetic)" * results.data.synthetic,
         "page_cache": "cold" if results.settings.get("cold") else "warm",
+        "recipe": results.recipe.name if results.recipe else "none",
     }

@@ -39,7 +39,7 @@ def summary(results: Results) -> str:
     parts = [
         f"{data.used:,}{f' of {data.found:,}' * (data.used != data.found)} {'synthetic ' * data.synthetic}"
         f"image{'s' * (data.found != 1)} from {data.source}",
-        f"{results.encoder.size[0]} x {results.encoder.size[1]} {results.encoder.precision}",
+        str(results.recipe or f"{results.encoder.size[0]} x {results.encoder.size[1]} {results.encoder.precision}"),
         results.settings.get("augment") and "random crops and flips",
         len(sizes) == 1 and f"batch {min(sizes)}",
         len(counts) == 1 and workers(min(counts)),
@@ -66,7 +66,7 @@ def facts(results: Results) -> dict[str, str]:
         "Started": results.started,
         "Machine": f"{machine.system}, {figure(machine.memory_bytes, 2**-30)} GiB",
         "Encoder": ", ".join(part for part in model if part),
-        "Preprocessing": encoder.preprocess,
+        "Preprocessing": results.recipe or encoder.preprocess,
         "Mean file size": results.data.mean_bytes and figure(results.data.mean_bytes, 1e-3, " kB"),
         **{metric.capitalize(): how for metric, how in sources.items()},
         "Versions": ", ".join(f"{name} {version}" for name, version in machine.versions.items()),

@@ -44,7 +44,7 @@ def reference(results: Results, row: Row) -> Row | None:
 
 def usual(results: Results, best: Row) -> Row | None:
     """What the best row has to beat: DataLoader at its own best, at the same batch size if there is one."""
-    rows = [row for row in contenders(results) if row.loader == "prefetch"]
+    rows = [row for row in contenders(results) if row.loader in ("prefetch", "imagefolder")]
     fastest = max(rows, key=lambda row: (row.batch_size == best.batch_size, rate(row.windows) or 0), default=None)
     return fastest or reference(results, best)
 

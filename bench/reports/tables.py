@@ -18,12 +18,12 @@ MB = 1e-6
 def main(results: Results) -> Table:
     rows, columns = results.rows, Columns()
     if any(row.alone for row in rows) or not any(row.fed for row in rows):
-        columns["Alone, img/s"] = lambda row: _speed(row.alone, row)
-        columns["Gain"] = lambda row: _times(gain(results, row, fed=False))
+        columns["Alone, img/s"] = lambda row: speed(row.alone, row)
+        columns["Gain"] = lambda row: times(gain(results, row, fed=False))
     if any(row.fed for row in rows):
         training = results.task == "train"
-        columns[f"{'Training' if training else 'With encoder'}, img/s"] = lambda row: _speed(row.fed, row)
-        columns["Gain "] = lambda row: _times(gain(results, row, fed=True))
+        columns[f"{'Training' if training else 'With encoder'}, img/s"] = lambda row: speed(row.fed, row)
+        columns["Gain "] = lambda row: times(gain(results, row, fed=True))
         columns["Data wait"] = lambda row: percent(row.wait_share if row.fed else None)
     columns["Total time"] = lambda row: _duration(total_seconds(results, row))
     columns[f"{results.machine.device.partition(':')[0].upper()} busy"] = lambda row: percent(_share(row.utilisation))
@@ -122,20 +122,20 @@ def _ranks(results: Results) -> Table:
     for row in results.rows:
         for rank in row.ranks:
             own = row.model_copy(update={"alone": rank.alone, "fed": rank.fed})
-            figures = [_speed(rank.alone, row), _speed(rank.fed, row), percent(own.wait_share)]
+            figures = [speed(rank.alone, row), speed(rank.fed, row), percent(own.wait_share)]
             rows.append([label(results, row), str(rank.rank), rank.host, *figures, percent(_share(own.utilisation))])
     header = ["Loader", "Rank", "Host", "Alone, img/s", "With the model, img/s", "Data wait", "Busy"]
     return Table("Each rank", header, rows, "The other tables give totals over all ranks.")
 
 
-def _speed(windows: Sequence[Window], row: Row) -> str:
+def speed(windows: Sequence[Window], row: Row) -> str:
     if not windows:
         return "failed" if row.error else MISSING
     width = spread(windows)
     return figure(rate(windows)) + ("" if width is None else f" ±{width:.0%}")
 
 
-def _times(ratio: Ratio | None) -> str:
+def times(ratio: Ratio | None) -> str:
     if ratio is None:
         return MISSING
     return f"{'' if ratio.significant or set(ratio.rounds) == {1} else '~'}{figure(ratio.value)}x"

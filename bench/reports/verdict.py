@@ -9,13 +9,19 @@ from ..results.schema import Results, Row, Window, middle
 from ..results.statistics import paired
 from . import standings
 from .document import figure, percent
-from .snippets import loader_code
+from .snippets import Setup, loader_code
 from .standings import label, rate
 
 BUSY = 0.70
 STARVED = 0.25  # of the time spent waiting for data
 SLOW_START = 1.1  # how much faster long epochs must look before it is worth saying
-STAGES = {"read": "reading", "decode": "decoding", "resize": "resizing", "transfer": "transfer"}
+STAGES = {
+    "read": "reading",
+    "decode": "decoding",
+    "resize": "resizing",
+    "transform": "transforming",
+    "transfer": "transfer",
+}
 
 
 def sentences(results: Results) -> list[str]:
@@ -49,7 +55,8 @@ def code(results: Results) -> list[str]:
         arguments["cache_dir"] = "cache/"
     augment, device = bool(results.settings.get("augment")), results.machine.device.partition(":")[0]
     remark = [] if best is standings.leaders(results)[0] else ["# The best of loaderbench's own loaders:"]
-    return remark + loader_code(preprocess, best.loader, arguments, augment=augment, device=device)
+    setup = Setup(preprocess=preprocess, augment=augment, recipe=results.recipe, device=device)
+    return remark + loader_code(setup, best.loader, arguments)
 
 
 def bound_by(results: Results, row: Row) -> str:

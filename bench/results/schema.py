@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
@@ -65,6 +66,7 @@ class Row(BaseModel):
     first_batch_seconds: float | None = None  # from creating the loader, so it includes starting the workers
     pixel_distance: float | None = None  # the worst image's mean distance from the reference, in levels of 255
     feature_distance: float | None = None  # the worst image's 1 - cosine
+    other_recipe: str | None = None  # how a peer's version of the recipe differs from the original
     error: str | None = None
 
     @computed_field  # type: ignore[prop-decorator]
@@ -80,6 +82,8 @@ class Row(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def equivalent(self) -> bool | None:
+        if self.other_recipe:
+            return False
         return None if self.pixel_distance is None else self.pixel_distance <= EQUIVALENT_LEVELS
 
     @property
@@ -145,6 +149,24 @@ class EncoderFacts(BaseModel):
     alone: dict[int, list[Window]] = {}  # by batch size: the encoder on a batch that is already on the device
 
 
+class RecipeFacts(BaseModel):
+    """Of `--recipe`."""
+
+    name: str
+    import_line: str
+    expression: str  # Python for the transform, after that line
+    is_list: bool  # of transforms, one for each view
+    random: bool
+    native: bool
+    fingerprint: str | None = None
+    shapes: list[tuple[int, ...]]  # of each view
+
+    def __str__(self) -> str:
+        sizes = Counter(" x ".join(map(str, shape[1:])) for shape in self.shapes)
+        views = " and ".join(f"{count} of {size}" if len(self.shapes) > 1 else size for size, count in sizes.items())
+        return f"the recipe {self.name} ({'views: ' * (len(self.shapes) > 1)}{views})"
+
+
 class Machine(BaseModel):
     cpu: str
     usable_cpus: float
@@ -167,6 +189,7 @@ class Results(BaseModel):
     machine: Machine
     data: Data
     encoder: EncoderFacts
+    recipe: RecipeFacts | None = None
     stages: dict[str, dict[str, float]] = {}  # by decoder, then stage: seconds for one image on one core
     notes: list[str] = []
     rows: list[Row] = []

@@ -15,6 +15,7 @@ from loaders import Preprocess
 from loaders.internals import cgroups
 
 from ..measure.workload import Case
+from ..results.schema import RecipeFacts
 
 MIB = 1 << 20
 SHARE = 0.8  # of what is free; decoding needs some too
@@ -34,9 +35,12 @@ class Limits:
         )
         return cls(memory, shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else math.inf)
 
-    def obstacle(self, case: Case, preprocess: Preprocess) -> str | None:
+    def obstacle(self, case: Case, preprocess: Preprocess, recipe: RecipeFacts | None = None) -> str | None:
         batches = case.num_workers * case.options.get("prefetch_factor", 2) + HELD
-        needed = batches * case.batch_size * 3 * math.prod(preprocess.size) * preprocess.dtype.itemsize
+        image = 3 * math.prod(preprocess.size) * preprocess.dtype.itemsize
+        if recipe:  # its views are float32, whatever the encoder takes
+            image = 4 * sum(map(math.prod, recipe.shapes))
+        needed = batches * case.batch_size * image
         rooms = {"memory": self.memory}
         if case.loader == "prefetch" and case.num_workers:  # only DataLoader's workers send batches through /dev/shm
             rooms["shared memory"] = self.shared_memory

@@ -27,7 +27,7 @@ class Timing:
         fed = self.workload.encoder.name != "none"
         with self.until(deadline) as process:
             if case.loader in GPU_DECODERS and case.loader not in self._distances:
-                self._distances[case.loader] = process.pixel_distance(case)
+                self._distances[case.loader] = process.pixel_distance(case) or 0.0
             if (distance := self._distances.get(case.loader, 0)) > EQUIVALENT_LEVELS:
                 raise TrialFailed(f"its pixels are {distance:.2f} levels from the reference")
             if fed:

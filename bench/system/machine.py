@@ -19,7 +19,7 @@ from ..results.schema import Machine
 
 PACKAGES = re.compile(
     r"loaderbench|torch(vision|codec|[-_]npu)?|numpy|simplejpeg|timm|spdl|ultralytics.*|nvidia[-_]dali.*"
-    r"|intel[-_]extension[-_]for[-_]pytorch"
+    r"|intel[-_]extension[-_]for[-_]pytorch|albumentations|opencv[-_]python.*"
 )
 
 

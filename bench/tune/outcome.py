@@ -8,7 +8,7 @@ from .. import reports
 from ..output import saved_settings
 from ..reports import Document, Table
 from ..reports.document import figure, percent
-from ..reports.snippets import loader_code, preprocess_code
+from ..reports.snippets import Setup, loader_code, preprocess_code
 from ..reports.standings import rate
 from ..results import statistics
 from ..search import page
@@ -23,7 +23,8 @@ OBJECTIVES = ["throughput"]
 def save(tuned: Tuned, folder: Path) -> Document:
     saved_settings.save(folder / SETTINGS, tuned.chosen)
     arguments, preprocess = dict(tuned.chosen), preprocess_code(tuned.preprocess)
-    code = loader_code(preprocess, arguments.pop("name"), arguments, augment=tuned.augment, device=tuned.device)
+    setup = Setup(preprocess=preprocess, augment=tuned.augment, recipe=tuned.recipe, device=tuned.device)
+    code = loader_code(setup, arguments.pop("name"), arguments)
     trials = tuned.trials
     best = [trial for trial in trials if trial.sample == tuned.chosen and trial.figures][:1]
     tried = page.table(trials, best, OBJECTIVES)

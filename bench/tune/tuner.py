@@ -24,7 +24,7 @@ from ..measure.cases import GPU_DECODERS, USUAL_BATCH, case_of
 from ..measure.settings import Settings
 from ..measure.workload import Workload
 from ..results import statistics
-from ..results.schema import Window
+from ..results.schema import RecipeFacts, Window
 from ..search import folder as stored
 from ..search.algorithm import Algorithm
 from ..search.limits import Limits
@@ -60,7 +60,8 @@ class Sizing:
     distinct: int
 
     def __post_init__(self) -> None:
-        self.decoding.setdefault("native", self.decoding["turbo"])  # release 0.1 stored no figure for it
+        if "native" not in self.decoding:  # release 0.1 stored no figure for it
+            self.decoding["native"] = self.decoding["turbo"]
 
 
 @dataclass
@@ -72,6 +73,7 @@ class Tuned:
     about: str
     notes: list[str]
     augment: bool = False
+    recipe: RecipeFacts | None = None
     trials: list[Trial] = field(default_factory=list)
     rounds: list[list[Window]] = field(default_factory=lambda: [[], []])  # the last step's: the winner's, the defaults'
 
@@ -102,12 +104,15 @@ def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | No
         "cores": cores,
         "batch size": batch_size,
         "augment": settings.augment,
+        "recipe": settings.recipe,
     }
     resumed = (folder / FILE_NAME).exists()
     with stored.held(folder, RECORD, identity, resumed=resumed), stored.logging_to(folder / "tune.log"):
         earlier = stored.read(folder / SIZING) if resumed else None
         chosen = choose_images.choose(paths, data, most=(earlier or {}).get("distinct"), seconds=min(budget / 120, 2))
-        workload = Workload(chosen.paths, settings.encoder, str(device), augment=settings.augment)
+        workload = Workload(
+            chosen.paths, settings.encoder, str(device), augment=settings.augment, recipe=settings.recipe
+        )
         with closing(Timing(workload)) as timing:
             with timing.until(math.inf) as process:
                 described = process.describe()
@@ -117,8 +122,10 @@ def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | No
                 f"{described.facts.label} on {device}, {cores} core(s); {len(chosen.paths):,} images of "
                 f"{data.source}{', which is synthetic' if data.synthetic else ''}, in epochs of {sizing.images:,}."
             )
+            about += f" With {described.recipe}." if described.recipe else ""
             notes = chosen.notes + described.notes
             tuned = Tuned(defaults, defaults, described.preprocess, str(device), about, notes, settings.augment)
+            tuned.recipe = described.recipe
             log.info("%s", about)
             _Tuner(timing, sizing, tuned, deadline).run(folder)
     return tuned
@@ -137,10 +144,11 @@ def _size(timing: Timing, defaults: Sample, budget: float, *, fixed: bool) -> Si
     return Sizing(rate, sizes, images, EPOCHS if images / rate < budget * SLOW_SHARE else 1, decoding, distinct)
 
 
-def space(batch_sizes: Sequence[int], device: str) -> Space:
+def space(batch_sizes: Sequence[int], device: str, *, recipe: bool = False) -> Space:
     """Caches are left out: they trade disk for time, which is the user's choice to make."""
     kind, cores = device.partition(":")[0], default_workers()
     names = [name for name in STRATEGIES if name not in CACHES and GPU_DECODERS.get(name, kind) == kind]
+    names = [name for name in names if not (recipe and name in GPU_DECODERS)]  # it would only be `threads` again
     workers = {2**power for power in range(cores.bit_length())} | {cores, max(1, cores - 1), max(1, cores * 3 // 4)}
     ranges = {"name": names, "batch_size": batch_sizes, "num_workers": sorted(workers), "prefetch_factor": DEPTHS}
     return Space.model_validate(
@@ -163,7 +171,7 @@ class _Tuner:
         self.turn = sizing.images * (1 / self.loading + 1 / sizing.rate)  # seconds for a warm-up and one epoch
 
     def run(self, folder: Path) -> None:
-        tuned, searched = self.tuned, space(self.sizing.batch_sizes, self.tuned.device)
+        tuned, searched = self.tuned, space(self.sizing.batch_sizes, self.tuned.device, recipe=bool(self.tuned.recipe))
         others = [name for name in reversed(searched.parameters["name"].values) if name != tuned.defaults["name"]]
         plan = Plan(
             space=searched,
@@ -198,7 +206,7 @@ class _Tuner:
 
     def foresee(self, sample: Sample, deadline: float) -> Figures:
         case = case_of(sample)
-        if obstacle := self.limits.obstacle(case, self.tuned.preprocess):
+        if obstacle := self.limits.obstacle(case, self.tuned.preprocess, self.tuned.recipe):
             raise Unfit(obstacle)
         at_best = max(1, case.num_workers) * self.sizing.decoding[decoder_of(case) or "native"]
         if case.loader not in GPU_DECODERS and at_best * HOPELESS < self.rate:

@@ -11,6 +11,9 @@ import torch
 from PIL import Image
 
 import loaders
+from bench import recipes
+from bench.measure.build_loader import views_of
+from bench.measure.recipe import TrainingRecipe
 from bench.measure.workload import TRAINING, Workload
 from bench.peers import CEILINGS, PEERS
 
@@ -33,19 +36,35 @@ def build(name, dataset):
 @pytest.mark.parametrize(
     ("fit", "fraction"), [("stretch", 1), ("crop", 1), ("letterbox", 1), ("stretch", 0.8), ("crop", 0.8)]
 )
-@pytest.mark.parametrize("name", ["tuned-dataloader", "dali", "spdl"])
+@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader", "dali", "spdl"])
 def test_a_peer_gives_the_references_images_in_each_epoch(paths, name, fit, fraction):
     dataset = loaders.ImageDataset(paths, loaders.Preprocess(64, fit=fit, mean=0.5, std=0.25, crop_fraction=fraction))
     reference, peer = torch.stack([image for image, _ in dataset]), build(name, dataset)
     for _ in range(2):
-        images = torch.cat([batch.clone() for batch in peer])
+        images = torch.cat([views_of(batch)[0].clone() for batch in peer])
         assert ((images - reference).abs().mean((1, 2, 3)) * 0.25 * 255).max() < 1
 
 
-def test_the_tuned_dataloader_augments_when_asked(paths):
-    peer = build("tuned-dataloader", loaders.ImageDataset(paths, loaders.Preprocess(32), augment=TRAINING))
-    first, second = (torch.cat([batch.clone() for batch in peer]) for _ in range(2))
+@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader"])
+def test_a_dataloader_augments_when_asked(paths, name):
+    peer = build(name, loaders.ImageDataset(paths, loaders.Preprocess(32), augment=TRAINING))
+    first, second = (torch.cat([views_of(batch)[0].clone() for batch in peer]) for _ in range(2))
     assert first.shape == (5, 3, 32, 32) and not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("preset", recipes.PRESETS)
+@pytest.mark.parametrize("name", [name for name, peer in PEERS.items() if peer.presets])
+def test_a_peers_preset_gives_random_normalised_views_of_the_originals_shapes(paths, name, preset):
+    if not PEERS[name].installed:
+        pytest.skip(f"{name} is not installed")
+    options = {"batch_size": 2, "num_workers": 0, "device": torch.device("cpu")}
+    peer = pkgutil.resolve_name(PEERS[name].presets)(preset, loaders.ImageDataset(paths), **options)
+    first, second = ([[view.clone() for view in views_of(batch)] for batch in peer] for _ in range(2))
+    assert [len(views[0]) for views in first] == [2, 2, 1]
+    assert [view.shape[1:] for view in first[0]] == TrainingRecipe(preset, paths).shapes
+    assert not torch.equal(first[0][0], second[0][0])
+    values = torch.cat([view.flatten() for views in first + second for view in views])
+    assert -2.12 < values.min() < -0.1 and 0.1 < values.max() < 2.65  # black and white, once normalised
 
 
 @pytest.mark.parametrize("name", CEILINGS)

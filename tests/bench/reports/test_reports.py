@@ -77,7 +77,7 @@ def test_the_verdict_names_the_slow_side_the_loader_and_the_cores():
     assert "about 1 core for" in text
     on_cpu = found.model_copy(update={"machine": found.machine.model_copy(update={"device": "cpu"})})
     assert "loading needs 1.00 cores; it shares 2 with the model" in said(on_cpu)
-    assert verdict.code(found)[1] == (
+    assert verdict.code(found)[-1] == (
         'loader = loaders.create("threads", data, batch_size=16, num_workers=2, device="cuda")'
     )
 

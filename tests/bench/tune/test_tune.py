@@ -37,7 +37,9 @@ def tune(photos, tmp_path, monkeypatch):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(tuner, "default_workers", lambda: 4)
     monkeypatch.setattr(tuner, "MOST_TRIALS", 25)
-    facts = SimpleNamespace(facts=SimpleNamespace(label="none"), preprocess=loaders.Preprocess(256), notes=[])
+    facts = SimpleNamespace(
+        facts=SimpleNamespace(label="none"), preprocess=loaders.Preprocess(256), notes=[], recipe=None
+    )
     stages = {"native": {"decode": 1 / 250}, "turbo": {"decode": 1 / 200}, "pillow": {"decode": 1 / 100}}
 
     def run(speed, budget=60):
@@ -161,6 +163,26 @@ def test_a_budget_is_a_time():
     for text in ("0s", "-5s", "soon", "nan", "25h"):
         with pytest.raises(ValueError, match="--budget must be"):
             seconds(text)
+
+
+def test_a_recipe_is_tuned_and_kept_in_the_printed_code(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuner, "MOST_TRIALS", 1)
+    monkeypatch.setattr(tuner, "LONGEST_EPOCH", 0.001)
+    arguments = ["tune", "--data", photos, "--encoder", "none", "--device", "cpu", "--out", tmp_path / "out"]
+    arguments = [*map(str, arguments), "--batch-size", "4", "--recipe"]
+    shown = CliRunner().invoke(app, [*arguments, "resnet"], catch_exceptions=False).stdout
+    scope = printed_code(tmp_path / "out", photos)
+    with scope["loader"] as loader:
+        assert next(iter(loader)).images.shape == (4, 3, 176, 176)
+    assert "TrivialAugmentWide" in repr(scope["data"].transform) and "run --recipe resnet --settings" in shown
+    with pytest.raises(ValueError, match="differs in recipe"):
+        CliRunner().invoke(app, [*arguments, "simclr"], catch_exceptions=False)
+
+
+def printed_code(out, photos):
+    scope = {"folder": photos}
+    exec((out / "report.md").read_text().split("```")[1].removeprefix("python"), scope)
+    return scope
 
 
 def test_the_command_prints_code_and_saves_settings_that_create_takes(photos, tmp_path, monkeypatch):
