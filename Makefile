@@ -38,7 +38,7 @@ override ENCODER := $(value ENCODER)
 export DEVICE ENCODER DATA TORCH_INDEX NPU_TORCH
 RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA")
 
-.PHONY: help bench doctor test lint asan fuzz neon accelerator ipex pillow-simd torch
+.PHONY: help bench doctor test integrations lint asan fuzz neon accelerator ipex pillow-simd torch
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -54,7 +54,12 @@ doctor: $(VENV)/.bench ## Check this machine's devices, decoders and telemetry
 	$(BIN)/loaderbench doctor $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not integration" $(ARGS)
+
+# The first line keeps a missing package from skipping its tests unnoticed.
+integrations: $(VENV)/.dev $(VENV)/.peers ## Test with the real Lightning, Accelerate, Transformers, Albumentations, DALI and SPDL
+	NO_ALBUMENTATIONS_UPDATE=1 $(BIN)/python -c "import accelerate, albumentations, lightning, nvidia.dali, spdl.io, transformers"
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 -m integration $(ARGS)
 
 lint: $(VENV)/.dev ## Run ruff on all code, and mypy and the import linter on the source
 	$(BIN)/ruff check .

@@ -38,7 +38,7 @@ class Model(torch.nn.Module):
         return {"loss": self.layer(pixel_values.flatten(1)).mean()}
 
 
-def in_lightning(kind, resume_at=None, reload=0):
+def in_lightning(kind, resume_at=None, reload=0, saved_by="steps"):
     import lightning.pytorch as lightning
 
     class Module(lightning.LightningModule):
@@ -76,8 +76,7 @@ def in_lightning(kind, resume_at=None, reload=0):
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    folder = "steps" if resume_at and resume_at % STEPS else "epochs"
-    trainer.fit(Module(), ckpt_path=resume_at and OUT / folder / f"step={resume_at}.ckpt")
+    trainer.fit(Module(), ckpt_path=resume_at and OUT / saved_by / f"step={resume_at}.ckpt")
 
 
 def in_accelerate(kind, resume_at=None):
@@ -130,6 +129,8 @@ if __name__ == "__main__":
     for step in (STEPS, STEPS + 2):
         found[f"resumed at {step}"] = found["ours"][:step] + indices_of(loaders.DataLoader, resume_at=step)
     if FRAMEWORK == "lightning":
-        reloaded = [indices_of(kind, reload=1) for kind in (torch.utils.data.DataLoader, loaders.DataLoader)]
-        assert reloaded[0] == reloaded[1], reloaded
+        # From a checkpoint at an epoch's end, Lightning restores no loader, and torch's repeats the first epoch's order.
+        for options in ({"reload": 1}, {"resume_at": STEPS, "saved_by": "epochs"}):
+            theirs, ours = (indices_of(kind, **options) for kind in (torch.utils.data.DataLoader, loaders.DataLoader))
+            assert ours == theirs, (options, ours, theirs)
     (OUT / f"{os.environ.get('RANK', 0)}.json").write_text(json.dumps(found))

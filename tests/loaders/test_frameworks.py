@@ -66,6 +66,7 @@ def test_lightnings_calls_give_an_unbroken_run_from_any_step(new_loader, unbroke
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("reload", [0, 1])
+@pytest.mark.integration
 def test_lightning_gives_an_unbroken_run_from_any_checkpoint(new_loader, unbroken, reload, tmp_path):
     lightning = pytest.importorskip("lightning.pytorch")
 
@@ -105,6 +106,7 @@ def test_lightning_gives_an_unbroken_run_from_any_checkpoint(new_loader, unbroke
     ("stage", "options", "steps"),
     [("validate", {}, STEPS), ("test", {}, STEPS), ("predict", {}, STEPS), ("fit", {"overfit_batches": 2}, 2)],
 )
+@pytest.mark.integration
 def test_lightning_takes_a_loader_at_every_stage(make, small, stage, options, steps):
     lightning = pytest.importorskip("lightning.pytorch")
     seen = []
@@ -165,6 +167,7 @@ def test_ranks_that_all_load_everything_get_one_warning(make, small, monkeypatch
 
 
 @pytest.mark.parametrize("by", ["itself", "accelerate", "lightning"])
+@pytest.mark.integration
 def test_a_batch_is_moved_and_its_host_fields_stay(make, small, by):
     if by == "accelerate":
         move = pytest.importorskip("accelerate.utils").send_to_device

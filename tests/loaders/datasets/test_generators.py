@@ -126,6 +126,7 @@ def test_the_search_leaves_other_objects_alone(make):
     assert torch.cat(list(make("baseline", data))).tolist() == list(range(12))
 
 
+@pytest.mark.integration
 def test_albumentations_in_an_adapter_gives_distinct_and_repeatable_crops(make, small, monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it asks PyPI for its newest release
     albumentations = pytest.importorskip("albumentations")
