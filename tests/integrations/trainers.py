@@ -129,7 +129,7 @@ if __name__ == "__main__":
     for step in (STEPS, STEPS + 2):
         found[f"resumed at {step}"] = found["ours"][:step] + indices_of(loaders.DataLoader, resume_at=step)
     if FRAMEWORK == "lightning":
-        # From a checkpoint at an epoch's end, Lightning restores no loader, and torch's repeats the first epoch's order.
+        # After an epoch's end Lightning restores no loader, so even torch's differs from an unbroken run.
         for options in ({"reload": 1}, {"resume_at": STEPS, "saved_by": "epochs"}):
             theirs, ours = (indices_of(kind, **options) for kind in (torch.utils.data.DataLoader, loaders.DataLoader))
             assert ours == theirs, (options, ours, theirs)

@@ -135,12 +135,12 @@ int warp_as_pillow(Canvas *canvas, const double *a) {
     const double *m = a + 3;
     if (a[2] != NEAREST) return warp_smoothly(canvas, a, m, AS_PILLOW);
     if (m[1] == 0 && m[3] == 0) return scale_nearest(canvas, a);
-    double farthest = 0;
+    int is_near = 1;
     for (int corner = 0; corner < 4; corner++) {
         const double x = corner % 2 * a[1], y = corner / 2 * a[0];
-        farthest = fmax(farthest, fmax(fabs(m[0] * x + m[1] * y + m[2]), fabs(m[3] * x + m[4] * y + m[5])));
+        is_near = is_near && fabs(m[0] * x + m[1] * y + m[2]) < 32768 && fabs(m[3] * x + m[4] * y + m[5]) < 32768;
     }
-    return warp_nearest(canvas, a, farthest < 32768 ? find_fixed : find_far);
+    return warp_nearest(canvas, a, is_near ? find_fixed : find_far);
 }
 
 /* ---- As torchvision on a tensor ---- */
