@@ -51,6 +51,7 @@ class CompiledTransform:
         given = [
             each._original if isinstance(each, CompiledTransform) and not each._has_views else each for each in given
         ]
+        given = list(map(readers.forwarded, given))
         copies = {id(each): readers.snapshot(each) for each in given}
         steps = {key: tuple(flattened(readers.read(copy))) for key, copy in copies.items()}
         self._originals = [copies[id(each)] for each in given]

@@ -24,9 +24,13 @@ def explain(path: FastPath, *, is_used: bool, workers: int, why_not_threads: str
         lines.append(
             f"torch loads the batches in the calling thread, since {why_not_threads.replace('they run', 'it runs')}."
         )
-    if any(part.doubt and "C code" not in part.doubt for part in parts):
+    if any(part.doubt.startswith("it has its own") and _is_users(part.dataset) for part in parts):
         lines.append(ADVICE)
     return "\n".join(lines)
+
+
+def _is_users(dataset: object) -> bool:
+    return type(dataset).__module__.partition(".")[0] not in ("builtins", "numpy", "torch")
 
 
 def _describe(part: Part, is_used: bool) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from .. import native
@@ -65,7 +67,7 @@ class Sample(NamedTuple):
 
 
 class FastPath:
-    """Samples and indices are looked up when they are needed. Everything else is as it was when this was made."""
+    """Samples and indices are looked up as they are needed. Everything else is as it was when this was made."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -77,6 +79,27 @@ class FastPath:
         if {id(each) for each in _layers(self.dataset)} != self.parts.keys() | self._wrappers.keys():
             return True
         return any(part.settings != _settings(part.dataset) for part in self.parts.values())
+
+    def frozen(self) -> FastPath:
+        """One that later edits to samples and indices do not reach, as they do not reach torch's workers."""
+        twin = copy.copy(self)
+        twin.parts, twin._wrappers = {}, {}
+        twin.dataset = twin._copy_of(self.dataset, self.parts)
+        return twin
+
+    def _copy_of(self, dataset: Any, parts: dict[int, Part]) -> Any:
+        if (held := _held_by(dataset)) is None:
+            part = copy.copy(parts[id(dataset)])
+            part.dataset = _with_own_lists(dataset)
+            self.parts[id(part.dataset)] = part
+            return part.dataset
+        inner = [self._copy_of(each, parts) for each in held]
+        if hasattr(type(dataset), "_unwrapped"):
+            return inner[0]
+        wrapper = _with_own_lists(dataset)
+        vars(wrapper).update({"dataset": inner[0]} if isinstance(wrapper, Subset) else {"datasets": inner})
+        self._wrappers[id(wrapper)] = wrapper
+        return wrapper
 
     @property
     def is_of_use(self) -> bool:
@@ -137,8 +160,8 @@ class FastPath:
 
 
 def is_known(dataset: Any) -> bool:
-    """Whether we may be able to make its samples, now or after a change of its attributes."""
-    return all(map(kind_of, parts_of(dataset)))
+    """Whether we may be able to make any of its samples, now or after a change of its attributes."""
+    return any(map(kind_of, parts_of(dataset)))
 
 
 def parts_of(dataset: Any) -> list[Any]:
@@ -163,6 +186,16 @@ def _held_by(dataset: Any) -> Sequence[Any] | None:
     )
 
 
+def _with_own_lists(dataset: Any) -> Any:
+    """A shallow copy, made without running any of its code."""
+    twin = object.__new__(type(dataset))
+    for name, value in vars(dataset).items():
+        if name in ("indices", "samples", "_labels"):
+            value = value.clone() if isinstance(value, torch.Tensor) else copy.copy(value)
+        vars(twin)[name] = _with_own_lists(value) if name == "reader" and hasattr(value, "samples") else value
+    return twin
+
+
 def _inside(wrapper: Any, index: Any) -> tuple[Any, Any]:
     if issubclass(type(wrapper), Subset):
         return wrapper.dataset, wrapper.indices[index]
@@ -177,5 +210,9 @@ def _settings(dataset: Any) -> tuple[str, object]:
     """The doubt, if any, and all else that a Part is made from."""
     if not (kind := kind_of(dataset)):
         return "it has its own __getitem__", None
+    if any(
+        hasattr(getattr(type(dataset), name, None), "__get__") for name in ("transform", "loader", "target_transform")
+    ):
+        return "its transform or loader is a property or method, which may differ for each sample", None
     made_with = dataset._making() if isinstance(dataset, ImageDataset) else dataset.transform
-    return kind.doubt(dataset), settings_of(made_with)
+    return kind.doubt(dataset), (settings_of(made_with), torch.get_default_dtype())

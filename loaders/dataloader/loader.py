@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import sys
+import traceback
 import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import update_wrapper
 from itertools import islice
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ import torch
 import torch.utils.data
 from torch.utils.data import IterableDataset, default_collate
 
-from .. import seeds
+from .. import current_sample, seeds
 from . import position
 from .explanation import explain
 from .fast_dataset import FastDataset
@@ -42,34 +42,39 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             and is_known(self.dataset)
         ):
             vars(self)["dataset"] = FastDataset(self.dataset)
-        self._position = Position(is_finished=True)  # of the latest iterator
-        self._restored: Mapping[str, Any] | None = None
-        self._persisting: object = None  # how the persistent workers were started
+        self.__position = Position(is_finished=True)  # of the latest iterator
+        self.__restored: Mapping[str, Any] | None = None
+        self.__persisting: object = None  # how the persistent workers were started
+        self.__checksums: Iterable[tuple[int, int]] = ()
+        self.__stand_in: torch.Generator | None = None  # for the global generator, after a resume
+        self.__seed_at_load = 0
 
     # Lightning reads the signature, which differs between torch's releases.
     update_wrapper(__init__, torch.utils.data.DataLoader.__init__, assigned=())
 
     def __iter__(self) -> Any:
-        return self._start() if self._restored is None else Deferred(self._start, self.__len__)
+        if type(self)._get_iterator is not torch.utils.data.DataLoader._get_iterator:  # a subclass has its own
+            return super().__iter__()
+        return self.__start() if self.__restored is None else Deferred(self.__start, self.__len__)
 
     def explain(self) -> str:
         """What is native, what is not, and what would change that."""
-        path = self._fast_path() or FastPath(self.dataset)
+        path = self.__fast_path() or FastPath(self.dataset)
         is_used = type(self.dataset) is FastDataset and self.batch_sampler is not None
-        return explain(path, is_used=is_used, workers=self.num_workers, why_not_threads=self._why_not_threads())
+        return explain(path, is_used=is_used, workers=self.num_workers, why_not_threads=self.__why_not_threads())
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that you took, as tensors and plain values."""
-        if self._restored is not None:
-            return dict(self._restored)
+        if self.__restored is not None:
+            return dict(self.__restored)
         if self.num_workers and not self.in_order:
             warnings.warn("With in_order=False, a resumed epoch may repeat some batches and miss others.", stacklevel=2)
-        now, deciders = copy.copy(self._position), Deciders(self)
-        if now.is_finished:
-            now.at_iter, now.at_first = deciders.states(with_samplers=True), {}
-        now.at_first = now.at_first or deciders.states()
+        now, deciders = copy.copy(self.__position), Deciders(self, self.__stand_in)
+        with deciders.drawing():
+            now.at_save = deciders.states(with_samplers=now.is_finished)
+        now.checksum = dict(self.__checksums).get(now.taken)
         state = {"dataloader_format": position.FORMAT, "position": vars(now), "batches": length_of(self._index_sampler)}
-        return state | ({"dataset": copy.deepcopy(self.dataset.state_dict())} if self._keeps_own_place() else {})  # type: ignore[attr-defined]
+        return state | ({"dataset": copy.deepcopy(self.dataset.state_dict())} if self.__keeps_own_place() else {})  # type: ignore[attr-defined]
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next `iter()` give the rest of a saved epoch, or the next epoch if that one was finished."""
@@ -80,23 +85,23 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             raise ValueError(
                 f"The state is from an epoch of {state_dict['batches']} batches, and this loader has {batches}."
             )
-        if "dataset" in state_dict and not self._keeps_own_place():
+        if "dataset" in state_dict and not self.__keeps_own_place():
             raise ValueError(
                 "The state holds that of its data set. It needs num_workers=0 and a data set that loads one."
             )
         # Lightning counts the batches and never asks past the last, so to it an epoch with none left is over.
-        is_over = (
-            saved.taken == batches and "lightning" in sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        )
-        self._restored = {**state_dict, "is_over": is_over}
+        self.__restored = {**state_dict, "is_over": saved.taken == batches and _is_within_lightning()}
+        self.__stand_in, self.__seed_at_load = None, torch.initial_seed()
+
+    # Our private names have two underscores, since any other may be a subclass's too.
 
     # ---- Which way ----
 
-    def _fast_path(self) -> FastPath | None:
+    def __fast_path(self) -> FastPath | None:
         return self.dataset._fast_path() if type(self.dataset) is FastDataset else None
 
-    def _why_not_threads(self) -> str:
-        path = self._fast_path()
+    def __why_not_threads(self) -> str:
+        path = self.__fast_path()
         if path is None:
             return "your own code makes each sample"
         if self.batch_sampler is None:
@@ -113,12 +118,16 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     # ---- Starting an epoch ----
 
-    def _start(self) -> Counting:
-        state, self._restored = self._restored, None
-        if state is None:
-            return self._start_anew(self._position if self._iterator is not None else None)
-        self._stop_persistent_workers()
+    def __start(self) -> Counting:
+        state, self.__restored = self.__restored, None
+        if state is not None:
+            return self.__start_from(state)
+        return self.__start_anew(self.__position if self._iterator is not None else None)
+
+    def __start_from(self, state: Mapping[str, Any]) -> Counting:
+        self.__stop_persistent_workers()
         saved, deciders = position.read(state), Deciders(self)
+        self.__stand_in = _stand_in_for(saved, deciders)
         if "dataset" in state:
             self.dataset.load_state_dict(state["dataset"])  # type: ignore[attr-defined]
         sampler = deciders.with_epoch
@@ -126,61 +135,89 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if not (saved.is_finished or state["is_over"] or is_past):
             if sampler is not None and saved.sampler_epoch not in (None, sampler.epoch):
                 sampler.set_epoch(saved.sampler_epoch)
-            return self._resume(saved, deciders, replays="dataset" not in state)
+            return self.__resume(saved, Deciders(self, self.__stand_in), replays="dataset" not in state)
         with seeds.globals_kept():
             if saved.is_finished:
-                deciders.restore(saved.at_iter)
+                deciders.restore(saved.at_save)
             elif saved.taken == state["batches"]:  # a sampler may draw once more as it ends
+                saved.checksum = None
                 deque(ResumedSampler(self._index_sampler, deciders, saved), maxlen=0)
-        return self._start_anew(saved if self.persistent_workers and saved.seed_source is not None else None)
+        return self.__start_anew(saved if self.persistent_workers and saved.seed_source is not None else None)
 
-    def _start_anew(self, before: Position | None) -> Counting:
+    def __start_anew(self, before: Position | None) -> Counting:
         """Persistent workers keep their seed from the epoch `before`, and no new one is drawn."""
-        source = (self.generator or torch.default_generator).get_state() if before is None else before.seed_source
-        now = Position(seed_source=source, restarts=before.restarts + 1 if before else 0)
-        sampler = NotingSampler(self._index_sampler, Deciders(self), now)
-        return self._run(Epoch(self, now, sampler, self.generator if before is None else self._seeding(now)))
+        if self.__stand_in and torch.initial_seed() != self.__seed_at_load:  # the user has seeded torch since
+            self.__stand_in = None
+        generator = self.generator or self.__stand_in
+        source = (generator or torch.default_generator).get_state() if before is None else before.seed_source
+        now, path = Position(seed_source=source, restarts=before.restarts + 1 if before else 0), self.__fast_path()
+        if self.generator and not self.num_workers and path and path.is_random:
+            now.draw_seed = current_sample.draw_seed()
+        sampler = NotingSampler(self._index_sampler, Deciders(self, self.__stand_in), now)
+        return self.__run(Epoch(self, now, sampler, generator if before is None else self.__seeding(now)))
 
-    def _resume(self, saved: Position, deciders: Deciders, *, replays: bool) -> Counting:
+    def __resume(self, saved: Position, deciders: Deciders, *, replays: bool) -> Counting:
         if not isinstance(self.dataset, IterableDataset):
             sampler = ResumedSampler(self._index_sampler, deciders, saved)
-            return self._run(Epoch(self, saved, sampler, self._seeding(saved)))
-        taken = saved.taken
-        with seeds.globals_kept():  # an iterable data set can only be run again up to its place
-            deciders.restore(saved.at_first)
-            batches = self._run(Epoch(self, saved, self._index_sampler, self._seeding(saved)))
-            deque(islice(batches, taken if replays else 0), maxlen=0)
-        saved.taken = taken
+            return self.__run(Epoch(self, saved, sampler, self.__seeding(saved)))
+        taken = saved.taken if replays else 0
+        if taken:
+            warnings.warn(
+                f"To resume, the iterable data set is run again for {taken} batches. If it does not give the same ones "
+                "as before, the rest of this epoch will repeat some samples and miss others.",
+                stacklevel=2,
+            )
+        saved.taken -= taken
+        with seeds.globals_kept():
+            deciders.restore(saved.at_first or saved.at_save)
+            batches = self.__run(Epoch(self, saved, self._index_sampler, self.__seeding(saved)))
+            deque(islice(batches, taken), maxlen=0)
         return batches
 
-    def _run(self, epoch: Epoch) -> Counting:
-        self._position = epoch.position
-        kind = OnThreads if not self._why_not_threads() else OnProcesses if self.num_workers else InProcess
+    def __run(self, epoch: Epoch) -> Counting:
+        self.__position, self.__checksums = epoch.position, getattr(epoch._index_sampler, "checksums", ())
+        kind = OnThreads if not self.__why_not_threads() else OnProcesses if self.num_workers else InProcess
         if not (self.persistent_workers and self.num_workers):
-            return self._new_iterator(kind, epoch)
-        path = self._fast_path()
-        if isinstance(self._iterator, Counting) and self._persisting == (kind, path):
+            return self.__new_iterator(kind, epoch)
+        path = self.__fast_path()
+        if isinstance(self._iterator, Counting) and self.__persisting == (kind, path):
             self._iterator.restart(epoch)
         else:
-            self._stop_persistent_workers()
-            self._iterator, self._persisting = self._new_iterator(kind, epoch), (kind, path)
+            self.__stop_persistent_workers()
+            self._iterator, self.__persisting = self.__new_iterator(kind, epoch), (kind, path)
         return self._iterator
 
-    def _new_iterator(self, kind: type[Counting], epoch: Epoch) -> Counting:
+    def __new_iterator(self, kind: type[Counting], epoch: Epoch) -> Counting:
         if kind is OnProcesses:
             self.check_worker_number_rationality()
         return kind(epoch)
 
-    def _stop_persistent_workers(self) -> None:
+    def __stop_persistent_workers(self) -> None:
         iterator, self._iterator = self._iterator, None
         if isinstance(iterator, Counting):
             iterator.close()
 
-    def _seeding(self, at: Position) -> torch.Generator:
+    def __seeding(self, at: Position) -> torch.Generator:
         """A generator that gives the workers the seed that they had."""
         generator = torch.Generator(self.generator.device if self.generator else "cpu")
         return generator if at.seed_source is None else generator.set_state(at.seed_source.cpu())
 
-    def _keeps_own_place(self) -> bool:
+    def __keeps_own_place(self) -> bool:
         """With workers, a data set's state is in their copies of it."""
         return not self.num_workers and is_stateful(self.dataset) and not isinstance(self.dataset, torch.nn.Module)
+
+
+def _stand_in_for(saved: Position, deciders: Deciders) -> torch.Generator | None:
+    """The global generator as it was saved, unless the user has restored that too.
+
+    A script that seeds torch as it starts would otherwise get its first epochs' order and crops again after a resume.
+    """
+    with seeds.globals_kept():
+        deciders.restore(saved.at_save, only_global=True)
+        state = torch.get_rng_state()
+    return None if torch.equal(state, torch.get_rng_state()) else torch.Generator("cpu").set_state(state)
+
+
+def _is_within_lightning() -> bool:
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(name.partition(".")[0] in ("lightning", "pytorch_lightning") for name in callers)

@@ -8,20 +8,24 @@ from __future__ import annotations
 
 import copy
 import random
+import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from torch.utils._pytree import tree_map_only
 
 from .. import seeds
 from ..plan import launched_as
 
 FORMAT = 1
+MAX_AHEAD = 4096  # batches between the sampler and the user; with more, a resume is not checked
 States = dict[str, Any]
 
 
@@ -33,15 +37,19 @@ class Position:
     is_finished: bool = False
     seed_source: torch.Tensor | None = None  # the state of the generator that the workers' seed was drawn from
     restarts: int = 0  # epochs that these workers had before
+    draw_seed: int = 0  # for random steps without workers, which follow the global generator and not the loader's
     sampler_epoch: int | None = None
+    checksum: int | None = None  # of the batches that were taken
     at_iter: States = field(default_factory=dict)  # before `iter(sampler)`
     at_first: States = field(default_factory=dict)  # before its first `next`, where most samplers draw
+    at_save: States = field(default_factory=dict)
 
 
 class Deciders:
-    """All that decides a loader's order."""
+    """All that decides a loader's order. For the loader's draws, `stand_in` takes the global generator's place."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Any, stand_in: torch.Generator | None = None) -> None:
+        self._stand_in = stand_in
         self._samplers = list(_samplers_in(loader._index_sampler))
         held = (getattr(each, "generator", None) for each in (loader, *self._samplers))
         self._generators = [each for each in held if isinstance(each, torch.Generator)]
@@ -53,6 +61,16 @@ class Deciders:
         found = (each for each in self._samplers if hasattr(each, "set_epoch"))
         return next((each for each in found if isinstance(getattr(each, "epoch", None), int)), None)
 
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        if self._stand_in is None:
+            yield
+            return
+        with seeds.globals_kept():
+            torch.set_rng_state(self._stand_in.get_state())
+            yield
+            self._stand_in.set_state(torch.get_rng_state())
+
     def states(self, *, with_samplers: bool = False) -> States:
         return {
             "rank": launched_as()[0],
@@ -62,12 +80,12 @@ class Deciders:
             "samplers": [copy.deepcopy(each.state_dict()) for each in self._stateful if with_samplers],
         }
 
-    def restore(self, states: States) -> None:
+    def restore(self, states: States, *, only_global: bool = False) -> None:
         """Lightning gives rank 0's state to every rank. One that is seeded differently must not get the same order."""
         if not states:
             return
         is_own = states["rank"] == launched_as()[0]
-        generators = (torch.default_generator, *self._generators)
+        generators = (torch.default_generator, *(() if only_global else self._generators))
         for generator, (seed, state) in zip(generators, states["torch"], strict=False):
             if is_own or generator.initial_seed() == seed:
                 generator.set_state(state.cpu())
@@ -75,14 +93,15 @@ class Deciders:
                     version, words, spare = states["python"]
                     random.setstate((version, tuple(words), spare))
                     np.random.set_state(states["numpy"])
-        for sampler, state in zip(self._stateful, states["samplers"], strict=False):
+        for sampler, state in zip(() if only_global else self._stateful, states["samplers"], strict=False):
             sampler.load_state_dict(copy.deepcopy(state))
 
 
 class NotingSampler:
-    """The loader's sampler, which notes in `position` what decides its order."""
+    """The loader's sampler, which notes in `position` what decides its order, and keeps checksums of that order."""
 
     def __init__(self, sampler: Any, deciders: Deciders, position: Position) -> None:
+        self.checksums: deque[tuple[int, int]] = deque(maxlen=MAX_AHEAD)  # of the first so many batches
         self._sampler = sampler
         self._deciders = deciders
         self._position = position
@@ -91,25 +110,54 @@ class NotingSampler:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        self._position.at_iter = self._deciders.states(with_samplers=True)
-        return self._from_first(iter(self._sampler))
+        with self._deciders.drawing():
+            self._position.at_iter = self._deciders.states(with_samplers=True)
+            return self._from_first(self._summed(iter(self._sampler)))
 
-    def _from_first(self, indices: Iterator[Any]) -> Iterator[Any]:
-        self._position.at_first = self._deciders.states()
-        self._position.sampler_epoch = getattr(self._deciders.with_epoch, "epoch", None)
-        yield from indices
+    def _from_first(self, batches: Iterator[Any]) -> Iterator[Any]:
+        with self._deciders.drawing():
+            self._position.at_first = self._deciders.states()
+            self._position.sampler_epoch = getattr(self._deciders.with_epoch, "epoch", None)
+            first = list(islice(batches, 1))
+        yield from chain(first, batches)
+
+    def _summed(self, batches: Iterator[Any]) -> Iterator[Any]:
+        checksum = 0
+        for count, indices in enumerate(batches, 1):
+            checksum = xxhash.xxh3_64_intdigest(repr(_first_of(indices)).encode(errors="replace"), checksum)
+            self.checksums.append((count, checksum))
+            yield indices
 
 
 class ResumedSampler(NotingSampler):
     """What is left of the epoch in `position`. The global generators are left as they are."""
 
     def __iter__(self) -> Iterator[Any]:
+        saved = self._position
         with seeds.globals_kept():
-            self._deciders.restore(self._position.at_iter)
-            indices = iter(self._sampler)
-            self._deciders.restore(self._position.at_first)
-            first = list(islice(indices, self._position.taken, self._position.taken + 1))
-        yield from chain(first, indices)
+            self._deciders.restore(saved.at_iter)
+            batches = self._summed(iter(self._sampler))
+            self._deciders.restore(saved.at_first or saved.at_save)
+            first = list(islice(batches, saved.taken, saved.taken + 1)) if saved.at_first else []
+        if not saved.at_first:  # it was saved before the sampler had drawn
+            batches = self._from_first(batches)
+        is_own = saved.at_save.get("rank") == launched_as()[0]
+        if is_own and saved.checksum not in (None, dict(self.checksums).get(saved.taken)):
+            warnings.warn(
+                "The sampler does not repeat the saved epoch's batches, so the rest of this epoch will repeat some "
+                "samples and miss others. Keep the batch size, and give the sampler a state_dict and load_state_dict.",
+                stacklevel=2,
+            )
+        yield from chain(first, batches)
+
+
+def _first_of(indices: Any) -> object:
+    """Enough of a batch to tell it from another, and quick to print."""
+    if isinstance(indices, list | tuple):
+        return len(indices), *map(_first_of, indices[:4])
+    if isinstance(indices, torch.Tensor | np.ndarray | np.generic):
+        return _first_of(indices.tolist())
+    return indices if isinstance(indices, int | str) else None
 
 
 def is_stateful(value: object) -> bool:

@@ -86,7 +86,7 @@ class _SamplesJob(Job):
             return Filled({at: Skipped(item.name, str(error)) for at, item in enumerate(items)})
 
     def assemble(self, outputs: Sequence[torch.Tensor], indices: list[Any], rest: None) -> list[torch.Tensor]:
-        return list(outputs)
+        return [output.data for output in outputs]  # not views, which some in-place methods refuse
 
     def name(self, index: Sample) -> str:
         return index.item.name
@@ -96,8 +96,8 @@ class OnThreads(Counting):
     def __init__(self, epoch: Any) -> None:
         super().__init__(epoch)
         self._ahead = self._num_workers and self._num_workers * epoch.prefetch_factor
-        self._path: FastPath = epoch.dataset._fast_path()
-        self._loader = _loader_for(self._path, epoch, pins=self._pin_memory)
+        self._planned: FastPath = epoch.dataset._fast_path()
+        self._loader = _loader_for(self._planned, epoch, pins=self._pin_memory)
         self._stream: Iterator[Loaded] | None = None
         if self._num_workers:
             self._reset(epoch)  # torch calls `iter(sampler)` twice when it has workers
@@ -113,7 +113,8 @@ class OnThreads(Counting):
         self._loader.close()
 
     def _begin(self) -> None:
-        seed = seeds.nth_seed(int(self._base_seed), self.position.restarts, "epoch")
+        self._path = self._planned.frozen() if self._num_workers else self._planned
+        seed = seeds.nth_seed(int(self._base_seed) ^ self.position.draw_seed, self.position.restarts, "epoch")
         self._backlog, self._stream = _Backlog(self._path, self._sampler_iter, seed, self.position.taken), None
         for _ in range(self._ahead):
             self._backlog.ask_sampler()
@@ -126,7 +127,10 @@ class OnThreads(Counting):
             if not self._persistent_workers:
                 self.close()
             raise StopIteration
-        loaded = self._load() if backlog.wanted[0].task else None
+        if not self._num_workers:  # without workers, torch follows a change to the data set at once
+            self._path = self._dataset._fast_path()
+        is_as_planned = self._num_workers or (self._path is self._planned and not self._path.why_not_in_place())
+        loaded = self._load() if backlog.wanted[0].task and is_as_planned else None
         indices, seed, task = backlog.wanted.popleft()
         if task and loaded and not loaded.bad:
             rest = default_collate([sample.rest for sample in task.indices])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterator
 from enum import Enum
 from types import FunctionType
@@ -38,6 +39,24 @@ def read(transform: Any) -> Given | Group:
     return Given(timm.name_of(transform) if key[0] == "timm" else name, transform, _read_for)
 
 
+def forwarded(transform: Any) -> Any:
+    """The transform within an object that does nothing but `return self.transforms(image)`, as presets often do."""
+    kind = type(transform)
+    code, held = (
+        getattr(inspect.getattr_static(kind, "__call__", None), "__code__", None),
+        getattr(transform, "__dict__", {}),
+    )
+    if code is None or code.co_code != _forward.__code__.co_code or code.co_argcount != 2:
+        return transform
+    name = code.co_names[0]
+    is_plain = not hasattr(kind, name) and kind.__getattribute__ is object.__getattribute__
+    return forwarded(held[name]) if is_plain and library_of(type(held.get(name))) else transform
+
+
+def _forward(self: Any, image: Any) -> Any:
+    return self.transforms(image)
+
+
 def snapshot(transform: Any) -> Any:
     """A copy that later changes to the transform do not reach. Objects that we do not know are not copied."""
     return copy.deepcopy(transform, {id(each): each for each in _unknown(read(transform))})
@@ -52,6 +71,8 @@ def settings_of(value: Any) -> object:
         return kind, *map(settings_of, value.items() if isinstance(value, dict) else value)
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return value.tolist()
+    if (inner := forwarded(value)) is not value:
+        return settings_of(inner)
     if library_of(kind):
         own = {name: each for name, each in getattr(value, "__dict__", {}).items() if name not in _OF_EVERY_MODULE}
         held = [getattr(value, name) for name in ("_modules", *_HOOKS) if getattr(value, name, None)]

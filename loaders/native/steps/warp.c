@@ -8,7 +8,7 @@
 /* The offset of the pixel at a position, or else of the plane's spare byte, which holds the colour. */
 static inline int32_t offset_of(const Planes *p, int32_t x, int32_t y) {
     const uint32_t height = (uint32_t)p->height, width = (uint32_t)p->width;
-    return (int32_t)(((uint32_t)x < width) & ((uint32_t)y < height) ? (uint32_t)y * width + (uint32_t)x : height * width);
+    return (int32_t)((((uint32_t)x < width) & ((uint32_t)y < height)) ? (uint32_t)y * width + (uint32_t)x : height * width);
 }
 
 static inline int32_t pixel_of(double place, ptrdiff_t size) { return 0 <= place && place < (double)size ? (int32_t)place : -1; }

@@ -287,3 +287,51 @@ def test_explain_says_what_is_native_and_what_would_change_that(photos, name, wo
 def test_an_endless_sampler_is_read_only_as_far_as_it_is_needed(photos):
     loader = loaders.DataLoader(ImageFolder(photos, FIXED), 2, sampler=iter(int, 1), num_workers=1)
     assert len(list(islice(loader, 30))) == 30
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_edits_within_an_epoch_count_as_in_torch(photos, workers):
+    def batches(kind):
+        subset = td.Subset(data := ImageFolder(photos, FIXED), list(range(21)))
+        for step, batch in enumerate(kind(subset, 2, num_workers=workers)):
+            yield batch
+            subset.indices.reverse()
+            data.samples[step] = data.samples[-1]
+            data.transform, data.target_transform = v1.Compose([FIXED, v1.CenterCrop(9 - step % 2)]), float
+
+    assert_alike(list(batches(loaders.DataLoader)), list(batches(td.DataLoader)))
+
+
+def test_without_workers_crops_follow_the_global_generator_and_not_the_loaders(photos):
+    data, generator = ImageFolder(photos, v1.Compose([v1.RandomResizedCrop(8), v1.ToTensor()])), torch.Generator()
+    loader = loaders.DataLoader(data, 21, generator=generator)
+    first, second = (generator.manual_seed(0) and next(iter(loader))[0].detach_() for _ in range(2))
+    assert not torch.equal(first, second)
+
+
+def test_a_preset_that_only_calls_its_pipeline_is_seen_through(photos):
+    class Preset:
+        def __init__(self):
+            self.pipeline = FIXED
+
+        def __call__(self, img):
+            return self.pipeline(img)
+
+    class Flipping(Preset):
+        def __call__(self, img):
+            return self.pipeline(img).flip(1)
+
+    assert loaders.compile(Preset()).native and not loaders.compile(Flipping()).native
+    data = ImageFolder(photos, Flipping()) + ImageFolder(photos, Preset()) + [(torch.zeros(3, 10, 10), 7)]
+    assert_alike(list(loaders.DataLoader(data, 8)), list(td.DataLoader(data, 8)))
+
+
+def test_a_subclass_keeps_its_own_names_and_iterator():
+    class Own(loaders.DataLoader):
+        _start = _position = 0
+
+    class Empty(loaders.DataLoader):
+        def _get_iterator(self):
+            return iter(())
+
+    assert (len(list(Own(range(3)))), list(Empty(range(3)))) == (3, [])

@@ -84,7 +84,7 @@ def test_the_rest_of_the_epoch_and_the_next_are_those_of_an_unbroken_run(photos,
     assert indices(resumed) == indices(rest)
     if "worker_init_fn" not in workers:  # on our threads, the crops are the same too
         assert resumed == rest
-    assert (indices(epoch(second, 2)) == indices(following)) == (order != "global")
+    assert indices(epoch(second, 2)) == indices(following)
 
 
 def test_resuming_leaves_the_global_generator_alone_and_loads_nothing_twice():
@@ -123,6 +123,7 @@ class Counter(td.IterableDataset):
 
 
 @pytest.mark.parametrize(("kind", "workers"), [(Stream, 2), (Counter, 0), (Counter, 2)])
+@pytest.mark.filterwarnings("ignore:To resume, the iterable")
 def test_an_iterable_data_set_goes_on_from_its_place(kind, workers):
     first, second = (loaders.DataLoader(kind(), 2, num_workers=workers) for _ in range(2))
     list(islice(batches := iter(first), 3))
@@ -149,3 +150,30 @@ def test_a_state_that_does_not_fit_is_refused():
         loaders.DataLoader(range(10), 3).load_state_dict(saved(loader))
     with pytest.raises(ValueError, match="states of format 1"):
         loader.load_state_dict({"_num_yielded": 3})
+
+
+def test_a_sampler_that_cannot_repeat_its_order_is_reported():
+    class Unrepeatable(list):
+        def __iter__(self):
+            return iter(random.SystemRandom().sample(range(40), 40))
+
+    next(iter(loader := loaders.DataLoader(range(40), 8, sampler=Unrepeatable(range(40)))))
+    loader.load_state_dict(saved(loader))
+    with pytest.warns(UserWarning, match="does not repeat the saved epoch"):
+        list(loader)
+
+
+@pytest.mark.parametrize("user", ["restores torch's generator", "seeds each epoch"])
+def test_a_user_who_looks_after_the_global_generator_is_followed(user):
+    def next_epoch(loader):
+        if user == "seeds each epoch":
+            torch.manual_seed(5)
+        return torch.cat(list(loader)).tolist(), torch.rand(())
+
+    list(first := loaders.DataLoader(range(20), 4, shuffle=True))
+    state, generators = saved(first), torch.get_rng_state()
+    expected = next_epoch(first)
+    torch.manual_seed(9)
+    (second := loaders.DataLoader(range(20), 4, shuffle=True)).load_state_dict(state)
+    torch.set_rng_state(generators if user.startswith("restores") else torch.get_rng_state())
+    assert next_epoch(second) == expected
