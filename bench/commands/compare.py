@@ -28,7 +28,8 @@ def compare(
     document = comparison.document(first, second)
     regressions = [] if fail_slower is None else list(comparison.regressions(first, second, fail_slower / 100))
     if fail_slower is not None:
-        document.verdict = regressions or [f"No row of B is clearly more than {fail_slower:g}% slower."]
+        doubts = list(comparison.doubts(first, second, fail_slower / 100))
+        document.verdict = regressions + doubts or [f"No row of B is clearly more than {fail_slower:g}% slower."]
     if out:
         reports.check_folder(out)
         earlier.keep(out / "comparison.md", out / "comparison.html")

@@ -73,22 +73,24 @@ def run(
     saved = saved_settings.load(settings) if settings else {}
     sizes = numbers("--batch-size", batch_size) or [saved.get("batch_size", cases.USUAL_BATCH)]
     workers = numbers("--num-workers", num_workers) or [default_workers()]
+    folder = reports.RunFolder(out)
     with joined(device) as ranks:
         names = cases.usual(asked, ranks.device) if loaders is None else listed(loaders)
         names = ranks.agree([cases.checked(name, asked, ranks.device) for name in names])
         rows = cases.expand(names, sizes, workers, draft=draft)
         if saved:
+            if ":" in saved["name"]:
+                cases.checked(saved["name"], asked, ranks.device)
             rows.append(cases.tuned(saved, sizes[0], workers[0]))
         if out and not ranks.rank:
             reports.check_folder(out)
         with Progress(None if ranks.rank else Console(stderr=True)).shown() as progress:
-            results = harness.measure(asked, rows, progress, ranks)
+            results = harness.measure(asked, rows, progress, ranks, None if ranks.rank else folder.save)
     measured = any(row.alone or row.fed for row in results.rows)
     if not ranks.rank and (measured or results.complete):
-        folder = out or reports.new_folder()
-        reports.write(results, folder)
+        folder.finish(results)
         reports.show(results)
-        print(f"Saved in {folder}: open {reports.PAGE} in a browser.")
+        print(f"Saved in {folder.path}: open {reports.PAGE} in a browser.")
     raise typer.Exit(130 if not results.complete else 0 if measured else 1)
 
 

@@ -12,6 +12,7 @@ import typer
 from typer import Option
 
 from ..system import torch_import
+from .run import listed
 
 UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 SHORTEST, LONGEST = 5, 24 * 3600
@@ -33,6 +34,10 @@ def tune(
     ] = None,
     recipe: Annotated[
         str | None, Option(help="A training transform: timm, resnet, simclr, dino or module:object.")
+    ] = None,
+    loaders: Annotated[
+        str | None,
+        Option(help="Strategies or module:factory, with commas. The first is the one to beat.", show_default="ours"),
     ] = None,
 ) -> None:
     """Search for the fastest strategy, workers, batch size and prefetch depth, and save them."""
@@ -65,7 +70,7 @@ def tune(
             raise FileExistsError(f"{out / taken[0]} would be overwritten. Choose another --out.")
     folder = out or reports.new_folder()
     try:
-        tuned = tuner.tune(settings, folder, deadline, batch_size)
+        tuned = tuner.tune(settings, folder, deadline, batch_size, None if loaders is None else listed(loaders))
     except KeyboardInterrupt:
         print(f"Interrupted. To go on from the stored trials, run again with --out {folder}", file=sys.stderr)
         raise typer.Exit(130) from None

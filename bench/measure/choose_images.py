@@ -58,11 +58,12 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
     if not good:
         raise ValueError(f"No image in {data.source} can be loaded. {named}.")
     more = "; and more" if len(bad) > NAMED_BAD_FILES else ""
-    notes = [f"{len(bad):,} bad file(s) were left out of every row: {named}{more}."] if bad else []
+    left_out = f"{len(bad):,} bad file(s) were left out of every row: {named}{more}." if bad else None
+    notes = [left_out] if left_out else []
     if decodes_jpeg and (declined := [path for path, taken in good.items() if not taken]):
         notes += [
             f"The native decoder declines {len(declined):,} of the {len(good):,} images, such as "
             f"{os.path.basename(declined[0])}. It takes only regular, sequential JPEGs; the others load more slowly."
         ]
-    sizes = {"used": len(good), "mean_bytes": fmean(map(os.path.getsize, good))}
+    sizes = {"used": len(good), "mean_bytes": fmean(map(os.path.getsize, good)), "left_out": left_out}
     return Sample(tuple(good), data.model_copy(update=sizes), notes)

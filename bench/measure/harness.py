@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
@@ -28,7 +28,7 @@ from .workload import Case, Workload
 
 T = TypeVar("T")
 
-MOST_PROBES = 20  # each holds an encoder, and a context on the accelerator
+MOST_PROBES = 20  # rows that are alive at once. Each holds an encoder, and a context on the accelerator
 FEWEST_BATCHES = 2
 ROUNDS = 5
 FEWER_ROUNDS = 3
@@ -40,16 +40,38 @@ ON_NVJPEG = {"nvjpeg", "dali-gpu"}
 
 
 def measure(
-    settings: Settings, cases: Sequence[Case], progress: Progress | None = None, ranks: Ranks | None = None
+    settings: Settings,
+    cases: Sequence[Case],
+    progress: Progress | None = None,
+    ranks: Ranks | None = None,
+    after_round: Callable[[Results], object] | None = None,
 ) -> Results:
     """A failed case becomes a row with its reason. After Ctrl-C, the results hold what had been measured."""
     with ExitStack() as stack:
         run = _Run(settings, ranks or stack.enter_context(joined(settings.device)), progress or Progress(), stack)
-        run.results.complete = False
+        run.results.complete, run.after_round = False, after_round
         with suppress(KeyboardInterrupt):
             run.measure(cases)
             run.results.complete = True
         return run.results
+
+
+def grouped(cases: Sequence[Case]) -> list[list[Case]]:
+    """Groups of at most MOST_PROBES. Rows with the same batch size and workers stay together, if they fit in one."""
+    if len(cases) <= MOST_PROBES:
+        return [list(cases)]
+    alike: dict[int, dict[int, list[Case]]] = {}
+    for case in cases:
+        alike.setdefault(case.batch_size, {}).setdefault(case.num_workers, []).append(case)
+    groups: list[list[Case]] = []
+    for by_workers in alike.values():
+        groups.append([])
+        for rows in by_workers.values():
+            for part in (rows[at : at + MOST_PROBES] for at in range(0, len(rows), MOST_PROBES)):
+                if len(groups[-1]) + len(part) > MOST_PROBES:
+                    groups.append([])
+                groups[-1] += part
+    return groups
 
 
 @dataclass
@@ -76,6 +98,7 @@ class _Run:
         self.settings, self.ranks, self.progress = settings, ranks, progress
         self.hosts = ranks.gather(socket.gethostname())
         self.random = Random(0)
+        self.after_round: Callable[[Results], object] | None = None
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         progress.begin("Choosing the images")
         if ranks.rank:  # rank 0 may have the embedded data set to generate first
@@ -118,12 +141,13 @@ class _Run:
             self.ranks.gather(nvidia_decoder.is_out_of_reach(self.ranks.device))
         ):
             self.note(f"{nvidia_decoder.CAUSE}. {nvidia_decoder.FIX}")
-        groups: dict[object, list[Case]] = {}
-        for case in cases:
-            groups.setdefault(len(cases) > MOST_PROBES and case.batch_size, []).append(case)
+        groups = grouped(cases)
         if len(groups) > 1:
-            self.note("Rows of different batch sizes were measured one size after another, not interleaved.")
-        for group in groups.values():
+            self.note(
+                f"The rows were measured in {len(groups)} groups of at most {MOST_PROBES}, by batch size and then by "
+                "workers. Rows of different groups were not interleaved."
+            )
+        for group in groups:
             with ExitStack() as stack:
                 entries = [
                     _Entry(case, self.add_row(case), stack.enter_context(RowProcess(self.workload))) for case in group
@@ -147,7 +171,7 @@ class _Run:
         entries = [entry for entry in entries if entry.case.loader != FEATURE_CACHE]
         for entry in self.progress.over("Starting the loaders", entries):
             self.start(entry)
-        for entry in self.progress.over("Loading alone", self.rounds(entries, repeats)):
+        for entry in self.rounds("Loading alone", entries, repeats):
             self.window(entry, fed=False)
 
     def start(self, entry: _Entry) -> None:
@@ -202,7 +226,7 @@ class _Run:
             entry.row.feature_distance = _worst(distances)
             self.start_fed(entry, batches[size] * size)
         turns: list[int | _Entry] = [*batches, *entries]  # a batch size stands for the encoder alone
-        for turn in self.progress.over("Feeding the encoder", self.rounds(turns, repeats)):
+        for turn in self.rounds("Feeding the encoder", turns, repeats):
             if isinstance(turn, int):
                 self.encoder_window(turn, batches[turn])
             else:
@@ -241,9 +265,13 @@ class _Run:
         """An image that came again would no longer be cold."""
         return min(images, self.distinct) if case.cache == "cold" or self.settings.cold else images
 
-    def rounds(self, turns: Sequence[T], repeats: int) -> list[T]:
+    def rounds(self, phase: str, turns: Sequence[T], repeats: int) -> Iterator[T]:
         """A new order in each round, so that no row always follows the same one."""
-        return [turn for _ in range(repeats) for turn in self.random.sample(turns, len(turns))]
+        order = [turn for _ in range(repeats) for turn in self.random.sample(turns, len(turns))]
+        for done, turn in enumerate(self.progress.over(phase, order), 1):
+            yield turn
+            if self.after_round and done % len(turns) == 0:
+                self.after_round(self.results)
 
     def window(self, entry: _Entry, *, fed: bool) -> None:
         self.attempt(entry, entry.process.ready)  # it ends with a barrier, so the ranks start together

@@ -25,6 +25,7 @@ import psutil
 
 from ..results.schema import Window
 from ..system import processes
+from ..system.outside_load import OutsideLoad
 from ..telemetry import Sampler
 from ..telemetry.cpu import ProcessTree
 from .row_runner import Description, RowRunner, WarmUp
@@ -129,8 +130,10 @@ class RowProcess:
             tree = ProcessTree(self.pid) if self._process.is_alive() else None
             if tree:
                 tree.advance()
+            outside = OutsideLoad(self.workload.cpus)
             with sampler.window() as observed:
                 window: Window = self._call(method, *arguments)
+            window.outside_cores, window.idle_cores = outside.cores()
             window.cpu_seconds, window.telemetry = tree.advance()[0] if tree else None, observed.trace
         return window
 

@@ -15,6 +15,7 @@ from typing import Any
 import loaders
 from loaders.internals import DECODERS, MAX_PREFETCH, MAX_WORKERS, one_of, read_text, whole_number
 
+from ..encoders import user
 from .atomic_write import replacing
 
 FORMAT = 1
@@ -54,7 +55,8 @@ def load(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = {one_of("A setting", key, KEYS): value for key, value in arguments.items() if value is not None}
-    one_of("name", given.get("name"), loaders.names())
+    if not user.is_reference(str(given.get("name"))):  # the user's own loader, for `run --settings`
+        one_of("name", given.get("name"), loaders.names())
     for key in NUMBERS.keys() & given:
         given[key] = whole_number(key, given[key], *NUMBERS[key])
     if "decoder" in given:

@@ -22,17 +22,24 @@ def alerts(results: Results) -> Iterator[str]:
     for row in results.rows:
         if row.error:
             yield f"{label(results, row)} failed: {row.error.rstrip('.')}."
-        if row.other_recipe:
-            yield f"{standings.NOT_EQUIVALENT} {standings.name(row)} runs another recipe: {row.other_recipe}."
-        elif row.equivalent is False:
+        if row.equivalent is False and not row.other_recipe:
             yield (
                 f"{standings.NOT_EQUIVALENT} {standings.name(row)} is not equivalent: an image is "
                 f"{figure(row.pixel_distance)} levels from Pillow's on average, and the limit is {EQUIVALENT_LEVELS}."
             )
+    if results.data.left_out:
+        yield results.data.left_out
+
+
+def other_recipes(results: Results) -> Iterator[str]:
+    for row in results.rows:
+        if row.other_recipe:
+            yield f"{standings.NOT_EQUIVALENT} {standings.name(row)} runs another recipe: {row.other_recipe}."
 
 
 def caveats(results: Results) -> Iterator[str]:
     yield from alerts(results)
+    yield from other_recipes(results)
     for row in results.rows:
         yield from _straggler(results, row)
     if results.recipe and results.recipe.random:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from ..results import busy
 from ..results.schema import Results, Row
 from ..results.statistics import Ratio, unpaired
 from . import run, standings
 from .document import MISSING, Document, Table, figure, percent
 from .standings import rate
 
+PHASES = {"alone": "alone", "fed": "with the encoder"}
+FEWEST_APART = 3  # rounds. By chance, all of B's fall below all of A's in one case of 20; with two, in one of 6
 MUST_MATCH: dict[str, Callable[[Results], object]] = {
     "task": lambda results: results.task,
     "data": lambda results: f"{results.data.used:,} images from {results.data.source}",
@@ -38,6 +41,15 @@ class Pair:
     def change(self, phase: str) -> Ratio | None:
         return unpaired(getattr(self.b, phase), getattr(self.a, phase)) if self.a and self.b else None
 
+    def rounds(self, phase: str) -> int:
+        return min(len(getattr(row, phase, [])) for row in (self.a, self.b))
+
+    def has_dropped(self, phase: str) -> bool:
+        """Beyond the noise, for rows that both have this phase."""
+        before, after = ([window.rate for window in getattr(row, phase)] for row in (self.a, self.b))
+        change, is_apart = self.change(phase), self.rounds(phase) >= FEWEST_APART and max(after) < min(before)
+        return is_apart or bool(change and change.significant and change.value < 1)
+
 
 def pairs(a: Results, b: Results) -> list[Pair]:
     """Rows are matched by name; by batch size and workers too only where a run has several of one name."""
@@ -53,7 +65,7 @@ def pairs(a: Results, b: Results) -> list[Pair]:
 
 
 def regressions(a: Results, b: Results, tolerance: float) -> Iterator[str]:
-    """Where B is worse than A. A drop counts when it is over `tolerance`, a share, and the rounds don't overlap."""
+    """Where B is worse than A. A drop counts when it is over `tolerance`, a share, and noise can't explain it."""
     if not any(row.windows and not row.error for row in a.rows):
         raise ValueError("No row of A finished, so --fail-slower has nothing to check.")
     for pair in pairs(a, b):
@@ -64,14 +76,29 @@ def regressions(a: Results, b: Results, tolerance: float) -> Iterator[str]:
             continue
         if pair.a.equivalent and pair.b.equivalent is False:
             yield f"{pair.name} is no longer equivalent to Pillow."
-        for phase, words in (("alone", "alone"), ("fed", "with the encoder")):
+        for phase, words in PHASES.items():
             change = pair.change(phase)
             if getattr(pair.a, phase) and not change:
                 yield f"{pair.name} was not measured {words} in B."
-            if change and change.value < 1 - tolerance:
-                before, after = ([window.rate for window in getattr(row, phase)] for row in (pair.a, pair.b))
-                if change.significant or max(after) < min(before):
-                    yield f"{pair.name} is {percent(1 - change.value)} slower {words}."
+            if change and change.value < 1 - tolerance and pair.has_dropped(phase) and not busy.of_run(b):
+                yield f"{pair.name} is {percent(1 - change.value)} slower {words}."
+
+
+def doubts(a: Results, b: Results, tolerance: float) -> Iterator[str]:
+    """Where these runs can't tell whether B is slower."""
+    if crowded := [letter for letter, results in (("A", a), ("B", b)) if busy.of_run(results)]:
+        runs = " and ".join(crowded)
+        yield f"Can't tell whether B is slower: the machine was busy in {runs}. Run again when it is quiet."
+        return
+    measured = [(pair, phase, change) for pair in pairs(a, b) for phase in PHASES if (change := pair.change(phase))]
+    if once := list(dict.fromkeys(pair.name for pair, phase, _ in measured if pair.rounds(phase) == 1)):
+        yield f"Can't tell whether B is slower from one round, for {'; '.join(once)}. Run both with --repeats 5."
+    for pair, phase, change in measured:
+        if pair.rounds(phase) > 1 and change.value < 1 - tolerance and not pair.has_dropped(phase):
+            yield (
+                f"Can't tell whether {pair.name} is slower {PHASES[phase]}: its drop of {percent(1 - change.value)} "
+                "is within the noise. Raise --repeats."
+            )
 
 
 def document(a: Results, b: Results) -> Document:
@@ -116,6 +143,8 @@ def _unlike(a: Results, b: Results) -> Iterator[str]:
         if unlike:
             yield f"The runs differ in {words} for {', '.join(unlike)}."
     for letter, results in (("A", a), ("B", b)):
+        if crowded := busy.of_run(results):
+            yield f"{letter}: {crowded}"
         for row in results.rows:
             if row.error:
                 yield f"In {letter}, {standings.label(results, row)} failed: {row.error.rstrip('.')}."

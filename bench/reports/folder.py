@@ -6,6 +6,7 @@ import itertools
 import re
 import time
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from ..output import earlier, sheets
@@ -41,12 +42,30 @@ def check_folder(folder: Path) -> None:
     sheets.check_path(folder / "report.csv")
 
 
+class RunFolder:
+    """Where a run is saved, again and again as it goes. Nothing is made or renamed until the first time."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._given = folder
+
+    @cached_property
+    def path(self) -> Path:
+        """An earlier run's results.json is kept, under a name with its time. So are reports that none could rebuild."""
+        folder = self._given or new_folder()
+        if not earlier.keep(folder / FILE_NAME):
+            keep_reports(folder)
+        return folder
+
+    def save(self, results: Results) -> None:
+        results.save(self.path)
+
+    def finish(self, results: Results) -> None:
+        self.save(results)
+        rebuild(results, self.path)
+
+
 def write(results: Results, folder: Path) -> None:
-    """An earlier run's results.json is kept, under a name with its time. So are reports that none could rebuild."""
-    if not earlier.keep(folder / FILE_NAME):
-        keep_reports(folder)
-    results.save(folder)
-    rebuild(results, folder)
+    RunFolder(folder).finish(results)
 
 
 def keep_reports(folder: Path) -> None:
@@ -79,4 +98,4 @@ def write_document(document: Document, folder: Path, name: str = "report") -> No
 
 
 def show(results: Results) -> None:
-    show_document(run.document(results))
+    show_document(run.brief(results) if results.task == "run" else run.document(results))

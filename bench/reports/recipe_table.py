@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..results import busy
 from ..results.schema import Results, Row
 from . import markdown, standings, tables
-from .caveats import alerts
+from .caveats import alerts, other_recipes
 from .document import MISSING, Table
 
 
@@ -20,7 +21,8 @@ def text(runs: Sequence[Results]) -> str:
         recipe = results.recipe.name if results.recipe else "none"
         cells = {standings.name(row): _cell(results, row) for row in results.rows}
         lines.append([recipe, *(cells.get(name, MISSING) for name in names)])
-        notes += [f"{recipe}: {alert}" for alert in alerts(results)]
+        said = [busy.of_run(results), *alerts(results), *other_recipes(results)]
+        notes += [f"{recipe}: {sentence}" for sentence in said if sentence]
     bases = {standings.name(base) for each in runs for row in each.rows if (base := standings.reference(each, row))}
     caption = (
         f"Images a second, ± half the range of the rounds, and the gain over {' or '.join(sorted(bases))}. "

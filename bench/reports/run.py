@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..results.schema import Results
 from . import tables, verdict
-from .caveats import caveats
+from .caveats import alerts, caveats
 from .document import Document, figure
-from .standings import workers
+from .standings import NOT_EQUIVALENT, workers
 
 KERNELS = {
     "avx512-vbmi": "our C code uses AVX-512 with VBMI",
@@ -31,6 +31,17 @@ def document(results: Results) -> Document:
         details=tables.details(results),
         facts=facts(results),
     )
+
+
+def brief(results: Results) -> Document:
+    """For the terminal: the table, the verdict, one next step, and only the notes that change the table's meaning."""
+    whole = document(results)
+    table = whole.table
+    legend = {"~": "a gain within the noise", NOT_EQUIVALENT: "pixels that are not equivalent"}
+    cells = " ".join(cell for row in table.rows for cell in row)
+    table.caption = " ".join(f"{mark} marks {meaning}." for mark, meaning in legend.items() if mark in cells)
+    notes = list(dict.fromkeys(alerts(results)))
+    return Document(whole.title, whole.summary, table, verdict.briefly(results), whole.code, notes)
 
 
 def summary(results: Results) -> str:

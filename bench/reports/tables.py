@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..results import busy
 from ..results.schema import Results, Row, Window
 from ..results.statistics import Ratio, spread
 from . import standings
@@ -32,7 +33,7 @@ def main(results: Results) -> Table:
         columns["mAP50"] = lambda row: figure(last(row, "map50"))
     table = _table(results, "Throughput", columns)
     best = next(iter(standings.leaders(results)), None)
-    table.best = next((at for at, row in enumerate(rows) if row is best), None)
+    table.best = next((at for at, row in enumerate(rows) if row is best and not busy.of_run(results)), None)
     base = standings.reference(results, best or rows[0]) if rows else None
     rounds = "epochs" if results.task == "train" else "interleaved rounds"
     images = "the image" if results.data.found == 1 else f"all {results.data.found:,} images"

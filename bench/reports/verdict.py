@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from statistics import fmean
 
+from ..results.busy import of_run as was_busy
 from ..results.schema import Results, Row, Window, middle
 from ..results.statistics import paired
 from . import standings
@@ -14,6 +15,9 @@ from .standings import label, rate
 
 BUSY = 0.70
 STARVED = 0.25  # of the time spent waiting for data
+NEAR_CEILING = 0.75  # a row that reaches less is not bound by the model alone
+CLEAR_GAIN = 1.1  # nor is one that another loader beats by more
+SHARED_CORES = "the cores that the model and the loader share"
 SLOW_START = 1.1  # how much faster long epochs must look before it is worth saying
 STAGES = {
     "read": "reading",
@@ -24,11 +28,19 @@ STAGES = {
 }
 
 
+def briefly(results: Results) -> list[str]:
+    """What limits the best loader, and the one thing to do."""
+    if withheld := _withheld(results):
+        return withheld
+    best = standings.leaders(results)[0]
+    lines = [_ceiling(results, best), _bound(results, best), _choice(results, best, standings.usual(results, best))]
+    return [line for line in lines if line]
+
+
 def sentences(results: Results) -> list[str]:
-    leaders = standings.leaders(results)
-    if not leaders:
-        return ["No loader finished with pixels equivalent to Pillow's, so none is recommended."]
-    best = leaders[0]
+    if withheld := _withheld(results):
+        return withheld
+    best = standings.leaders(results)[0]
     usual = standings.usual(results, best)
     shown = [usual, best] if usual and usual is not best else [best]
     lines = [
@@ -49,6 +61,8 @@ def code(results: Results) -> list[str]:
     best = next(iter(standings.leaders(ours)), None)
     if results.task != "run" or not best or not results.encoder.preprocess or best.loader == "feature-cache":
         return []
+    if was_busy(results):
+        return []
     preprocess = results.encoder.preprocess[:-1] + ", draft=True)" if best.draft else results.encoder.preprocess
     arguments = {"batch_size": best.batch_size, "num_workers": best.num_workers, **best.options}
     if best.cache:
@@ -66,13 +80,38 @@ def bound_by(results: Results, row: Row) -> str:
     # Without workers, loading and the model take turns, and the longer turn is the one to shorten.
     starved = STARVED if row.num_workers else 0.5
     if row.fed and keeps_up:
+        # A loader that takes the model's cores or its GIL slows the steps themselves, and no wait shows it.
         if (row.wait_share or 0) < starved:
-            return "the model"
+            if not _is_held_back(results, row):
+                return "the model"
+            if not row.num_workers:
+                return "loading and the model, which take turns"
+            return SHARED_CORES if _shares_cores(results) else "loading, which delays the model"
         if (middle((sum(w.waits) - _start(w)) / (w.seconds - _start(w)) for w in row.fed) or 0) < starved:
             return "the start of each epoch"
+        if alone and row.num_workers and _shares_cores(results):
+            return SHARED_CORES
     profiled = row.cache != "warm" and row.loader != "nvjpeg" and not row.draft
     stages = results.stages.get(row.decoder or "", {}) if profiled else {}
     return STAGES[max(stages, key=stages.__getitem__)] if stages else "loading"
+
+
+def _withheld(results: Results) -> list[str]:
+    if busy := was_busy(results):
+        return [
+            f"{busy} The figures do not show what the loaders can do, so there is no verdict.",
+            "Run again when it is quiet.",
+        ]
+    if not standings.leaders(results):
+        return ["No loader finished with pixels equivalent to Pillow's, so none is recommended."]
+    return []
+
+
+def _is_held_back(results: Results, row: Row) -> bool:
+    reached = paired(row.fed, results.encoder.alone.get(row.batch_size, []))
+    rivals = [other for other in standings.contenders(results) if other.batch_size == row.batch_size]
+    gains = [ratio.value for other in rivals if (ratio := paired(other.fed, row.fed)) and ratio.significant]
+    return bool(reached and reached.value < NEAR_CEILING) or max(gains, default=0) > CLEAR_GAIN
 
 
 def _start(window: Window) -> float:
@@ -107,7 +146,12 @@ def _encoder_rate(results: Results, row: Row) -> float | None:
 def _ceiling(results: Results, best: Row) -> str | None:
     ceiling = _encoder_rate(results, best)
     kind = "simulated encoder" if results.encoder.simulated else "encoder"
-    return f"The {kind} alone takes {figure(ceiling)} img/s. That is the ceiling for any loader." if ceiling else None
+    cores = ", on cores that it must share with the loader" * _shares_cores(results)
+    return (
+        f"The {kind} alone takes {figure(ceiling)} img/s{cores}. That is the ceiling for any loader."
+        if ceiling
+        else None
+    )
 
 
 def _bound(results: Results, row: Row) -> str:

@@ -20,6 +20,7 @@ def combine(windows: Sequence[Window], sharing: Sequence[str] | None = None) -> 
         return windows[0]
     traces = [window.telemetry for window in windows if window.telemetry]
     devices = sharing or [str(rank) for rank in range(len(windows))]
+    crowded = max(windows, key=lambda window: window.outside_cores or 0)
     return windows[0].model_copy(
         update={
             "images": sum(window.images for window in windows),
@@ -27,6 +28,8 @@ def combine(windows: Sequence[Window], sharing: Sequence[str] | None = None) -> 
             "waits": max((window.waits for window in windows), key=sum),
             "cpu_seconds": _whole(sum, [window.cpu_seconds for window in windows]),
             "memory_bytes": _whole(sum, [window.memory_bytes for window in windows]),
+            "outside_cores": crowded.outside_cores,
+            "idle_cores": crowded.idle_cores,
             "loss": _whole(fmean, [window.loss for window in windows]),
             "telemetry": _trace(traces, devices) if len(traces) == len(windows) else None,
         }

@@ -29,6 +29,8 @@ class Window(BaseModel):
     waits: list[float] = []  # the seconds spent waiting for each batch
     cpu_seconds: float | None = None  # of the whole process tree
     memory_bytes: int | None = None  # the tree's peak PSS
+    outside_cores: float | None = None  # the mean number that other programs kept busy
+    idle_cores: float | None = None
     telemetry: Trace | None = None
     loss: float | None = None  # training only, where a window is an epoch
     map50: float | None = None
@@ -135,6 +137,7 @@ class Data(BaseModel):
     found: int  # images in the source
     used: int  # different images among them that were measured
     mean_bytes: float | None = None
+    left_out: str | None = None  # a sentence on the bad files
 
 
 class EncoderFacts(BaseModel):
@@ -183,7 +186,7 @@ class Results(BaseModel):
     format: int = FORMAT
     task: Literal["run", "train"] = "run"
     started: str
-    complete: bool = True  # False after Ctrl-C
+    complete: bool = True  # False while it runs, and so after Ctrl-C or a kill
     world_size: int = 1
     settings: dict[str, Any] = {}
     machine: Machine

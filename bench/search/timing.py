@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
+from ..measure.build_loader import kind_of
 from ..measure.cases import GPU_DECODERS
 from ..measure.row_process import RowError, RowProcess
 from ..measure.workload import Case, Workload
@@ -20,13 +21,13 @@ class Timing:
         self.workload = workload
         self._process: RowProcess | None = None
         self._warm: set[int] = set()
-        self._distances: dict[str, float] = {}  # of each GPU decoder's pixels from the reference
+        self._distances: dict[str, float] = {}  # from the reference's pixels, for GPU decoders and users' loaders
 
     def windows(self, case: Case, images: int, deadline: float) -> Generator[Window]:
         """Timed epochs without end, feeding the encoder if there is one."""
         fed = self.workload.encoder.name != "none"
         with self.until(deadline) as process:
-            if case.loader in GPU_DECODERS and case.loader not in self._distances:
+            if (case.loader in GPU_DECODERS or kind_of(case.loader) == "user") and case.loader not in self._distances:
                 self._distances[case.loader] = process.pixel_distance(case) or 0.0
             if (distance := self._distances.get(case.loader, 0)) > EQUIVALENT_LEVELS:
                 raise TrialFailed(f"its pixels are {distance:.2f} levels from the reference")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from loaders.internals import usable_cpus
+
 from .. import reports
 from ..output import saved_settings
 from ..reports import Document, Table
 from ..reports.document import figure, percent
 from ..reports.snippets import Setup, loader_code, preprocess_code
 from ..reports.standings import rate
-from ..results import statistics
+from ..results import busy, statistics
 from ..search import page
 from ..search.trial import describe
 from .tuner import Tuned
@@ -44,6 +46,8 @@ def save(tuned: Tuned, folder: Path) -> Document:
 
 def verdict(tuned: Tuned) -> str:
     ratio = tuned.ratio
+    if crowded := busy.of_windows([window for windows in tuned.rounds for window in windows], usable_cpus()):
+        return f"{crowded} The saved settings may not be the best, and no gain is claimed. Tune again when it is quiet."
     if tuned.winner == tuned.defaults:
         return "No trial beat the defaults, so they are saved."
     if tuned.fails(tuned.defaults):

@@ -15,12 +15,15 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
+import torch
+
 from loaders import Preprocess
 from loaders.internals import STRATEGIES, default_workers, devices
 
+from ..encoders import user
 from ..measure import choose_images
 from ..measure.build_loader import CACHES, decoder_of
-from ..measure.cases import GPU_DECODERS, USUAL_BATCH, case_of
+from ..measure.cases import GPU_DECODERS, USUAL_BATCH, case_of, checked
 from ..measure.settings import Settings
 from ..measure.workload import Workload
 from ..results import statistics
@@ -91,12 +94,18 @@ class Tuned:
         return not any(trial.sample == settings and trial.figures for trial in self.trials)
 
 
-def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | None = None) -> Tuned:
-    """End at about `deadline`, on `time.monotonic()`'s clock. Trials that are already in `folder` count."""
+def tune(
+    settings: Settings, folder: Path, deadline: float, batch_size: int | None = None, names: Sequence[str] | None = None
+) -> Tuned:
+    """End at about `deadline`, on `time.monotonic()`'s clock. Trials that are already in `folder` count.
+
+    `names` are the loaders to search among. The first of them is then the one of the defaults.
+    """
     budget, device = deadline - time.monotonic(), devices.resolve(settings.device)
+    names = names and list(dict.fromkeys(_checked(name, settings, device) for name in names))
     paths, data = choose_images.find(settings.data)
     cores = default_workers()
-    defaults = {"name": "threads", "batch_size": batch_size or USUAL_BATCH, "num_workers": cores, "prefetch_factor": 2}
+    defaults = _defaults(names[0] if names else "threads", batch_size or USUAL_BATCH)
     identity = {
         "data": [settings.data and str(Path(settings.data).resolve()), data.found],
         "encoder": asdict(settings.encoder),
@@ -105,6 +114,7 @@ def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | No
         "batch size": batch_size,
         "augment": settings.augment,
         "recipe": settings.recipe,
+        "loaders": names,
     }
     resumed = (folder / FILE_NAME).exists()
     with stored.held(folder, RECORD, identity, resumed=resumed), stored.logging_to(folder / "tune.log"):
@@ -127,15 +137,32 @@ def tune(settings: Settings, folder: Path, deadline: float, batch_size: int | No
             tuned = Tuned(defaults, defaults, described.preprocess, str(device), about, notes, settings.augment)
             tuned.recipe = described.recipe
             log.info("%s", about)
-            _Tuner(timing, sizing, tuned, deadline).run(folder)
+            _Tuner(timing, sizing, tuned, deadline).run(folder, names)
     return tuned
+
+
+def _checked(name: str, settings: Settings, device: torch.device) -> str:
+    tunable = [each for each in STRATEGIES if each not in CACHES]
+    if name.lower() not in tunable and not user.is_reference(name):
+        raise ValueError(f"tune cannot search {name!r}. Choose from {', '.join(tunable)} or package.module:factory.")
+    return checked(name, settings, device)
+
+
+def _defaults(name: str, batch_size: int) -> Sample:
+    workers = {} if name == "baseline" else {"num_workers": default_workers()}
+    return {"name": name, "batch_size": batch_size, **workers, **({"prefetch_factor": 2} if _has_depth(name) else {})}
+
+
+def _has_depth(name: str) -> bool:
+    """A user's factory is given no prefetch_factor."""
+    return name in STRATEGIES and name != "baseline"
 
 
 def _size(timing: Timing, defaults: Sample, budget: float, *, fixed: bool) -> Sizing:
     case, distinct = case_of(defaults), len(timing.workload.paths)
     with timing.until(math.inf) as process:
         decoding = {name: 1 / sum(stages.values()) for name, stages in process.stages().items()}
-    rate = decoding[decoder_of(case) or "native"] * case.num_workers
+    rate = decoding[decoder_of(case) or "native"] * max(1, case.num_workers)
     if timing.workload.encoder.name != "none":
         rate = min(rate, timing.encoder_rate(case.batch_size, math.inf))
     wanted = rate * min(budget * EPOCH_SHARE, LONGEST_EPOCH)
@@ -144,19 +171,27 @@ def _size(timing: Timing, defaults: Sample, budget: float, *, fixed: bool) -> Si
     return Sizing(rate, sizes, images, EPOCHS if images / rate < budget * SLOW_SHARE else 1, decoding, distinct)
 
 
-def space(batch_sizes: Sequence[int], device: str, *, recipe: bool = False) -> Space:
+def space(
+    batch_sizes: Sequence[int], device: str, *, recipe: bool = False, given: Sequence[str] | None = None
+) -> Space:
     """Caches are left out: they trade disk for time, which is the user's choice to make."""
     kind, cores = device.partition(":")[0], default_workers()
     names = [name for name in STRATEGIES if name not in CACHES and GPU_DECODERS.get(name, kind) == kind]
     names = [name for name in names if not (recipe and name in GPU_DECODERS)]  # it would only be `threads` again
+    names = list(given or names)
     workers = {2**power for power in range(cores.bit_length())} | {cores, max(1, cores - 1), max(1, cores * 3 // 4)}
     ranges = {"name": names, "batch_size": batch_sizes, "num_workers": sorted(workers), "prefetch_factor": DEPTHS}
+    lacking = {
+        "num_workers": [name for name in names if name == "baseline"],
+        "prefetch_factor": [name for name in names if not _has_depth(name)],
+    }
     return Space.model_validate(
         {
             "hyperparameters": [{"key": key, "type": "CATEGORY", "range": values} for key, values in ranges.items()],
             "condition": [
-                {"child": child, "parent": "name", "type": "NOT_EQUAL", "range": "baseline"}
-                for child in ("num_workers", "prefetch_factor")
+                {"child": child, "parent": "name", "type": "NOT_EQUAL", "range": without}
+                for child, without in lacking.items()
+                if without
             ],
         }
     )
@@ -170,8 +205,9 @@ class _Tuner:
         self.loading = sizing.decoding["native"] * default_workers()
         self.turn = sizing.images * (1 / self.loading + 1 / sizing.rate)  # seconds for a warm-up and one epoch
 
-    def run(self, folder: Path) -> None:
-        tuned, searched = self.tuned, space(self.sizing.batch_sizes, self.tuned.device, recipe=bool(self.tuned.recipe))
+    def run(self, folder: Path, names: Sequence[str] | None) -> None:
+        tuned = self.tuned
+        searched = space(self.sizing.batch_sizes, tuned.device, recipe=bool(tuned.recipe), given=names)
         others = [name for name in reversed(searched.parameters["name"].values) if name != tuned.defaults["name"]]
         plan = Plan(
             space=searched,
@@ -180,7 +216,7 @@ class _Tuner:
             pruner=Algorithm(type="AshaHpo").pruner(EPOCHS),  # Hyperband's brackets would each get too few trials
             epochs=self.sizing.epochs,
             samples=MOST_TRIALS,
-            first=[tuned.defaults, *(tuned.defaults | {"name": name} for name in others)],
+            first=[tuned.defaults, *(_defaults(name, tuned.defaults["batch_size"]) for name in others)],
         )
         search, left = Search(plan, folder), self.deadline - time.monotonic()
         closing_seconds = 1.1 * (FINALISTS * RACE_ROUNDS + 2 * FINAL_ROUNDS) * self.turn
@@ -209,7 +245,7 @@ class _Tuner:
         if obstacle := self.limits.obstacle(case, self.tuned.preprocess, self.tuned.recipe):
             raise Unfit(obstacle)
         at_best = max(1, case.num_workers) * self.sizing.decoding[decoder_of(case) or "native"]
-        if case.loader not in GPU_DECODERS and at_best * HOPELESS < self.rate:
+        if case.loader in STRATEGIES and case.loader not in GPU_DECODERS and at_best * HOPELESS < self.rate:
             raise Unfit(f"its workers can decode only about {at_best:,.0f} images a second")
         return {}
 

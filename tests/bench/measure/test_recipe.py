@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,7 +76,10 @@ def paths(place, monkeypatch):
 def measured(*arguments):
     quick = "run --data photos --device cpu --batch-size 4 --num-workers 1 --images 8 --repeats 1 --out out"
     CliRunner().invoke(app, [*quick.split(), *arguments], catch_exceptions=False)
-    return Results.load(Path("out"))
+    results = Results.load(Path("out"))
+    for window in chain(*(row.alone + row.fed for row in results.rows), *results.encoder.alone.values()):
+        window.outside_cores = 0  # other tests may have had the cores, and a busy run recommends nothing
+    return results
 
 
 def executed(lines):

@@ -3,11 +3,13 @@
 import csv
 import errno
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 from functools import partial
+from itertools import chain, product
 from unittest.mock import Mock
 
 import numpy as np
@@ -125,6 +127,7 @@ def test_every_working_row_has_every_round_and_every_figure(finished):
         assert len(row.alone) == (0 if (row.loader, row.cache) == ("feature-cache", "cold") else 2)
         assert row.equivalent and row.feature_distance < 1e-3
         assert row.first_batch_seconds > 0 and row.memory_bytes > 1e6
+        assert all(window.outside_cores >= 0 and window.idle_cores >= 0 for window in row.alone + row.fed)
         assert row.cpu_seconds_per_image is not None and row.wait_share is not None
     assert rows["baseline", None].pixel_distance == 0
     assert rows["threads (saved)", None].options == {"prefetch_factor": 3}
@@ -230,6 +233,44 @@ def test_ctrl_c_keeps_the_finished_rounds_and_leaves_no_process(place):
     assert "interrupted" in shown and "cold page cache" in " ".join(shown.split())
     assert all(row.alone for row in Results.load(place / "stopped").rows)
     assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(family, timeout=2)[1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sends SIGKILL")
+def test_a_killed_run_leaves_its_finished_rounds_and_the_earlier_run(place):
+    (place / "killed").mkdir()
+    (place / "killed" / "results.json").write_text("earlier")
+    options = ["--loaders", "threads,own:stalls_in_round_two", "--encoder", "none", "--out", "killed"]
+    with subprocess.Popen(command(*options), cwd=place, stdout=subprocess.PIPE, text=True) as run:
+        assert run.stdout.readline().startswith("stalled")
+        run.kill()
+    results = Results.load(place / "killed")
+    assert not results.complete and [len(row.alone) for row in results.rows] == [1, 1]
+    assert [path.read_text() for path in (place / "killed").glob("results-*.json")] == ["earlier"]
+
+
+@pytest.mark.parametrize(("names", "sizes", "counts"), [(3, 1, 16), (3, 2, 7), (45, 1, 1), (5, 2, 2)])
+def test_a_sweep_is_split_so_that_rows_with_equal_settings_stay_together(names, sizes, counts):
+    cases = [Case(f"own:{name}", size, count) for size, name, count in product(*map(range, (sizes, names, counts)))]
+    groups = harness.grouped(cases)
+    assert max(map(len, groups)) <= 20 and sorted(map(repr, chain(*groups))) == sorted(map(repr, cases))
+    assert (len(groups) == 1) == (len(cases) <= 20)
+    places = {(case.batch_size, case.num_workers, at) for at, group in enumerate(groups) for case in group}
+    assert len(places) == sizes * counts or names > 20
+
+
+def test_a_sweep_over_workers_keeps_to_the_limit_on_live_processes(place, monkeypatch):
+    monkeypatch.setattr(harness, "MOST_PROBES", 2)
+    settings = Settings(
+        data=str(place / "photos"), encoder=EncoderSpec("none", size=32), device="cpu", repeats=1, images=8
+    )
+    alive = []
+
+    def count(results):
+        alive.append(sum(child.name == "loaderbench-row" for child in multiprocessing.active_children()))
+
+    results = harness.measure(settings, [Case("threads", 4, workers) for workers in (1, 2, 3)], after_round=count)
+    assert alive == [3, 2] and all(row.alone for row in results.rows)  # one is the encoder's
+    assert "not interleaved" in results.notes[-1]
 
 
 def test_two_ranks_give_one_report_with_totals_and_a_failure_on_one_does_not_hang(place):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -80,6 +81,61 @@ def test_the_verdict_names_the_slow_side_the_loader_and_the_cores():
     assert verdict.code(found)[-1] == (
         'loader = loaders.create("threads", data, batch_size=16, num_workers=2, device="cuda")'
     )
+
+
+def crowd(found, phase="fed", outside=1.0, idle=0.0, rounds=3):
+    for window in (window for each in found.rows for window in getattr(each, phase)[:rounds]):
+        window.outside_cores, window.idle_cores = outside, idle
+    return found
+
+
+@pytest.mark.parametrize("phase", ["alone", "fed"])
+def test_a_busy_machine_gets_no_verdict(phase):
+    found = crowd(results(*usual(), row("threads", 2000, 980)), phase)
+    for document in (run.document(found), run.brief(found)):
+        assert document.verdict[0].startswith("The machine was busy: other programs used 1.0 cores, 100% of the time")
+        assert not re.search("Use |bound by|ceiling|larger batch", " ".join(document.verdict))
+        assert not document.code and document.table.best is None
+
+
+@pytest.mark.parametrize("load", [{"outside": 0.2}, {"idle": 0.8}, {"rounds": 1}])
+def test_a_light_or_brief_load_or_one_with_cores_to_spare_leaves_the_verdict(load):
+    assert "Use threads" in said(crowd(results(*usual(), row("threads", 2000, 980)), **load))
+
+
+@pytest.mark.parametrize(
+    ("device", "workers", "cause"),
+    [
+        ("cpu", 2, "the cores that the model and the loader share"),
+        ("cuda:0", 2, "loading, which delays the model"),
+        ("cpu", 0, "loading and the model, which take turns"),
+    ],
+)
+@pytest.mark.parametrize("ceiling", [1000, 550])
+def test_a_row_that_another_loader_clearly_beats_is_not_bound_by_the_model(device, workers, cause, ceiling):
+    slow, fast = row("prefetch", 1500, 500, num_workers=workers), row("threads", 5000, 800)
+    slow.fed, fast.fed = windows(500, wait=0.05, busy=50), windows(800, wait=0.01)
+    found = results(slow, fast, ceiling=ceiling)
+    found.machine.device = device
+    text = said(found)
+    assert f"With prefetch, the run is bound by {cause}:" in text and "1.60 times as fast" in text
+    assert "not the cause" not in text and "With threads, the run is bound by the model" in text
+    assert ("must share with the loader" in " ".join(run.brief(found).verdict)) == (device == "cpu")
+
+
+def test_a_lone_row_at_half_of_the_ceiling_is_not_bound_by_the_model():
+    only = row("threads", 5000, 500)
+    only.fed = windows(500, wait=0.01)
+    assert verdict.bound_by(results(only), only) != "the model"
+
+
+def test_the_terminal_shows_the_table_the_verdict_and_one_step_and_the_report_has_the_rest(capsys, tmp_path):
+    found = results(usual()[1], row("threads", 2000, 980))
+    found.notes = [f"Remark {number}." for number in range(15)]
+    reports.show(found)
+    under = [line for line in capsys.readouterr().out.split("980 ±1%")[1].splitlines()[1:] if line.strip()]
+    assert [line.split()[0] for line in under] == ["The", "With", "Use", "import", "#", "data", "loader"]
+    assert "Remark 14." in run.document(found).notes
 
 
 def test_no_row_is_said_to_pass_the_ceiling():
@@ -185,7 +241,7 @@ def test_a_narrow_terminal_breaks_sentences_between_words_and_code_nowhere(capsy
     monkeypatch.setenv("COLUMNS", "80")
     reports.show(results(*usual(), row("threads", 2000, 980)))
     lines = Text.from_ansi(capsys.readouterr().out).plain.splitlines()
-    assert [line.split()[0] for line in lines if len(line) > 80] == ["loader"]
+    assert [line.split()[0] for line in lines if len(line) > 80] == ["#", "loader"]
 
 
 def test_totals_add_images_over_the_slowest_time_and_count_a_shared_device_once():
@@ -247,6 +303,24 @@ def test_compare_fails_on_a_regression_only(tmp_path, monkeypatch, capsys, later
     assert main(monkeypatch, "compare", a, b, "--fail-slower", 10) == (1 if words else 0)
     assert (words or "No row of B") in capsys.readouterr().out
     assert main(monkeypatch, "compare", a, b) == 0
+
+
+@pytest.mark.parametrize(
+    ("wobble", "rate", "is_busy", "words"),
+    [
+        ((1,), 600, False, "from one round"),
+        ((1,), 800, False, "from one round"),
+        ((0.9, 1.1), 600, False, "drop of 25% is within the noise"),
+        (WOBBLE, 600, True, "the machine was busy in B"),
+    ],
+)
+def test_compare_says_when_it_cannot_tell(tmp_path, monkeypatch, capsys, wobble, rate, is_busy, words):
+    a, b = results(row("threads", 800)), results(row("threads", rate))
+    a.rows[0].alone, b.rows[0].alone = windows(800, wobble=wobble), windows(rate, wobble=wobble)
+    crowd(b, "alone", outside=is_busy)
+    assert main(monkeypatch, "compare", a.save(tmp_path / "a"), b.save(tmp_path / "b"), "--fail-slower", 10) == 0
+    shown = capsys.readouterr().out
+    assert "Can't tell" in shown and words in shown and "No row of B" not in shown
 
 
 def test_compare_does_not_pass_against_a_run_that_measured_nothing():

@@ -14,11 +14,12 @@ from bench.commands.tune import seconds
 from bench.encoders import EncoderSpec
 from bench.measure.settings import Settings
 from bench.measure.workload import TRAINING, Case, Workload
-from bench.results.schema import Window
+from bench.results.schema import Results, Window
 from bench.search import folder, limits, study
 from bench.search.limits import Limits
 from bench.search.trial import TrialFailed
 from bench.tune import outcome, tuner
+from loaders.cpus import usable_cpus
 
 
 @pytest.fixture
@@ -177,6 +178,44 @@ def test_a_recipe_is_tuned_and_kept_in_the_printed_code(photos, tmp_path, monkey
     assert "TrivialAugmentWide" in repr(scope["data"].transform) and "run --recipe resnet --settings" in shown
     with pytest.raises(ValueError, match="differs in recipe"):
         CliRunner().invoke(app, [*arguments, "simclr"], catch_exceptions=False)
+
+
+OWN_LOADERS = """
+from torch.utils.data import DataLoader
+
+def plain(dataset, *, batch_size, num_workers, device):
+    return DataLoader(dataset, batch_size)
+
+def dark(dataset, *, batch_size, num_workers, device):
+    return [images / 2 for images, _ in DataLoader(dataset, batch_size)]
+"""
+
+
+def test_a_users_loader_is_tuned_checked_and_can_be_run_from_its_settings(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuner, "MOST_TRIALS", 2)
+    monkeypatch.setattr(tuner, "LONGEST_EPOCH", 0.001)
+    (tmp_path / "tuned_by_hand.py").write_text(OWN_LOADERS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def command(line):
+        shared = "--data photos --encoder none --device cpu --size 16 --batch-size 4"
+        return CliRunner().invoke(app, f"{line} {shared}".split(), catch_exceptions=False).stdout
+
+    assert "levels from the reference" in command("tune --loaders tuned_by_hand:plain,tuned_by_hand:dark --out out")
+    assert next(iter(printed_code(tmp_path / "out", photos)["loader"]))[0].shape == (4, 3, 16, 16)
+    command("run --loaders baseline --settings out/settings.json --repeats 1 --images 8 --out again")
+    row = Results.load(tmp_path / "again").rows[-1]
+    assert (row.loader, row.error, row.options) == ("tuned_by_hand:plain", None, {})
+    with pytest.raises(ValueError, match="cannot search 'pixel-cache'"):
+        command("tune --loaders pixel-cache")
+
+
+def test_no_gain_is_claimed_on_a_busy_machine(tune):
+    tuned = tune(hill)
+    for window in tuned.rounds[0] + tuned.rounds[1]:
+        window.outside_cores, window.idle_cores = usable_cpus() / 2, 0
+    assert outcome.verdict(tuned).startswith("The machine was busy") and "times" not in outcome.verdict(tuned)
 
 
 def printed_code(out, photos):
