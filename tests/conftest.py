@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+TESTS = Path(__file__).parent
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -20,3 +22,24 @@ def pytest_addoption(parser):
     group = parser.getgroup("loaderbench", "options for --benchmark-only")
     group.addoption("--device", default="cpu", help="auto, cpu, cuda, xpu or npu")
     group.addoption("--data", help="a folder of images or a list file; the embedded data set by default")
+    group.addoption("--long", action="store_true", help="also run the long cases; naming a file runs its own")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """With --benchmark-only, the other tests are not even imported."""
+    if config.getoption("benchmark_only") and collection_path.parent == TESTS and collection_path.name != "benchmarks":
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("benchmark_only"):
+        return
+    named = {(config.invocation_params.dir / each.partition("::")[0]).resolve() for each in config.args}
+
+    def is_wanted(item):
+        is_short = not item.get_closest_marker("long")
+        return "benchmark" in item.fixturenames and (is_short or config.getoption("--long") or item.path in named)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

@@ -19,7 +19,7 @@ from ..loaders.native.jpegs import picture, saved
 
 ROUNDS = 9
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 ONE_PHOTO = """
 import json, pathlib, re, sys, loaders

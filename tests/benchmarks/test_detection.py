@@ -27,7 +27,7 @@ SIZE, BATCH, ROUNDS = 640, 16, int(os.environ.get("LOADERBENCH_ROUNDS", "5"))
 RIVALS = {"threads": "ultralytics", "pipeline": "ultralytics", "pixel-cache": "ultralytics-ram"}
 THEIR_PREFETCH = 4  # batches for each worker
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture

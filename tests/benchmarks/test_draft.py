@@ -14,6 +14,7 @@ MODEL = "resnet18.a1_in1k"
 CROPS = 50  # of each photo, since there are few photos
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("view", ["whole", "crops"])
 def test_accuracy_of_draft(benchmark, samples, view):

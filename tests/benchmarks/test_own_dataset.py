@@ -39,6 +39,7 @@ def seconds(loader):
     return time.perf_counter() - start
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("steps", STEPS)
 def test_own_dataset(benchmark, photos, steps):

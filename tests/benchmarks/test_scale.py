@@ -25,7 +25,7 @@ PATHS = int(os.environ.get("LOADERBENCH_PATHS", "1000000"))
 ROUNDS = 5
 OURS = ["pipeline", "threads"]
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
@@ -62,55 +62,55 @@ def interleaved(benchmark, runs):
     return {name: statistics.median(times[-ROUNDS:]) for name, times in seconds.items()}
 
 
-def drain(batches):
-    for _ in batches:
-        pass
+def drain(batches, images):
+    assert sum(len(batch[0]) for batch in batches) == images
 
 
 @pytest.mark.parametrize("name", OURS)
-def test_time_from_a_list_file_to_the_first_batch(benchmark, listed, name):
+def test_time_from_a_list_file_to_the_first_batch(benchmark, target, listed, name):
     def first_batch():
         with create(name, source) as loader:
-            next(iter(loader))
+            drain(islice(loader, 1), min(PATHS, 64))
 
     source = listed(PATHS)
-    benchmark.extra_info.update(paths=PATHS, target_seconds=5, **interleaved(benchmark, {"seconds": first_batch}))
+    benchmark.extra_info["paths"] = PATHS
+    target("seconds", interleaved(benchmark, {"seconds": first_batch})["seconds"], most=5)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_private_memory_that_a_worker_adds(benchmark, listed, method):
-    """A spawned worker also has an interpreter and a torch of its own, which is what the short list shows."""
+def test_private_memory_that_a_worker_adds(benchmark, target, listed, method):
+    """A spawned worker also has an interpreter and a torch of its own, so the short list's figure is taken off."""
 
     def private_megabytes(count):
         with create("pipeline", listed(count), num_workers=2, multiprocessing_context=method) as loader:
-            drain(islice(loader, 1000))  # shuffled, so it touches every page of the paths
+            drain(islice(loader, 1000), min(count, 64_000))  # shuffled, so it touches every page of the paths
             return (
                 max(psutil.Process(child.pid).memory_full_info().uss for child in multiprocessing.active_children())
                 / 1e6
             )
 
     few, many = benchmark.pedantic(lambda: (private_megabytes(1000), private_megabytes(PATHS)), rounds=1)
-    benchmark.extra_info.update(paths=PATHS, private_mb=many, private_mb_with_1000_paths=few, target_mb=50)
+    benchmark.extra_info.update({"paths": PATHS, "a worker's private MB with 1,000 paths": few})
+    target("MB that the other paths add", many - few, most=50)
 
 
 @pytest.mark.parametrize("name", OURS)
-def test_ten_times_the_images(benchmark, listed, name):
-    def epoch(source):
+def test_ten_times_the_images(benchmark, target, listed, name):
+    def epoch(source, images):
         with create(name, source) as loader:
-            drain(loader)
+            drain(loader, images)
 
     count = PATHS // 100
     short, long = listed(count), listed(10 * count)
-    seconds = interleaved(benchmark, {"short": lambda: epoch(short), "long": lambda: epoch(long)})
+    seconds = interleaved(benchmark, {"short": lambda: epoch(short, count), "long": lambda: epoch(long, 10 * count)})
     benchmark.extra_info.update(
         images=[count, 10 * count],
         images_per_second=[count / seconds["short"], 10 * count / seconds["long"]],
-        time_ratio=seconds["long"] / seconds["short"],
-        target_ratio=10,
     )
+    target("time_ratio", seconds["long"] / seconds["short"], most=10)
 
 
-def test_pipeline_against_dataloader_on_a_users_dataset(benchmark, samples, tmp_path):
+def test_pipeline_against_dataloader_on_a_users_dataset(benchmark, target, samples, tmp_path):
     for copy in range(3):
         (tmp_path / str(copy)).symlink_to(samples / "imagenet")
     steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
@@ -119,9 +119,10 @@ def test_pipeline_against_dataloader_on_a_users_dataset(benchmark, samples, tmp_
     with ExitStack() as stack:
         rivals = {name: stack.enter_context(loaders.create(name, data, **options)) for name in OURS}
         rivals["DataLoader"] = DataLoader(data, **options)
-        seconds = interleaved(benchmark, {name: lambda each=each: drain(each) for name, each in rivals.items()})
+        seconds = interleaved(
+            benchmark, {name: lambda each=each: drain(each, len(data)) for name, each in rivals.items()}
+        )
     benchmark.extra_info.update(
         images_per_second={name: len(data) / time for name, time in seconds.items()},
-        pipeline_over_dataloader=seconds["DataLoader"] / seconds["pipeline"],
-        target_ratio=1,
     )
+    target("pipeline_over_dataloader", seconds["DataLoader"] / seconds["pipeline"], least=1)

@@ -16,7 +16,7 @@ IMAGES = 3840
 ROUNDS = 5
 SECONDS, SAMPLES_A_SECOND = 15, 1000
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.benchmark(group="serial")]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600), pytest.mark.benchmark(group="serial")]
 
 # It prints a line when it is under way, and its images a second when a line comes back.
 FOR_EVER = """

@@ -1,5 +1,7 @@
 """Each strategy, cache and stage by itself. For ratios between them use `loaderbench run`, which interleaves."""
 
+import pkgutil
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,11 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import loaders
 from bench.encoders import EncoderSpec, build
+from bench.measure.build_loader import views_of
+from bench.peers import PEERS
 from loaders import devices
 from loaders.contracts import as_array
+from loaders.cpus import default_workers
 from loaders.decoders import TurboDecoder, any_format, pillow
 from loaders.decoders.resize import Resizer
 from loaders.sources import local
@@ -26,7 +31,7 @@ def timed(benchmark, work, images, setup=None):
 
 
 def epoch(batches, device, images):
-    assert sum(len(batch[0]) for batch in batches) == images
+    assert sum(len(views_of(batch)[0].to(device, non_blocking=True)) for batch in batches) == images
     devices.synchronize(device)
 
 
@@ -34,16 +39,27 @@ def create(name, photos, device, **options):
     return loaders.create(name, loaders.ImageDataset(photos, PREPROCESS), batch_size=16, device=device, **options)
 
 
-@pytest.mark.benchmark(group="strategies")
+@pytest.mark.benchmark(group="loaders")
+@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader"])
+def test_dataloader(benchmark, photos, device, name):
+    benchmark.extra_info["loader"] = name
+    options = {"batch_size": 16, "num_workers": default_workers(), "device": device}
+    loader = pkgutil.resolve_name(PEERS[name].factory)(loaders.ImageDataset(photos, PREPROCESS), **options)
+    timed(benchmark, lambda: epoch(loader, device, len(photos)), len(photos))
+
+
+@pytest.mark.benchmark(group="loaders")
 @pytest.mark.parametrize("name", [name for name in loaders.names() if name != "pixel-cache"])
 def test_strategy(benchmark, photos, device, name):
+    benchmark.extra_info["loader"] = name + " (on the CPU, as a stand-in)" * (name == "nvjpeg" and device.type == "cpu")
     with create(name, photos, device) as loader:
         timed(benchmark, lambda: epoch(loader, device, len(photos)), len(photos))
 
 
-@pytest.mark.benchmark(group="caches")
+@pytest.mark.benchmark(group="loaders")
 @pytest.mark.parametrize("state", ["cold", "warm"])
 def test_pixel_cache(benchmark, photos, device, tmp_path_factory, state):
+    benchmark.extra_info["loader"] = f"pixel-cache {state}"
     opened = []
 
     def setup():
@@ -55,10 +71,11 @@ def test_pixel_cache(benchmark, photos, device, tmp_path_factory, state):
         loader.close()
 
 
-@pytest.mark.benchmark(group="caches")
+@pytest.mark.benchmark(group="loaders")
 @pytest.mark.parametrize("state", ["cold", "warm"])
 def test_feature_cache(benchmark, photos, device, tmp_path_factory, state):
     """The encoder is simulated and takes no time, so that only loading and the cache are timed."""
+    benchmark.extra_info["loader"] = f"feature-cache {state} (no model)"
     model, opened = build(EncoderSpec("simulated:1e9"), device).model, []
 
     def setup():

@@ -23,6 +23,7 @@ ENCODER = "simulated:3000"
 FINALISTS, ROUNDS = 3, 7
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_tune_against_a_full_grid(benchmark, source, device, tmp_path):
     """The grid's best and the tuned settings are then timed again together, since the best of many is partly luck."""
