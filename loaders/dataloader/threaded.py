@@ -96,6 +96,7 @@ class OnThreads(Counting):
     def __init__(self, epoch: Any) -> None:
         super().__init__(epoch)
         self._ahead = self._num_workers and self._num_workers * epoch.prefetch_factor
+        self._fast_dataset = epoch.dataset
         self._planned: FastPath = epoch.dataset._fast_path()
         self._loader = _loader_for(self._planned, epoch, pins=self._pin_memory)
         self._stream: Iterator[Loaded] | None = None
@@ -128,7 +129,7 @@ class OnThreads(Counting):
                 self.close()
             raise StopIteration
         if not self._num_workers:  # without workers, torch follows a change to the data set at once
-            self._path = self._dataset._fast_path()
+            self._path = self._fast_dataset._fast_path()
         is_as_planned = self._num_workers or (self._path is self._planned and not self._path.why_not_in_place())
         loaded = self._load() if backlog.wanted[0].task and is_as_planned else None
         indices, seed, task = backlog.wanted.popleft()
