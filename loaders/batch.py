@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -14,18 +14,36 @@ T = TypeVar("T", bound=type)
 Device = str | int | torch.device
 
 
+class _Context(tuple[str, ...]):
+    """A batch's paths, for torch to hash and compare. Its fields go along, since they follow from the paths."""
+
+    fields: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, batch: Any) -> tuple[str, ...]:
+        if not getattr(batch, "fields", None):
+            return tuple(batch.paths)
+        context = cls(batch.paths)
+        context.fields = batch.fields
+        return context
+
+
+def _restore(batch: Any, state: dict[str, Any]) -> None:
+    batch.__dict__.update({"fields": {}} | state)  # release 0.1 pickled no fields
+
+
 def pytree_node(cls: T) -> T:
     """Register a batch type with torch. Its paths are context, so that a function mapped over it sees only tensors."""
-    names = [field.name for field in fields(cls) if field.name != "paths"]
+    names = [each.name for each in fields(cls) if each.name not in ("paths", "fields")]
 
     def flatten(batch: Any) -> tuple[list[Any], Any]:
-        return [getattr(batch, name) for name in names], tuple(batch.paths)
+        return [getattr(batch, name) for name in names], _Context.of(batch)
 
     def flatten_with_keys(batch: Any) -> tuple[list[Any], Any]:
-        return [(_pytree.GetAttrKey(name), getattr(batch, name)) for name in names], tuple(batch.paths)
+        return [(_pytree.GetAttrKey(name), getattr(batch, name)) for name in names], _Context.of(batch)
 
     def unflatten(values: Any, paths: Any) -> Any:
-        return cls(**dict(zip(names, values, strict=True)), paths=list(paths))
+        return cls(**dict(zip(names, values, strict=True)), paths=list(paths), **getattr(paths, "__dict__", {}))
 
     _pytree.register_pytree_node(cls, flatten, unflatten, flatten_with_keys_fn=flatten_with_keys)
     return cls
@@ -51,6 +69,9 @@ class Batch:
     labels: torch.Tensor
     indices: torch.Tensor
     paths: list[str]
+    fields: dict[str, list[Any]] = field(default_factory=dict)  # for each of the data set's, a value for each image
+
+    __setstate__ = _restore
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter((self.images, self.labels))
@@ -70,21 +91,28 @@ class Batch:
 class ListBatch(list[Any], Batch):
     """The Batch of a Subset or ConcatDataset. It is also the list `[images, labels]` that DataLoader gives."""
 
-    def __init__(self, pair: Iterable[Any] = (), indices: Any = None, paths: Iterable[str] = ()) -> None:
+    def __init__(
+        self, pair: Iterable[Any] = (), indices: Any = None, paths: Iterable[str] = (), fields: Any = None
+    ) -> None:
         super().__init__(pair)
-        self.indices, self.paths = indices, list(paths)
+        self.indices, self.paths, self.fields = indices, list(paths), fields or {}
 
     images = property(itemgetter(0), lambda self, images: self.__setitem__(0, images))
     labels = property(itemgetter(1), lambda self, labels: self.__setitem__(1, labels))
 
     def to(self, device: Device, non_blocking: bool = False) -> ListBatch:
-        return ListBatch(_to(list(self), device, non_blocking), self.indices, self.paths)
+        return ListBatch(_to(list(self), device, non_blocking), self.indices, self.paths, self.fields)
 
 
 _pytree.register_pytree_node(
     ListBatch,
-    lambda batch: (list(batch), (tuple(batch.indices.tolist()) if batch.paths else (), tuple(batch.paths))),
-    lambda values, context: ListBatch(values, torch.tensor(context[0], dtype=torch.int64, device="cpu"), context[1]),
+    lambda batch: (list(batch), (tuple(batch.indices.tolist()) if batch.paths else (), _Context.of(batch))),
+    lambda values, context: ListBatch(
+        values,
+        torch.tensor(context[0], dtype=torch.int64, device="cpu"),
+        context[1],
+        getattr(context[1], "fields", None),
+    ),
 )
 
 
@@ -97,6 +125,9 @@ class FeatureBatch:
     labels: torch.Tensor
     indices: torch.Tensor
     paths: list[str]
+    fields: dict[str, list[Any]] = field(default_factory=dict)  # for each of the data set's, a value for each image
+
+    __setstate__ = _restore
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter((self.features, self.labels))

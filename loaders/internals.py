@@ -15,10 +15,12 @@ from .features.model_code import of_code
 from .loader import expect_missing_files
 from .native import decodes_jpeg, instructions
 from .options import MAX_PREFETCH, MAX_WORKERS
-from .sources import find
+from .sources import find, is_loose
 from .sources.local import LocalFile
 from .sources.paths import Paths
+from .sources.picked import Picked, item_at, picks
 from .sources.text_file import read_text
+from .sources.urls import absolute, is_url, shown
 from .stores.folder import NO_ROOM
 from .strategies import STRATEGIES
 from .transforms.geometry import lay_out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sized
 from itertools import chain
@@ -15,6 +16,7 @@ from .errors import OutageError, Skipped, StorageFault, Unreadable
 MAX_UNREADABLE = 256
 MAX_FAULTS = 32
 PATHS_FOR_ROOT = 1000  # spread over the data set
+_ADDRESS = re.compile(r"\w\w+:(/|$)")  # `commonpath` leaves one slash of the two, or none
 
 
 class Skips:
@@ -86,11 +88,15 @@ def _common_folder(paths: Iterable[str]) -> str:
 
 
 def _is_gone(folder: str) -> bool:
-    """A lost mount leaves an empty folder behind."""
+    """A lost mount leaves an empty folder behind. A container or a server reports its own loss."""
+    if _ADDRESS.match(folder):
+        return False
     try:
         with os.scandir(folder or os.curdir) as entries:
             return bool(folder) and next(entries, None) is None
     except (PermissionError, ValueError):  # a folder that cannot be listed may still let its files be read
+        return False
+    except NotADirectoryError:  # the path goes on inside an archive
         return False
     except OSError:
         return True

@@ -18,6 +18,14 @@ def samples():
     return Path(os.environ["LOADERBENCH_SAMPLES"]).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def user_cache(tmp_path_factory):
+    """Indexes of the tests' containers must not pile up in the developer's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOADERBENCH_CACHE", str(folder := tmp_path_factory.mktemp("user-cache")))
+        yield folder
+
+
 def pytest_addoption(parser):
     group = parser.getgroup("loaderbench", "options for --benchmark-only")
     group.addoption("--device", default="cpu", help="auto, cpu, cuda, xpu or npu")

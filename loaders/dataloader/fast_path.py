@@ -21,6 +21,7 @@ from ..datasets.selection import is_plain
 from ..decoders import Decoder, NativeDecoder
 from ..errors import BadImageError
 from ..seeds import nth_seed
+from ..sources.read_ahead import start_reading
 from ..sources.source import Item
 from ..transforms.recipe import Recipe
 from .folders import kind_of
@@ -140,7 +141,9 @@ class FastPath:
     def samples(self, indices: Sequence[Any], seed: int) -> list[Any]:
         """What the data set gives for each."""
         indices = list(indices)
-        return list(map(self._sample, indices, self.find_all(indices, seed)))
+        found = self.find_all(indices, seed)
+        start_reading(sample.item for sample in found if sample)
+        return list(map(self._sample, indices, found))
 
     def find_all(self, indices: list[Any], seed: int) -> list[Sample | None]:
         """The index is part of each seed, so that ranks that were seeded alike still draw differently."""

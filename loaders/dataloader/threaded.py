@@ -24,6 +24,7 @@ from ..datasets.jobs import Job
 from ..errors import Skipped, WorkerError
 from ..loader import Loader, Setup
 from ..options import MAX_PREFETCH, MAX_WORKERS, Options
+from ..sources.read_ahead import start_reading
 from ..strategies.threads import threads
 from .fast_path import FastPath, Sample
 from .iterators import Counting
@@ -74,6 +75,9 @@ class _SamplesJob(Job):
         super().__init__(path.dataset, options)
         self.draws = False
         self.outputs = next(iter(path.parts.values())).outputs
+
+    def read_ahead(self, task: Task) -> None:
+        start_reading(sample.item for sample in task.indices)
 
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
         return self._load_in_place(task, progress)

@@ -1,9 +1,10 @@
-"""A folder or list of images as a torch Dataset."""
+"""Images, wherever they are kept, as a torch Dataset."""
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,41 +14,61 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from .. import current_sample, sources
+from ..checks import whole_number
 from ..compiler.transform import CompiledTransform
 from ..decoders import DECODERS, Decoder, any_format
+from ..sources import targets
+from ..sources.classes import checked_names
 from ..sources.local import LocalFiles
+from ..sources.source import Column, Wanted
+from ..sources.urls import shown
+from ..stores.downloads import DownloadCache
 from ..transforms.augment import Augment
 from ..transforms.preprocess import Preprocess
 from ..transforms.recipe import Recipe
 
 
-class ImageDataset(Dataset[tuple[Any, int]]):
+class ImageDataset(Dataset[tuple[Any, Any]]):
     """A list of (image, label) pairs, read from files on demand. It also works inside a plain DataLoader.
 
     Args:
-        source: a folder, a list of paths, or a text file with one path on each line. A folder's subfolders are its
-            classes, in sorted order; every other image has the label -1.
+        source: a folder, whose subfolders are its classes; a list of paths, or a text file that lists them; tar, zip,
+            Parquet or Arrow files, by name, pattern or list; a CSV, TSV or JSON Lines manifest; a DataFrame or a
+            Hugging Face Dataset; or a list of encoded images. Files may be at s3://, http(s):// or hf:// addresses.
         preprocess: how pictures become tensors.
         augment: random crops and flips, on top of `preprocess`.
         transform: your own callable on the upright RGB PIL image, in place of the other two. `loaders.compile`
             makes a torchvision or timm pipeline several times faster.
-        classes: the class names in label order, such as another split's `classes`. A subfolder that is not among
-            them is an error.
+        classes: the class names in label order, such as another split's `classes`. A subfolder or value that is not
+            among them is an error.
+        image: the column, or the ending of the member, that holds the picture or names its file.
+        label: the column or member with the target. A list of them gives a row of numbers for each image.
+        fields: other columns or members, which a loader passes on as `batch.fields[name]`.
+        root: where a manifest's or list's relative paths start: a folder, an address or an archive.
+        cache_size: the most bytes of remote images to keep on the local disk. By default none are kept.
 
     Attributes:
-        paths: each image's path.
-        labels: each image's label, as a NumPy array. You may assign your own whole numbers.
-        classes: each label's folder name.
+        paths: each image's path, or its name within its container.
+        labels: each image's target, as a NumPy array of int64, where -1 is none, or of float32. You may assign your
+            own: whole numbers, floats, names, or a row of numbers for each image.
+        classes: each label's name.
     """
+
+    _fields: Mapping[str, Column] = {}  # release 0.1 pickled none
 
     def __init__(
         self,
-        source: sources.Location,
+        source: Any,
         preprocess: Preprocess | None = None,
         *,
         augment: Augment | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
         classes: Iterable[str] | None = None,
+        image: str | None = None,
+        label: str | Iterable[str] | None = None,
+        fields: str | Iterable[str] = (),
+        root: str | os.PathLike[str] | None = None,
+        cache_size: int | None = None,
     ) -> None:
         if not isinstance(preprocess, Preprocess | None):
             raise TypeError(f"preprocess must be a Preprocess, not {preprocess!r}. Pass a callable as transform=.")
@@ -57,7 +78,18 @@ class ImageDataset(Dataset[tuple[Any, int]]):
             raise ValueError("transform takes the place of preprocess and augment. Give one or the other.")
         if augment and not preprocess:
             raise ValueError("augment needs a preprocess, which gives the output's size.")
-        self._source, self.labels, self.classes, doubts = sources.find(source, classes)
+        if not isinstance(image, str | None):
+            raise TypeError(f"image must be the name of a column or member, not {image!r}.")
+        wanted = Wanted(
+            classes=None if classes is None else checked_names(classes),
+            image=image,
+            label=label if isinstance(label, str | None) else _names("label", label) or None,
+            fields=_names("fields", fields or ()),
+            root=None if root is None else os.path.expanduser(root),
+            downloads=None if cache_size is None else _downloads(source, root, cache_size),
+        )
+        self._source, self._labels, self.classes, doubts, columns = sources.find(source, wanted)
+        self._fields = dict(columns)
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
         self.preprocess = preprocess
@@ -83,18 +115,29 @@ class ImageDataset(Dataset[tuple[Any, int]]):
 
     @labels.setter
     def labels(self, labels: ArrayLike) -> None:
-        array = np.asarray(labels)
-        if array.shape != (len(self),) or array.dtype.kind not in "iub":
+        try:
+            array = np.asarray(labels)
+        except ValueError:
+            raise ValueError("labels must be names, numbers, or rows of numbers that are all as long.") from None
+        if array.shape[:1] != (len(self),):
             raise ValueError(
-                f"labels must be {len(self)} whole numbers, one for each image, not {array.dtype} {list(array.shape)}."
+                f"labels must be {len(self)} whole numbers, floats, names or rows, one for each image, not "
+                f"{array.dtype} {list(array.shape)}."
             )
-        self._labels = array.astype(np.int64, copy=False)
+        if array.dtype.kind in "iubf":
+            self._labels = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
+            return
+        # NumPy would turn a NaN among names into the name "nan".
+        values = np.asarray(labels, object).tolist()
+        self._labels, self.classes, doubts = targets.of_values(values, "The labels", self.classes or None)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        item, label = self._source[index], int(self.labels[index])
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        item, label = self._source[index], as_target(self.labels[index])
         if self.preprocess is None and isinstance(self.transform, CompiledTransform):
             renderer = self.transform._renderer
             # Equal transforms over the same file, or one data set twice, must give different views.
@@ -110,6 +153,24 @@ class ImageDataset(Dataset[tuple[Any, int]]):
     def _making(self) -> tuple[Any, ...]:
         """All that turns a file into an image."""
         return self.preprocess, self.augment, self.transform
+
+
+def as_target(label: Any) -> Any:
+    """A row or a float stays NumPy's, so that it is collated as float32."""
+    return label.copy() if label.ndim or label.dtype.kind == "f" else int(label)
+
+
+def _names(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if wrong := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"{argument} must name columns or members, not {wrong[0]!r}. Assign values to data.labels.")
+    return names
+
+
+def _downloads(source: Any, root: Any, size: int) -> DownloadCache:
+    first = source[0] if isinstance(source, Sequence) and not isinstance(source, str) and source else source
+    places = [shown(os.fspath(place)) for place in (first, root) if isinstance(place, str | os.PathLike)]
+    return DownloadCache(" ".join(places), whole_number("cache_size", size, 1))
 
 
 @lru_cache(maxsize=32)

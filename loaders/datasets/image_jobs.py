@@ -24,6 +24,7 @@ from ..stores.stored_decoder import StoredDecoder
 from ..stores.stored_renderer import StoredRenderer
 from ..transforms.recipe import Recipe
 from ..transforms.steps import Normalise
+from .image import as_target
 from .jobs import Job
 from .selection import Selection
 
@@ -79,10 +80,10 @@ class ImageJob(Job):
     def batch(self, loaded: Loaded) -> Batch:
         paths = [item.name for item in self.selection.items(loaded.indices)[1]]
         indices = torch.from_numpy(np.array(loaded.indices, np.int64))
-        images, labels = loaded.data
-        return (
-            ListBatch((images, labels), indices, paths) if self._is_wrapped else Batch(images, labels, indices, paths)
-        )
+        (images, labels), fields = loaded.data, self.selection.fields(loaded.indices)
+        if self._is_wrapped:
+            return ListBatch((images, labels), indices, paths, fields)
+        return Batch(images, labels, indices, paths, fields)
 
     def name(self, index: Any) -> str:
         return self.selection[index].name
@@ -97,9 +98,9 @@ class _RenderingJob(ImageJob):
     def settings(self) -> list[Any]:
         return [*super().settings(), *(part.labels for part in self.selection.parts)]
 
-    def sample(self, index: int, seed: int) -> tuple[Any, int]:
+    def sample(self, index: int, seed: int) -> tuple[Any, Any]:
         (part,), (item,) = self.selection.items([index])
-        return self._makers[part].tensor(item, seed), int(self.selection.labels([index])[0])
+        return self._makers[part].tensor(item, seed), as_target(self.selection.labels([index])[0])
 
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
         parts, items = self.selection.items(task.indices)
@@ -141,6 +142,7 @@ class RecipeJob(_RenderingJob):
         images = len(self.dataset) // len(alike)
         stored = {steps: StoredDecoder(recipe, images, options, open_store) for steps, recipe in alike.items()}
         self._makers = [stored[recipe.steps] for recipe in self.recipes]
+        self._remote = None  # the store starts the reads of what it lacks
         return [each.store for each in stored.values()]
 
     def _follow(self, recipes: list[Recipe]) -> None:
@@ -204,4 +206,5 @@ class CompiledJob(_RenderingJob):
                 images = len(self.dataset) // len(set(self._makers))
                 stored[renderer] = StoredRenderer(renderer, part._source, images, open_store)
         self._makers = [stored[renderer] for renderer in self._makers]
+        self._remote = None  # the store starts the reads of what it lacks
         return [each.store for each in stored.values()]

@@ -46,6 +46,8 @@ class Job:
         self._skips = options.on_error == "skip"
         self._batched = hasattr(dataset, "__getitems__") and type(dataset) is not Subset and not self._skips
         self._searched: tuple[int, list[Any], Generators] | None = None  # in which epoch, and with which settings
+        images = Selection.of(dataset)
+        self._remote = images if images and images.is_remote else None
 
     @property
     def recipe(self) -> Recipe | None:
@@ -65,8 +67,14 @@ class Job:
         """Workers hold copies of the dataset, so they start afresh once any of these is another object."""
         return [value for layer in layers(self.dataset) for value in layer.values()] if self.draws else []
 
+    def read_ahead(self, task: Task) -> None:
+        """Told that this process will load the task, so that remote reads can start. It returns at once."""
+        if self._remote:
+            self._remote.read_ahead(task.indices)
+
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
         """`alone` says that no other thread is loading, so the global generators may be seeded for each sample."""
+        self.read_ahead(task)
         if not (alone and self.draws):
             return self._load(task, progress, None)
         generators = self._generators(task.epoch)
@@ -123,6 +131,7 @@ class Job:
 
     def _load_in_place(self, task: Task, progress: Progress) -> Loaded:
         """`load` by way of `fill`."""
+        self.read_ahead(task)
         tensors = [output.empty(len(task.indices)) for output in self.outputs]
         bad, rest = self.fill(task, list(map(as_array, tensors)), progress)
         loaded = Loaded.of(task, None, bad)

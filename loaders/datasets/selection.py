@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from ..sources.read_ahead import start_reading
 from ..sources.source import Item
 from .image import ImageDataset
 
@@ -24,6 +25,7 @@ class Selection:
         self.parts = parts
         self._numbers = numbers
         self._sources = [part._source for part in parts]
+        self.is_remote = any(getattr(source, "is_remote", False) for source in self._sources)
         self._starts = np.cumsum([0, *map(len, parts)])
         self._made_with = [setting for part in parts for setting in (part, part._source, *part._making())]
 
@@ -73,10 +75,26 @@ class Selection:
         if self._is_one_whole:
             return self.parts[0].labels[indices]
         parts, places = self._locate(indices)
-        labels = np.empty(len(indices), np.int64)
+        if len(shapes := {part.labels.shape[1:] for part in self.parts}) > 1:
+            raise ValueError(f"The joined data sets have targets of different shapes: {sorted(shapes)}.")
+        has_floats = any(part.labels.dtype.kind == "f" for part in self.parts)
+        labels = np.empty((len(indices), *shapes.pop()), np.float32 if has_floats else np.int64)
         for part in np.unique(parts):
             labels[parts == part] = self.parts[part].labels[places[parts == part]]
         return labels
+
+    def fields(self, indices: Sequence[int]) -> dict[str, list[Any]]:
+        """A part that lacks a field gives None."""
+        if not (names := dict.fromkeys(name for part in self.parts for name in part._fields)):
+            return {}
+        parts, places = (each.tolist() for each in self._locate(indices))
+        rows = [(self.parts[part]._fields, place) for part, place in zip(parts, places, strict=True)]
+        return {name: [fields[name][place] if name in fields else None for fields, place in rows] for name in names}
+
+    def read_ahead(self, indices: Sequence[int]) -> None:
+        """Start fetching remote items that this process will read. A wrong index is left for the read to report."""
+        if self.is_remote and (checked := _checked(indices, self.size)) is not None:
+            start_reading(self.items(checked.tolist())[1])
 
     def is_same_as(self, other: Selection) -> bool:
         if list(map(id, self._made_with)) != list(map(id, other._made_with)):

@@ -73,7 +73,7 @@ class FeatureCache:
             self._digests.close()
         epoch = loader._epoch(partial(self._load, loader, encoding))
         return (
-            FeatureBatch(batch.images, batch.labels, batch.indices, batch.paths)
+            FeatureBatch(batch.images, batch.labels, batch.indices, batch.paths, batch.fields)
             for batch in map(encoding.job.batch, epoch)
         )
 

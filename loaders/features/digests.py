@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from ..sources.local import MAX_FILE_BYTES
+from ..sources.read_ahead import stamps_of, start_reading
 from ..sources.source import Item, Stamp
 from ..stores.table import Table
 
@@ -44,7 +45,7 @@ def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) 
 
     try:
         for tag, items in groups:
-            taken = [item.stamp() for item in items]
+            taken = stamps_of(items)
             known = memo.get([stamp.id for stamp in taken if stamp and stamp.proof])
             contents: Contents = [None] * len(items)
             unknown = {}
@@ -63,6 +64,7 @@ def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) 
 
 
 def _hash_all(files: dict[int, tuple[Item, Stamp]]) -> dict[int, Content | None]:
+    start_reading(item for item, _ in files.values())
     return {at: _hash(*file) for at, file in files.items()}
 
 

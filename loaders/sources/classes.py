@@ -20,6 +20,10 @@ SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _FOLDER_SETTINGS = {"thumbs.db", "desktop.ini"}
 
 
+class NoImagesError(ValueError):
+    """The folder may still hold containers."""
+
+
 def checked_names(classes: Iterable[str]) -> list[str]:
     """The user's `classes=`, as a list of its own."""
     if isinstance(classes, str | bytes | Set | Mapping) or not isinstance(classes, Iterable):
@@ -49,15 +53,20 @@ def find_classes(folder: str, classes: list[str] | None) -> Found:
     found = {name: images for name, images in found.items() if images or not _is_ours(Path(folder, name))}
     groups, names = [loose, *found.values()], list(found)
     if not any(groups):
-        raise ValueError(f"{folder} holds no images. Their names end in {', '.join(EXTENSIONS)}.")
-    numbers = range(len(names)) if classes is None else _numbers(folder, names, classes)
+        raise NoImagesError(f"{folder} holds no images. Their names end in {', '.join(EXTENSIONS)}.")
+    numbers, doubts = of_folders(folder, names, classes)
     walk.warn()
-    doubts = [*_unread_classes(folder, [name for name in names if not found[name]])]
-    if classes is None:
-        doubts += [*_not_classes(folder, names), *_misleading_numbers(folder, names)]
+    doubts[:0] = _unread_classes(folder, [name for name in names if not found[name]])
     labels = np.repeat(np.array([-1, *numbers], np.int64), [len(group) for group in groups])
     paths = Paths(path for group in groups for path in group)
     return Found(LocalFiles(paths), labels, names if classes is None else classes, doubts)
+
+
+def of_folders(folder: str, names: list[str], classes: list[str] | None) -> tuple[list[int], list[str]]:
+    """The label of each subfolder, and the doubts about them."""
+    if classes is not None:
+        return _numbers(folder, names, classes), []
+    return list(range(len(names))), [*_not_classes(folder, names), *_misleading_numbers(folder, names)]
 
 
 def _is_ours(folder: Path) -> bool:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from .folder import EXTENSIONS
 from .text_file import read_text
+from .urls import is_url
 
 MAX_LIST_BYTES = 2 << 30
 MAX_HEADINGS = 20
@@ -198,7 +199,7 @@ class _ListFile:
 
     def _locate(self, name: str) -> str:
         name = name.replace("\\", "/")
-        if os.path.isabs(name):
+        if os.path.isabs(name) or is_url(name):
             return name
         path = self._folder + name.removeprefix("./")
         return name if self._try_working_directory and not os.path.exists(path) and os.path.exists(name) else path

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,7 +37,10 @@ class Item(Protocol):
 
 
 class Source(Protocol):
-    """A list of items. It is shared between threads and sent to processes."""
+    """A list of items. It is shared between threads and sent to processes.
+
+    One that has `is_remote = True` is read ahead, through each item's `span`.
+    """
 
     @property
     def names(self) -> Sequence[str]: ...
@@ -43,8 +48,43 @@ class Source(Protocol):
     def __getitem__(self, index: int) -> Item: ...
 
 
+class Column(Protocol):
+    """A value for each item, such as its caption."""
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Downloads(Protocol):
+    """A local cache of remote bytes."""
+
+    def get(self, url: str, offset: int, size: int, version: int) -> bytes | None: ...
+
+    def put(self, url: str, offset: int, size: int, version: int, data: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The arguments of `ImageDataset` that say what to read. It describes them."""
+
+    classes: list[str] | None = None
+    image: str | None = None
+    label: str | tuple[str, ...] | None = None
+    fields: tuple[str, ...] = ()
+    root: str | None = None
+    downloads: Downloads | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label or ()
+
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.image or self.label or self.fields)
+
+
 class Found(NamedTuple):
     source: Source
     labels: np.ndarray
     classes: list[str]
     doubts: Sequence[str] = ()  # warnings for a caller that uses the labels
+    fields: Mapping[str, Column] = MappingProxyType({})

@@ -12,15 +12,19 @@ _ENCODINGS = ["utf-8", "windows-1252"]  # in this order, after the one that a by
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
+    return decode_text(_read_bytes(path), os.fspath(path))
+
+
+def decode_text(data: bytes, name: str) -> str:
     from bs4.dammit import UnicodeDammit  # slow to import, and workers never need it
 
-    if not (data := _read_bytes(path)):
+    if not data:
         return ""
     decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
     whole = encoding.startswith(("utf-", *_ENCODINGS)) and not decoded.contains_replacement_characters
     if "\0" in text or (text and not whole):
-        raise ValueError(f"{os.fspath(path)} is not a text file. Save it as UTF-8.")
+        raise ValueError(f"{name} is not a text file. Save it as UTF-8.")
     return text
 
 

@@ -23,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from ..sources.read_ahead import stamps_of, start_reading
 from ..sources.source import Item, Stamp
 from . import folder, fork_guard
 from .keys import digest
@@ -129,9 +130,10 @@ class PixelStore:
 
     def look_up(self, items: Sequence[Item]) -> Iterator[Lookup]:
         """Find items that are about to be fetched, in one query. One each would keep threads from scaling."""
-        stamps = [item.stamp() for item in items]
+        stamps = stamps_of(items)
         keys = [STAMP + self._fingerprint + stamp.id if stamp and stamp.proof else None for stamp in stamps]
         places, missed = self._index.get(list(filter(None, keys))), set()
+        start_reading(item for item, key in zip(items, keys, strict=True) if key not in places)
         for item, stamp, key in zip(items, stamps, keys, strict=True):
             if key and key not in places:
                 if key in missed:  # a repeat, which has been stored since

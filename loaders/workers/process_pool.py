@@ -156,7 +156,7 @@ def _serve(
     if opencv := sys.modules.get("cv2"):
         opencv.setNumThreads(0)  # a fork inherits the state of its thread pool, but not the threads
     queue: SimpleQueue[Piece | None] = SimpleQueue()
-    threading.Thread(target=_listen, args=(pieces, queue, parent or os.getppid()), daemon=True).start()
+    threading.Thread(target=_listen, args=(job, pieces, queue, parent or os.getppid()), daemon=True).start()
     replies.send(Reply(STARTED))
     failure = None
     try:
@@ -172,11 +172,13 @@ def _serve(
             replies.send(_for_the_pipe(reply, piece, memory))
 
 
-def _listen(pieces: Connection, queue: SimpleQueue[Piece | None], parent: int) -> None:
+def _listen(job: Job, pieces: Connection, queue: SimpleQueue[Piece | None], parent: int) -> None:
     with suppress(EOFError, OSError):
         while os.getppid() == parent:  # forked siblings hold the pipe open, so its end is not a sure sign
             if pieces.poll(1):
-                queue.put(pieces.recv())
+                if piece := pieces.recv():
+                    job.read_ahead(piece.task)
+                queue.put(piece)
     os._exit(1)
 
 

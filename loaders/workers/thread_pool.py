@@ -36,6 +36,7 @@ class ThreadPool:
     def __init__(self, job: Job, options: Options, slots: int, slot_bytes: int) -> None:
         self.memory = Memory(slots, slot_bytes, shared=False)
         self.board = Board(options.num_workers, shared=False)
+        self._job = job
         self._pieces: SimpleQueue[Piece | None] = SimpleQueue()
         self._replies: SimpleQueue[Reply] = SimpleQueue()
         self._threads = [
@@ -46,6 +47,7 @@ class ThreadPool:
             thread.start()
 
     def submit(self, piece: Piece) -> None:
+        self._job.read_ahead(piece.task)
         self._pieces.put(piece)
 
     def receive(self, timeout: float) -> list[Reply]:
@@ -86,9 +88,11 @@ class NoPool:
         self.memory = Memory(slots, slot_bytes, shared=False)
         self.board = Board(1, shared=False)
         self._worker = Worker(0, job, self.memory, self.board, alone=True)
+        self._job = job
         self._pieces: deque[Piece] = deque()
 
     def submit(self, piece: Piece) -> None:
+        self._job.read_ahead(piece.task)
         self._pieces.append(piece)
 
     def receive(self, timeout: float) -> list[Reply]:

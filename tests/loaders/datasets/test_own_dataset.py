@@ -195,7 +195,7 @@ def test_labels_of_your_own_take_effect_in_the_next_epoch(make, strategy, small)
     assert [batch.labels.tolist() for batch in loader] == [[-1, -1, -1]]
     data.labels = [7, 5, 6]
     assert [batch.labels.tolist() for batch in loader] == [[7, 5, 6]]
-    for wrong in ([7, 5], [0.5, 1, 2]):
+    for wrong in ([7, 5], [[7, 5, 6]], 7):
         with pytest.raises(ValueError, match="labels must be 3 whole numbers"):
             data.labels = wrong
 

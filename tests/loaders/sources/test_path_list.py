@@ -127,9 +127,12 @@ def test_a_file_without_an_extension_is_kept_or_pointed_out(tmp_path):
 
 @pytest.mark.parametrize("dataset", [ImageDataset, DetectionDataset])
 @pytest.mark.parametrize("library", ["pandas", "polars"])
-def test_a_data_frame_is_refused_and_its_column_is_read(tmp_path, dataset, library):
+def test_a_data_frames_headings_are_never_taken_for_paths(tmp_path, dataset, library):
     paths = [str(tmp_path / name) for name in NAMES]
     table = pytest.importorskip(library).DataFrame({"path": paths, "label": [0, 1, 2]})
-    with pytest.raises(TypeError, match="Give the column"):
-        dataset(table)
+    if dataset is DetectionDataset:
+        with pytest.raises(TypeError, match="Give the column"):
+            dataset(table)
+    else:
+        assert dataset(table).paths == paths
     assert dataset(table["path"]).paths == paths

@@ -1,0 +1,206 @@
+"""Find the samples in tars and zips: WebDataset's groups of members, or else images in class folders."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import BadImageError
+from . import tar_file, targets, zip_file
+from .blobs import RemoteBlob
+from .classes import of_folders
+from .folder import EXTENSIONS
+from .index import Indexed, index_all, narrow
+from .member_list import decode_field, field_of, split_field, unpacked_list
+from .members import Member, Shards, Zipped
+from .source import Found, Wanted
+from .urls import is_url
+
+SCANS = {"tar": tar_file.scan, "zip": zip_file.scan}
+
+
+class Archive:
+    """One container. As a sequence, it is the members in `rows`, which are all of them until some are chosen."""
+
+    def __init__(self, indexed: Indexed, inside: str) -> None:
+        self._indexed, self._arrays = indexed, indexed.arrays
+        self.name, self.is_remote = indexed.blob.name, isinstance(indexed.blob, RemoteBlob)
+        self.keys, self.kinds = self._arrays["key"], self._arrays["suffix"]
+        self.folders: list[str] = unpacked_list(self._arrays.pop("folders"))
+        self.suffixes: list[str] = unpacked_list(self._arrays.pop("suffixes"))
+        self.key_count = len(self._arrays["folder"])
+        self._stems = self._arrays.pop("stems").tobytes()
+        is_inside = np.array([folder.startswith(inside) for folder in self.folders], bool)
+        self.rows = np.flatnonzero(is_inside[self._arrays["folder"]][self.keys])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Member:
+        return self.member(self.rows.item(index))
+
+    def member(self, row: int) -> Member:
+        arrays = self._arrays
+        zipped = Zipped(*arrays["zipped"][row].tolist()) if "zipped" in arrays else None
+        name = f"{self.name}/{self.path(row)}"
+        return Member.of(name, self._indexed, arrays["offset"].item(row), arrays["size"].item(row), zipped)
+
+    def path(self, row: int) -> str:
+        key, ends, suffix = self.keys.item(row), self._arrays["stem_ends"], self.suffixes[self.kinds.item(row)]
+        stem = self._stems[ends.item(key) : ends.item(key + 1)].decode(errors="surrogateescape")
+        return f"{self.folders[self._arrays['folder'].item(key)]}{stem}{'.' * bool(suffix)}{suffix}"
+
+    def folder_of_each(self) -> np.ndarray:
+        return self._arrays["folder"][self.keys[self.rows]]
+
+    def label_of_each(self, number: int) -> np.ndarray | list[Any]:
+        """Whole numbers if that is what they all are, or else values, with None where there is none."""
+        stored, keys = self._arrays[f"label{number}"], self.keys[self.rows]
+        if stored.dtype == np.uint8:
+            values = unpacked_list(stored)
+            return [values[key] for key in keys.tolist()]
+        labels = stored[keys]
+        return [None if label < 0 else label for label in labels.tolist()] if (labels < 0).any() else labels
+
+    def rows_of(self, field: str) -> np.ndarray:
+        """For each chosen member, the row of its sample's `field`, or -1."""
+        rows = np.flatnonzero(
+            np.isin(self.kinds, [at for at, each in enumerate(self.suffixes) if field_of(each) == field])
+        )
+        by_key = np.full(self.key_count, -1)
+        by_key[self.keys[rows]] = rows
+        return narrow(by_key[self.keys[self.rows]])
+
+    def choose_images(self, image: str | None) -> int:
+        """Returns the row of a member whose sample has no image, or -1."""
+        suffixes = [suffix.lower() for suffix in self.suffixes]
+        keys, kinds = self.keys[self.rows], self.kinds[self.rows]
+        is_image = np.array([f".{suffix}".endswith(EXTENSIONS) for suffix in suffixes], bool)[kinds]
+
+        def count(members: np.ndarray) -> np.ndarray:
+            return np.bincount(keys[members], minlength=self.key_count)
+
+        if image:
+            chosen = np.array([suffix == image for suffix in suffixes], bool)[kinds]
+        else:
+            # `1.seg.png` beside `1.jpg` is its mask, but `cat.1.jpg` and `cat.2.jpg` are two pictures.
+            plain = is_image & np.array(["." not in suffix for suffix in suffixes], bool)[kinds]
+            has_masks = _most(count(is_image & ~plain)[keys[is_image]] * count(plain)[keys[is_image]] > 0)
+            chosen = plain | (is_image & (count(plain)[keys] == 0)) if has_masks else is_image
+            several = count(chosen)[keys[chosen]] > 1
+            if _most(several & (plain[chosen] | (count(~is_image)[keys[chosen]] > 0))):
+                names = sorted({suffixes[kind] for kind in np.unique(kinds[chosen])})[:5]
+                raise ValueError(f"The samples of {self.name} have several images each: {names}. Choose with image=.")
+        has_image = count(chosen)[keys] > 0
+        usual = np.bincount(kinds[has_image], minlength=len(suffixes)) > max(1, chosen.sum() / 2)
+        orphans = self.rows[~has_image & usual[kinds]]
+        self.rows = narrow(self.rows[chosen])
+        return int(orphans[0]) if len(orphans) else -1
+
+
+class Field:
+    """It is read from the container when it is asked for."""
+
+    def __init__(self, name: str, archives: list[Archive], shards: Shards) -> None:
+        field, self._keys = split_field(name)
+        self._archives, self._shards = archives, shards
+        self._rows = [archive.rows_of(field) for archive in archives]
+
+    def __getitem__(self, index: int) -> Any:
+        number, place = self._shards.locate(index)
+        if (row := self._rows[number].item(place)) < 0:
+            return None
+        member = self._archives[number].member(row)
+        try:
+            return decode_field(member.name, member.read(), self._keys)
+        except BadImageError as error:  # on_error is for images, so its advice would mislead
+            raise ValueError(f"{error.path}: {error.reason}.") from None
+
+
+def open_archives(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> list[Archive]:
+    """`inside` is a folder within each, with its last slash, or empty."""
+    copied = sorted({split_field(name)[0] for name in wanted.fields}) if any(map(is_url, locations)) else []
+    found = index_all(locations, partial(SCANS[kind], wanted), (kind, wanted.labels, copied), wanted.downloads)
+    return [Archive(indexed, inside) for indexed in found]
+
+
+def find_in_archives(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> Found:
+    archives = open_archives(locations, kind, inside, wanted)
+    title = archives[0].name + (f"/{inside.rstrip('/')}" if inside else "")
+    image = wanted.image and wanted.image.lower().lstrip(".")
+    for name in [*filter(None, [image]), *wanted.labels, *wanted.fields]:
+        _require(split_field(name)[0], archives, title)
+    orphans = [archive.member(row).name for archive in archives if (row := archive.choose_images(image)) >= 0]
+    if not any(archives):
+        raise ValueError(f"{title} holds no images. {_contents(archives)}")
+    if orphans or (orphans := [archive.name for archive in archives if not archive and not inside]):
+        warnings.warn(f"Samples without an image are left out, such as {orphans[0]}.", stacklevel=2)
+    shards = Shards(archives, is_remote=any(archive.is_remote for archive in archives))
+    fields = {name: Field(name, archives, shards) for name in wanted.fields}
+    return Found(shards, *_targets([archive for archive in archives if archive], inside, title, wanted), fields)
+
+
+def _targets(archives: list[Archive], inside: str, title: str, wanted: Wanted) -> targets.Targets:
+    columns = [_joined([each.label_of_each(n) for each in archives]) for n in range(len(wanted.labels) or 1)]
+    where = f"The labels ({', '.join(wanted.labels) or 'cls'}) of {title}"
+    for name, column in zip(wanted.labels, columns, strict=False):
+        if isinstance(column, list) and column.count(None) == len(column):
+            raise ValueError(f"No sample of {title} has a value for the label {name!r}.")
+    if isinstance(wanted.label, tuple):
+        return targets.of_columns(columns, where, wanted.classes)
+    if not isinstance(columns[0], list) or columns[0].count(None) < len(columns[0]):
+        return targets.of_values(columns[0], where, wanted.classes)
+    return _by_folder(archives, inside, title, wanted.classes)
+
+
+def _by_folder(archives: list[Archive], inside: str, title: str, classes: list[str] | None) -> targets.Targets:
+    """Folders that wrap all the images are passed through. A tar within a tar counts as a folder."""
+    places = [archive.folder_of_each() for archive in archives]
+    used = [[archive.folders[at] for at in np.unique(each)] for archive, each in zip(archives, places, strict=True)]
+    parts = {
+        folder: [part.removesuffix(".tar") for part in folder[len(inside) :].split("/")[:-1]]
+        for folders in used
+        for folder in folders
+    }
+    wrappers = os.path.commonprefix(list(parts.values()))  # noqa: RUF071 (they are lists of names)
+    depth = len(wrappers)
+    if classes and wrappers and wrappers[-1] in classes and not any(len(each) > depth for each in parts.values()):
+        depth -= 1
+    name_of = {folder: each[depth] for folder, each in parts.items() if len(each) > depth}
+    names = sorted(set(name_of.values()))
+    numbers, doubts = of_folders("/".join([title, *wrappers[:depth]]), names, classes)
+    label_of = dict(zip(names, numbers, strict=True))
+    labels = [
+        np.array([label_of.get(name_of.get(folder, "/"), -1) for folder in archive.folders], np.int64)[each]
+        for archive, each in zip(archives, places, strict=True)
+    ]
+    return targets.Targets(np.concatenate(labels), names if classes is None else classes, doubts)
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if all(isinstance(piece, np.ndarray) for piece in pieces):
+        return np.concatenate(pieces)
+    return [value for piece in pieces for value in (piece if isinstance(piece, list) else piece.tolist())]
+
+
+def _require(field: str, archives: list[Archive], title: str) -> None:
+    if not any(field in map(field_of, archive.suffixes) for archive in archives):
+        raise ValueError(f"No sample of {title} has a member {field!r}. {_contents(archives)}")
+
+
+def _contents(archives: list[Archive]) -> str:
+    suffixes = sorted({suffix for archive in archives for suffix in archive.suffixes})
+    if not suffixes:
+        return "It is empty."
+    example = next(archive.path(0) for archive in archives if len(archive.keys))
+    nested = " Unpack the archives within it first." * any(each.endswith(("zip", "gz", "tar")) for each in suffixes)
+    return f"Its members end in {', '.join(suffixes[:8])}, as in {example}.{nested}"
+
+
+def _most(flags: np.ndarray) -> bool:
+    return bool(2 * flags.sum() > len(flags))

@@ -1,0 +1,115 @@
+"""Decide which of a table's columns hold the picture, the target and the fields."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import targets
+from .folder import EXTENSIONS
+from .source import Wanted
+
+IMAGE_NAMES = ("image", "img", "jpg", "png", "webp", "file_name", "filename", "path", "image_path", "filepath", "file")
+LABEL_NAMES = ("label", "labels", "cls")
+
+
+class Chosen(NamedTuple):
+    image: str
+    labels: list[str]
+    fields: dict[str, str]  # each column, under the name that was asked for
+
+
+def choose(
+    title: str, columns: Sequence[str], wanted: Wanted, holds_images: Callable[[str], bool], typed: Sequence[str] = ()
+) -> Chosen:
+    """`typed` are the columns that are declared to hold classes."""
+
+    def named(name: str) -> str:
+        found = [each for each in columns if each == name] or [each for each in columns if same(each, name)]
+        if len(found) != 1:
+            raise ValueError(f"{title} has {'several columns' if found else 'no column'} {name!r}. {listed(columns)}")
+        return found[0]
+
+    def usual(names: Sequence[str], among: Sequence[str]) -> list[str]:
+        return [each for name in names for each in among if same(each, name)][:1]
+
+    likely = [] if wanted.image else [each for each in columns if holds_images(each)]
+    images = [wanted.image] if wanted.image else usual(IMAGE_NAMES, likely or columns) or likely
+    if len(images) != 1:
+        raise ValueError(f"Say with image= which column of {title} holds the pictures. {listed(columns)}")
+    labels = wanted.labels or usual(LABEL_NAMES, columns) or (typed if len(typed) == 1 else [])
+    return Chosen(named(images[0]), list(map(named, labels)), {name: named(name) for name in wanted.fields})
+
+
+def same(column: str, name: str) -> bool:
+    return column.strip().casefold() == name.strip().casefold()
+
+
+def listed(columns: Sequence[str]) -> str:
+    return f"Its columns are {', '.join(repr(each[:40]) for each in columns[:20])}{', ...' * (len(columns) > 20)}."
+
+
+def is_image(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower().partition("?")[0].endswith(EXTENSIONS)
+    return isinstance(value, bytes) or (isinstance(value, Mapping) and "bytes" in value)
+
+
+def class_names(schema: Any) -> dict[str, list[str]]:
+    """Of each ClassLabel column, from what Hugging Face notes in an Arrow schema."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+        return {name: [*map(str, each["names"])] for name, each in features if "names" in each and "_type" in each}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+def targets_of(
+    title: str, count: int, columns: Mapping[str, Any], wanted: Wanted, names: Mapping[str, list[str]]
+) -> targets.Targets:
+    """`columns` are those with the target."""
+    where = f"The labels ({', '.join(columns)}) of {title}"
+    if not columns:
+        return targets.none_for(count, wanted.classes)
+    if isinstance(wanted.label, tuple):
+        return targets.of_columns(list(columns.values()), where, wanted.classes)
+    ((name, values),) = columns.items()
+    if name not in names:
+        return targets.of_values(values, where, wanted.classes)
+    labels, _, doubts = targets.of_values(values, where, None)
+    if labels.dtype.kind != "i" or labels.min() < -1 or labels.max() >= len(names[name]):
+        raise ValueError(f"{where} must be whole numbers from -1 to {len(names[name]) - 1}, one for each class name.")
+    if wanted.classes is None:
+        return targets.Targets(labels, names[name], doubts)
+    return targets.of_values(np.array([*names[name], None], object)[labels], where, wanted.classes)
+
+
+def values_of(column: Any) -> Any:
+    """An Arrow column as an array if it holds numbers without gaps, or else as a list."""
+    import pyarrow as pa
+
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    return column.to_numpy() if is_number and not column.null_count else column.to_pylist()
+
+
+class ArrowColumn:
+    """Python's values, each made when it is asked for. A Hugging Face table that is on disk is pickled as its path."""
+
+    def __init__(self, table: Any, name: str, rows: np.ndarray | None = None) -> None:
+        self._table, self._name, self._rows = table, name, rows
+        self._chunks = table.column(name).chunks
+        self._starts = np.cumsum([0, *map(len, self._chunks)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrowColumn, (self._table, self._name, self._rows)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1]) if self._rows is None else len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        row = range(len(self))[index] if self._rows is None else self._rows.item(index)
+        number = self._starts.searchsorted(row, side="right") - 1
+        return self._chunks[number][row - self._starts.item(number)].as_py()

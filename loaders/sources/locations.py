@@ -1,0 +1,110 @@
+"""Read what the user gave as a place: a pattern, a container, or a folder within an archive."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from itertools import product
+from urllib.parse import unquote
+
+from .folder import is_litter
+from .remote.listing import entries
+from .urls import is_url, is_web, joined, shown, without_query
+
+MAX_NAMES = 1_000_000  # that braces may stand for
+KINDS = {
+    "tar": (".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz", ".tar.zst"),
+    "zip": (".zip",),
+    "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".feather", ".ipc"),
+    "csv": (".csv", ".tsv"),
+    "jsonl": (".jsonl", ".ndjson"),
+}
+ARCHIVES, TABLES, SHEETS = ("tar", "zip"), ("parquet", "arrow"), ("csv", "jsonl")
+
+_BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+_RANGE = re.compile(r"(\d+)\.\.(\d+)")
+_JOINT = re.compile(r"::(?![^\[\]]*\])")  # but not within an IPv6 address
+_MARKS = {"zip": (0, b"PK\3\4"), "parquet": (0, b"PAR1"), "arrow": (0, b"ARROW1"), "tar": (257, b"ustar")}
+
+
+def kind_of(location: str) -> str | None:
+    """By its ending. A local file that has none is told by its first bytes."""
+    name = without_query(location).lower()
+    if kind := next((kind for kind, endings in KINDS.items() if name.endswith(endings)), None):
+        return kind
+    if is_url(location) or os.path.splitext(name)[1] or not (os.path.isfile(location) and os.access(location, os.R_OK)):
+        return None
+    with open(location, "rb") as file:
+        start = file.read(512)
+    return next((kind for kind, (at, mark) in _MARKS.items() if start.startswith(mark, at)), None)
+
+
+def split_archive(location: str) -> tuple[str, str]:
+    """`data.zip/train` as the archive, and the path within it. Any other location comes back with ""."""
+    if not is_url(location) and os.path.exists(location):
+        return location, ""
+    path = without_query(location)
+    parts = path.replace(os.sep, "/").split("/")
+    for count in range(4 if is_url(location) else 1, len(parts)):
+        archive, inside = "/".join(parts[:count]), "/".join(filter(None, parts[count:]))
+        if archive.lower().endswith((*KINDS["tar"], *KINDS["zip"])) and not os.path.isdir(archive):
+            return archive + location[len(path) :], unquote(inside) if is_web(location) else inside
+    return location, ""
+
+
+def is_pattern(location: str) -> bool:
+    if not is_url(location) and os.path.lexists(location):
+        return False
+    return bool(_BRACES.search(location) or _JOINT.search(location) or _is_glob(location))
+
+
+def expand(pattern: str) -> list[str]:
+    """WebDataset's `{000..146}`, `{a,b}` and `::`, and then globs."""
+    if not is_pattern(pattern):
+        return [pattern]
+    found = []
+    for part in _JOINT.split(pattern):
+        choices = [_choices(text, pattern) if at % 2 else [text] for at, text in enumerate(_BRACES.split(part))]
+        _check_count(math.prod(map(len, choices)), pattern)
+        for name in map("".join, product(*choices)):
+            found += _matches(name) if _is_glob(name) else [name]
+    return found
+
+
+def _choices(text: str, pattern: str) -> Sequence[str]:
+    if not (ends := _RANGE.fullmatch(text)):
+        return text.split(",")
+    first, last = map(int, ends.groups())
+    _check_count(abs(last - first) + 1, pattern)
+    width = max((len(end) for end in ends.groups() if end.startswith("0")), default=0)
+    step = 1 if first <= last else -1
+    return [str(number).zfill(width) for number in range(first, last + step, step)]
+
+
+def _check_count(count: int, pattern: str) -> None:
+    if count > MAX_NAMES:
+        raise ValueError(f"{shown(pattern)} stands for over {MAX_NAMES:,} files, which is the limit.")
+
+
+def _is_glob(name: str) -> bool:
+    return "*" in without_query(name) if is_url(name) else glob.escape(name) != name and not os.path.lexists(name)
+
+
+def _matches(pattern: str) -> list[str]:
+    if is_url(pattern):
+        folder = pattern[: pattern.index("*")].rpartition("/")[0]
+        rest = pattern[len(folder) + 1 :]
+        names = [entry.name for entry in entries(folder) if not any(map(is_litter, entry.name.split("/")))]
+        if "**" not in rest:
+            names = [name for name in names if name.count("/") == rest.count("/")]
+        found = [joined(folder, name) for name in names if fnmatchcase(name, rest.replace("**/", "*"))]
+    else:
+        found = sorted(glob.glob(pattern, recursive=True))
+    if not found:
+        raise FileNotFoundError(f"{shown(pattern)} does not exist, and matches no file.")
+    return found

@@ -1,0 +1,50 @@
+"""Tell addresses from paths, and show them without their credentials."""
+
+from __future__ import annotations
+
+import os
+import re
+from urllib.parse import quote, urljoin
+
+import xxhash
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_WEB = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)(\?[^#]*)?", re.IGNORECASE)
+_KEYS = re.compile(r"^(?!hf:)(\w+://)[^/]*:.*@")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and _SCHEME.match(location) is not None
+
+
+def is_web(location: str) -> bool:
+    return _WEB.match(location) is not None
+
+
+def shown(location: str) -> str:
+    """Without a password or a query, which may be a signature. A digest keeps different queries apart."""
+    if not (web := _WEB.match(location)):
+        return _KEYS.sub(r"\1", location)
+    return web[1] + web[2] + (f"?{xxhash.xxh3_64_hexdigest(os.fsencode(web[3]))[:12]}" if web[3] else "")
+
+
+def without_query(location: str) -> str:
+    return re.split("[?#]", location)[0] if is_web(location) else location
+
+
+def parent(location: str) -> str:
+    return without_query(location).rpartition("/")[0] if is_url(location) else os.path.dirname(location)
+
+
+def joined(folder: str, name: str) -> str:
+    """Under an address, no name leads to this machine's own files."""
+    if is_url(name):
+        return name
+    if not is_url(folder):
+        return os.path.join(folder, name)
+    folder = folder.rstrip("/") + "/"
+    return urljoin(folder, quote(name)) if is_web(folder) else folder + name.lstrip("/")
+
+
+def absolute(name: str) -> str:
+    return name if is_url(name) else os.path.abspath(name)

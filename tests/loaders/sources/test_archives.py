@@ -1,0 +1,266 @@
+import gzip
+import io
+import pickle
+import tarfile
+import tracemalloc
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import _pytree
+from torch.utils.data import ConcatDataset, Subset
+
+from loaders import BadImageError, ImageDataset
+from loaders.errors import OutageError
+from loaders.sources import member_list, members, tar_file
+
+from .containers import tar_bytes, write_tar, write_zip
+
+
+def names(data):
+    return [path.rpartition(".tar/")[2].rpartition(".zip/")[2] for path in data.paths]
+
+
+def contents(data):
+    return [data._source[index].read() for index in range(len(data))]
+
+
+@pytest.mark.filterwarnings("ignore:.*only one class")
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
+def test_every_kind_of_tar_gives_its_members(tmp_path, format, mode):
+    given = {f"{'long ' * 25}/{'é' * 40}.jpg": b"1" * 513, "b.JPG": b"", "c.png": b"3" * 512}
+    data = ImageDataset(write_tar(tmp_path / "a.tar", given.items(), mode, format=format))
+    assert dict(zip(names(data), contents(data), strict=True)) == given
+
+
+def test_a_file_without_an_ending_is_told_by_its_contents(tmp_path):
+    assert len(ImageDataset(write_tar(tmp_path / "download", [("a.jpg", b"1")]))) == 1
+
+
+def test_links_lead_only_to_other_members(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        entry = tarfile.TarInfo("x/a.jpg")
+        entry.size = 1
+        archive.addfile(entry, io.BytesIO(b"1"))
+        for name, kind, target in [("b", b"1", "x/a.jpg"), ("c", b"2", "a.jpg"), ("d", b"2", str(tmp_path / "a.tar"))]:
+            entry = tarfile.TarInfo(f"x/{name}.jpg")
+            entry.type, entry.linkname = kind, target
+            archive.addfile(entry)
+    with pytest.warns(UserWarning, match=r"link\(s\) to no file in it, such as x/d.jpg"):
+        assert contents(ImageDataset(tmp_path / "a.tar")) == [b"1"] * 3
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "expected"),
+    [
+        ("cat.1.jpg cat.2.jpg dog.1.jpg dog.2.jpg", {}, "cat.1.jpg cat.2.jpg dog.1.jpg dog.2.jpg"),
+        ("1.jpg 1.seg.png 2.jpg 2.seg.png", {}, "1.jpg 2.jpg"),
+        ("1.jpg 1.seg.png 2.jpg 2.seg.PNG", {"image": "seg.png"}, "1.seg.png 2.seg.PNG"),
+        ("1.jpg 1.txt 2.png 2.txt README.md", {}, "1.jpg 2.png"),
+        ("a.jpg a.png b.jpg c.jpg d.jpg", {}, "a.jpg a.png b.jpg c.jpg d.jpg"),
+        ("a.jpg ._a.jpg __MACOSX/a.jpg .git/a.jpg", {}, "a.jpg"),
+    ],
+)
+def test_which_members_are_the_images(tmp_path, given, options, expected):
+    archive = write_tar(tmp_path / "a.tar", [(name, b"1") for name in given.split()])
+    assert names(ImageDataset(archive, **options)) == expected.split()
+
+
+def test_samples_that_are_unclear_are_reported(tmp_path):
+    pairs = write_tar(tmp_path / "a.tar", [(f"{n}.{end}", b"1") for n in "12" for end in ("l.jpg", "r.jpg", "cls")])
+    with pytest.raises(ValueError, match=r"several images each.*image="):
+        ImageDataset(pairs)
+    gap = write_tar(tmp_path / "b.tar", [(name, b"1") for name in ("1.jpg", "1.cls", "2.cls", "3.jpg", "3.cls")])
+    with pytest.warns(UserWarning, match=r"without an image are left out, such as .*b.tar/2.cls"):
+        assert len(ImageDataset(gap)) == 2
+
+
+@pytest.mark.parametrize("write", [write_tar, write_zip])
+def test_labels_and_fields_come_from_members_wherever_they_lie(tmp_path, write, jpeg, small, make):
+    np.save(row := io.BytesIO(), np.array([0.5, 2.0]))
+    marker = pickle.dumps(ValueError)
+    given = [
+        (f"{n}.{ending}", data)
+        for ending, each in {
+            "jpg": [jpeg] * 2,
+            "json": [b'{"kind": "owl", "size": {"w": 3, "h": 4}}', b'{"kind": "ant", "size": {"w": 5, "h": 6}}'],
+            "txt.gz": [gzip.compress(b"\xef\xbb\xbfone")],
+            "npy": [row.getvalue()] * 2,
+            "pyd": [marker] * 2,
+        }.items()
+        for n, data in enumerate(each)
+    ]
+    path = write(tmp_path / f"a.{write.__name__[-3:]}", given)
+    data = ImageDataset(path, small.preprocess, label="json.kind", fields=["txt", "json.size.w", "pyd"])
+    assert (data.classes, data.labels.tolist()) == (["ant", "owl"], [1, 0])
+    (batch,) = make("pipeline", data)
+    assert batch.fields == {"txt": ["one", None], "json.size.w": [3, 5], "pyd": [marker] * 2}
+    assert ImageDataset(path, label=["json.size.w", "json.size.h"]).labels.tolist() == [[3, 4], [5, 6]]
+    assert ImageDataset(path, label="npy").labels.tolist() == [[0.5, 2.0]] * 2
+    with pytest.raises(ValueError, match=r"No sample of .*a\.... has a member 'cls'. Its members end in jpg, json"):
+        ImageDataset(path, label="cls")
+    with pytest.raises(ValueError, match=r"a value for the label 'json\.colour'"):
+        ImageDataset(path, label="json.colour")
+
+
+def test_fields_stay_with_a_batch(tmp_path, jpeg, small, make):
+    path = write_tar(tmp_path / "a.tar", [("0.jpg", jpeg), ("0.txt", b"zero"), ("1.jpg", jpeg), ("1.txt", b"one")])
+    data = ImageDataset(path, small.preprocess, fields="txt")
+    joined = ConcatDataset([Subset(data, [1]), Subset(small, [0])])
+    for dataset, expected in [(data, ["zero", "one"]), (joined, ["one", None])]:
+        (batch,) = make("threads", dataset)
+        for copy in (batch.to("cpu"), pickle.loads(pickle.dumps(batch)), _pytree.tree_map(torch.clone, batch)):
+            assert copy.fields == {"txt": expected}
+
+
+def test_an_array_of_objects_is_not_unpickled(tmp_path):
+    np.save(row := io.BytesIO(), np.array([{}], object))
+    with pytest.raises(ValueError, match=r"a.tar/0.npy is not valid as a .npy member"):
+        ImageDataset(write_tar(tmp_path / "a.tar", [("0.jpg", b""), ("0.npy", row.getvalue())]), label="npy")
+
+
+def test_patterns_and_lists_name_shards(tmp_path):
+    for number in range(8, 12):
+        write_tar(tmp_path / f"s-{number:03}.tar", [("0.jpg", b"%d" % number)])
+    at = f"{tmp_path}/s-"
+    for given in (
+        f"{at}{{008..011}}.tar",
+        f"{at}*.tar",
+        f"{at}00{{8,9}}.tar::{at}01?.tar",
+        [tmp_path / "s-008.tar", f"{at}{{009..011}}.tar"],
+        tmp_path,
+    ):
+        assert contents(ImageDataset(given)) == [b"8", b"9", b"10", b"11"]
+    with pytest.raises(FileNotFoundError, match=r"s-012.tar does not exist"):
+        ImageDataset(f"{at}{{008..012}}.tar")
+    with pytest.raises(FileNotFoundError, match="matches no file"):
+        ImageDataset(f"{at}*.zip")
+    with pytest.raises(ValueError, match="over 1,000,000 files"):
+        ImageDataset(f"{at}{{0..99999999999}}.tar")
+
+
+def test_splits_are_not_taken_together_unnoticed(tmp_path):
+    for split in ("train", "test"):
+        write_tar(tmp_path / f"{split}-0.tar", [("0.jpg", b"")])
+    with pytest.raises(ValueError, match="holds the splits test, train"):
+        ImageDataset(tmp_path)
+    both = write_zip(tmp_path / "a.zip", [(f"all/{s}/{k}/0.jpg", b"") for s in ("train", "val") for k in "ab"])
+    with pytest.warns(UserWarning, match=r"look like splits. Give one of them, such as .*a.zip/all/train"):
+        ImageDataset(both)
+    assert ImageDataset(both / "all/val/b", classes=["a", "b"]).labels.tolist() == [-1]
+    assert ImageDataset(both, root="all/val", classes=["x", "a", "b"]).labels.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_tar_that_is_cut_anywhere_is_refused(tmp_path, mode, files):
+    whole = tar_bytes(list(files.items())[:2], mode)
+    end = len(whole.rstrip(b"\0")) if mode == "w" else len(whole) - 1
+    for length in [*range(0, end, 512), end]:
+        (tmp_path / "a.tar").write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"a\.tar is cut short") as raised:
+            ImageDataset(tmp_path / "a.tar")
+    assert "ant/01.jpg" in str(raised.value)
+
+
+def test_other_faults_of_a_tar_are_named(tmp_path):
+    one = tar_bytes([("a.jpg", b"1"), ("b.jpg", b"2")], format=tarfile.GNU_FORMAT)
+    for data, message in [
+        (one[:1024] + b"x" + one[1025:], "is damaged at or after its member a.jpg"),
+        (one + one, "goes on after its end"),
+        (b"<html>" * 200, "is not a tar"),
+        (tar_bytes([("k.jpg", b"1"), ("l.jpg", b""), ("k.jpg", b"2")]), "has the member k.jpg twice"),
+        (tar_bytes([("inner.tar", one[:1100])]), "is cut short at or after its member inner.tar/a.jpg"),
+        (tar_bytes([("a.txt", b"")]), "holds no images. Its members end in txt"),
+    ]:
+        (tmp_path / "a.tar").write_bytes(data)
+        with pytest.raises(ValueError, match=rf"a\.tar.*{message}"):
+            ImageDataset(tmp_path / "a.tar")
+
+
+def test_faults_of_a_zip_are_named(tmp_path, jpeg):
+    whole = write_zip(path := tmp_path / "a.zip", [("a.jpg", jpeg)]).read_bytes()
+    flags = whole.rindex(b"PK\1\2") + 8
+    for data, message in [
+        (whole[:-30], " is cut short"),
+        (whole[:flags] + b"\1" + whole[flags + 1 :], "/a.jpg is encrypted"),
+        (whole[: flags + 2] + b"\x09" + whole[flags + 3 :], "/a.jpg is compressed with deflate64"),
+    ]:
+        path.write_bytes(data)
+        with pytest.raises(ValueError, match=rf"a\.zip{message}"):
+            ImageDataset(path)
+    path.write_bytes(whole[:900] + bytes([whole[900] ^ 1]) + whole[901:])
+    with pytest.raises(BadImageError, match=r"a\.zip/a\.jpg: it is damaged"):
+        ImageDataset(path)[0]
+
+
+def test_zip64_and_names_as_other_tools_write_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    given = [("a\\1.jpg", b"1" * 50), ("b/XX.jpg", b"2" * 50)]
+    whole = write_zip(path := tmp_path / "a.zip", given, zipfile.ZIP_DEFLATED).read_bytes()
+    assert b"PK\6\6" in whole
+    path.write_bytes(whole.replace(b"XX", "é".encode()))
+    data = ImageDataset(path)
+    assert (names(data), contents(data)) == (["a/1.jpg", "b/é.jpg"], [b"1" * 50, b"2" * 50])
+
+
+def test_what_inflates_past_the_limit_is_refused_without_being_inflated(tmp_path, monkeypatch):
+    for module in (members, member_list, tar_file):
+        monkeypatch.setattr(module, "MAX_INFLATED_BYTES", 1000)
+    large = [("a.jpg", bytes(20 << 20))]
+    whole = write_zip(tmp_path / "a.zip", large, zipfile.ZIP_DEFLATED).read_bytes()
+    size = whole.rindex(b"PK\1\2") + 24
+    (tmp_path / "understated.zip").write_bytes(whole[:size] + b"\1\0\0\0" + whole[size + 4 :])
+    write_tar(tmp_path / "a.tgz", large, "w:gz", compresslevel=1)
+    write_tar(tmp_path / "a.tar", [("a.jpg", b""), ("a.cls.gz", gzip.compress(bytes(5000)))])
+    ImageDataset(tmp_path / "a.zip")  # so that imports are not counted
+    tracemalloc.start()
+    for name in ("a.zip", "understated.zip", "a.tgz", "a.tar"):
+        with pytest.raises((BadImageError, ValueError), match=rf"{name}/a\..*(which is the limit|damaged)"):
+            ImageDataset(tmp_path / name)[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 << 20
+
+
+def test_nothing_is_written_but_into_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOADERBENCH_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "data").mkdir()
+    path = write_tar(tmp_path / "data/a.tgz", [("../../up.jpg", b"1"), (f"{tmp_path}/top.jpg", b"2")], "w:gz")
+    assert contents(ImageDataset(path, classes=["..", tmp_path.parts[1]])) == [b"1", b"2"]
+    written = [each for each in tmp_path.rglob("*") if each.is_file() and each != path]
+    assert written and all(each.is_relative_to(tmp_path / "cache") and "jpg" not in each.name for each in written)
+
+
+@pytest.mark.parametrize("strategy", ["threads", "pipeline", "pixel-cache", "baseline"])
+def test_a_container_that_changes_or_goes_is_an_error_even_when_skipping(tmp_path, files, small, make, strategy):
+    path = write_tar(tmp_path / "a.tar", files.items())
+    loader = make(strategy, ImageDataset(path, small.preprocess), on_error="skip")
+    assert len(list(loader)) == 6
+    write_tar(path, reversed(files.items()))
+    with pytest.raises(OutageError, match=r"a\.tar has changed"):
+        list(loader)
+    path.unlink()
+    with pytest.raises(OutageError, match=r"a\.tar can no longer be read"):
+        list(loader)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "classes"),
+    [
+        ("gzipped-captions.tar", 7, []),
+        ("img2dataset.tar", 1, []),
+        ("classes.tgz", 90, []),
+        ("gnu.tar", 4, []),
+        ("pets.zip", 10, ["Cat", "Dog"]),
+        ("train-00000-of-00001.parquet", 10, ["cat", "dog"]),
+        ("arrow", 10, ["cat", "dog"]),
+    ],
+)
+def test_real_files(samples, small, make, name, count, classes):
+    data = ImageDataset(samples / "containers" / name, small.preprocess)
+    assert sum(len(batch.paths) for batch in make("threads", data)) == count
+    assert [each.lower() for each in data.classes] == [each.lower() for each in classes]
+    assert (data.labels >= 0).all() == bool(classes or name == "classes.tgz")

@@ -1,0 +1,231 @@
+import os
+import pickle
+import shutil
+import traceback
+from datetime import datetime
+from ipaddress import ip_address
+
+import pytest
+import torch
+
+import loaders
+from loaders import BadImageError, ImageDataset
+from loaders.errors import OutageError
+from loaders.sources.remote import addresses, fetcher, listing, plain_get, transport
+
+from .containers import write_tar, write_zip
+from .server import SECRET, serving
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(transport, "FIRST_PAUSE", 0)
+
+
+@pytest.fixture
+def here(server, tmp_path, files):
+    """A served folder of this test's own, with `a.tar` and `photos`."""
+    (folder := server.root / tmp_path.name).mkdir()
+    write_tar(folder / "a.tar", files.items())
+    shutil.copytree(server.root / "photos", folder / "photos")
+    yield folder
+    shutil.rmtree(folder)
+
+
+def images(loader):
+    return torch.cat([batch.images for batch in loader])
+
+
+def requests_for(server, work):
+    before = server.counts()["requests"]
+    work()
+    return server.counts()["requests"] - before
+
+
+@pytest.mark.parametrize("strategy", ["threads", "pipeline"])
+@pytest.mark.parametrize("name", ["a.tar", "photos"])
+def test_failed_and_cut_answers_change_no_batch(server, here, small, make, strategy, name):
+    faults, data = server.counts()["faults"], ImageDataset(f"s3://flaky/{here.name}/{name}", small.preprocess)
+    ours, theirs = (make(strategy, each, shuffle=True, batch_size=1) for each in (data, small))
+    for _ in range(3):
+        assert torch.equal(images(ours), images(theirs))
+    assert server.counts()["faults"] >= faults + 3  # a lost connection, a 503 and a cut body
+
+
+def test_a_server_that_stays_down_is_given_up_on(server):
+    def fail():
+        with pytest.raises(ConnectionError, match=r"down/a.tar cannot be read: it failed 8 times.*HTTP 503"):
+            ImageDataset(f"{server.url}/down/a.tar")
+
+    assert requests_for(server, fail) == transport.TRIES
+
+
+@pytest.mark.parametrize("strategy", ["threads", "pipeline", "prefetch", "pixel-cache"])
+def test_more_reads_are_in_flight_than_there_are_workers(server, small, make, strategy):
+    loader = make(strategy, ImageDataset("s3://slow/photos", small.preprocess), batch_size=21, num_workers=1)
+    before = server.counts()["requests"]
+    list(loader)
+    counts = server.counts()
+    assert counts["most_waiting"] > 1 and counts["requests"] == before + 21
+    assert requests_for(server, lambda: list(loader)) == (0 if strategy == "pixel-cache" else 21)
+
+
+@pytest.mark.parametrize("options", [{"num_workers": 1}, {"collate_fn": list}])
+def test_our_dataloader_reads_ahead_too(server, small, options):
+    loader = loaders.DataLoader(ImageDataset("s3://slow/photos", small.preprocess), 21, **options)
+    before = server.counts()["requests"]
+    list(loader)
+    counts = server.counts()
+    assert counts["most_waiting"] > 1 and counts["requests"] == before + 21
+
+
+def test_neighbouring_ranges_share_a_request(server, here, small, make):
+    loader = make("threads", ImageDataset(f"{server.url}/good/{here.name}/a.tar", small.preprocess), batch_size=7)
+    assert requests_for(server, lambda: list(loader)) == 3
+
+
+def test_reads_that_were_started_hold_a_bounded_amount(server, small, monkeypatch):
+    monkeypatch.setattr(fetcher, "_fetcher", fetcher._Fetcher())
+    monkeypatch.setattr(fetcher, "MAX_HELD", 5 * fetcher.GUESSED_BYTES)
+    items = list(ImageDataset("s3://good/photos")._source)
+    fetcher.start(item.span for item in items)
+    assert len(fetcher._fetcher._started) == 5
+    assert [item.read() for item in items] == [item.read() for item in small._source]
+    assert fetcher._fetcher._held == 0
+
+
+@pytest.mark.parametrize("place", ["s3://good/{}/a.tar", "s3://good/{}/photos", "{url}/good/{}/photos"])
+def test_an_object_that_changes_is_an_error_even_when_skipping(server, here, files, small, make, place):
+    location = place.format(here.name, url=server.url)
+    loader = make("threads", ImageDataset(location, small.preprocess), on_error="skip")
+    list(loader)
+    write_tar(here / "a.tar", reversed(files.items()))
+    (here / "photos/bee/08.jpg").write_bytes(files["ant/00.jpg"])
+    with pytest.raises(OutageError, match=r"(a\.tar|bee/08\.jpg) has changed"):
+        list(loader)
+    assert len(images(make("threads", ImageDataset(location, small.preprocess)))) == 21
+
+
+def test_missing_objects_are_named(server, small, make):
+    with pytest.raises(FileNotFoundError, match=r"s3://good/s-0.tar cannot be read: it does not exist"):
+        ImageDataset("s3://good/s-{0..3}.tar")
+    with pytest.raises(FileNotFoundError, match="s3://good/nothing/ holds no images"):
+        ImageDataset("s3://good/nothing/")
+    with pytest.raises(ValueError, match=r"gs://good/a.tar is in a store that cannot be read"):
+        ImageDataset("gs://good/a.tar")
+    urls = [f"{server.url}/{path}" for path in ("good/absent.jpg", "down/a.jpg", "good/photos/ant/00.jpg")]
+    loader = make("threads", ImageDataset([*urls, small.paths[1]], small.preprocess), on_error="skip")
+    assert torch.equal(images(loader), images(make("threads", small))[:2])
+    assert [skipped.path for skipped in loader.skipped] == urls[:2]
+
+
+def test_a_server_without_ranges_is_downloaded_from_once(server, here, small, make):
+    url = f"{server.url}/whole/{here.name}/a.tar"
+    assert torch.equal(images(make("threads", ImageDataset(url, small.preprocess))), images(make("threads", small)))
+    assert requests_for(server, lambda: list(make("threads", ImageDataset(url, small.preprocess)))) == 1
+
+
+@pytest.mark.parametrize("strategy", ["threads", "pipeline"])
+def test_the_local_cache_serves_later_epochs_within_its_limit(server, here, files, small, make, strategy):
+    def epochs(name, size):
+        data = ImageDataset(f"s3://good/{here.name}/{name}", small.preprocess, cache_size=size)
+        loader = make(strategy, pickle.loads(pickle.dumps(data)))
+        counts = [requests_for(server, lambda: images(loader)) for _ in range(2)]
+        assert torch.equal(images(loader), images(make("threads", small)))
+        return counts, data._source[0].span.downloads._table.measure(b"")[1]
+
+    assert epochs("a.tar", 1 << 20)[0] == [6, 0]
+    (first, second), used = epochs("photos", half := sum(map(len, files.values())) // 2)
+    assert 0 < second < first == 21 and 0 < used <= half
+    write_tar(here / "a.tar", [(name, files["ant/00.jpg"]) for name in files])
+    changed = ImageDataset(f"s3://good/{here.name}/a.tar", cache_size=1 << 20)
+    assert {item.read() for item in changed._source} == {files["ant/00.jpg"]}
+
+
+def test_credentials_appear_in_no_name_message_or_stored_file(server, here, files, user_cache, make, small):
+    write_zip(here / "a.zip", [("a.jpg", b"no picture")])
+    base = f"http://me:{SECRET}@127.0.0.1:{server.port}"
+    data = ImageDataset(f"{base}/locked/{here.name}/a.zip?token={SECRET}", small.preprocess, cache_size=1 << 20)
+    shown = [*data.paths, *ImageDataset(f"{base}/locked/photos").paths]
+    with pytest.raises(BadImageError) as raised:
+        list(make("threads", data))
+    shown += traceback.format_exception(raised.value)
+    for location in (
+        f"{base}/down/a.tar?token={SECRET}",
+        f"{base}/good/absent.csv?token={SECRET}",
+        f"{server.url}/locked/a.tar?token={SECRET}",
+        f"http://me:{SECRET}@127.0.0.1:port/a.tar",
+        f"s3://me:{SECRET}@good/a.tar",
+    ):
+        with pytest.raises((OSError, ValueError)) as raised:
+            ImageDataset(location)
+        shown += traceback.format_exception(raised.value)
+    assert SECRET not in "".join(shown)
+    assert not any(SECRET.encode() in os.fsencode(p) + p.read_bytes() for p in user_cache.rglob("*") if p.is_file())
+
+
+def test_the_hub_gets_its_token_and_redirects_are_followed_once(server, here, small, make, monkeypatch):
+    loader = make("threads", ImageDataset(f"hf://datasets/a/b@v1/{here.name}/a.tar", small.preprocess), batch_size=7)
+    assert requests_for(server, lambda: list(loader)) == 3
+    monkeypatch.setenv("HF_TOKEN", "another")
+    with pytest.raises(PermissionError, match=r"HTTP 401"):
+        ImageDataset(f"hf://datasets/a/b/{here.name}/a.tar")
+
+
+def test_keys_with_odd_characters_over_several_pages(s3, jpeg, monkeypatch):
+    keys = ["odd/a b/1+1 é.jpg", "odd/a b/100%20?.jpg", "odd/c/#.jpg"]
+    for key in [*keys, "odd/c/", "odd/.hidden/a.jpg", "odder/a.jpg"]:
+        s3.put_object(Bucket="bucket", Key=key, Body=jpeg)
+    sign = listing.signed
+    monkeypatch.setattr(listing, "signed", lambda *arguments, **more: sign(*arguments, MaxKeys=2, **more))
+    data = ImageDataset("s3://bucket/odd")
+    assert (list(data.paths), data.classes) == ([f"s3://bucket/{key}" for key in keys], ["a b", "c"])
+    assert [item.read() for item in data._source] == [jpeg] * 3
+
+
+def test_spawned_workers_read_remote_containers(server, here, small, make):
+    data = ImageDataset(f"s3://good/{here.name}/a.tar", small.preprocess)
+    loader = make("pipeline", data, num_workers=1, multiprocessing_context="spawn")
+    assert torch.equal(images(loader), images(make("threads", small)))
+
+
+@pytest.mark.parametrize("token", ["", "a/b+c="])
+def test_objects_are_signed_exactly_as_botocore_signs_them(server, monkeypatch, token):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
+    monkeypatch.setattr("botocore.auth.get_current_datetime", lambda: datetime(2026, 1, 2))
+    sign = addresses._signer("s3://good/")
+    for key in ("a.jpg", "a b/1+1 é~.jpg", "100%20?&=#.jpg", "a//b/../c.jpg"):
+        assert sign(key) == addresses.signed("s3://good/", "get_object", Key=key).url
+
+
+def test_plain_answers_take_the_short_way_and_others_do_not(server, jpeg):
+    plain_get.forget_connections()
+    assert plain_get.attempt(f"{server.url}/good/photos/ant/00.jpg", {}, 30).data == jpeg
+    for path, headers in [
+        ("good/absent", {}),
+        ("good/photos/ant/00.jpg", {"A": "1\r\nB: 2"}),
+        ("whole/photos/ant/00.jpg", {"Range": "bytes=0-9"}),
+    ]:
+        assert plain_get.attempt(f"{server.url}/{path}", headers, 30) is None
+    plain_get.forget_connections()
+
+
+def test_https_checks_the_certificate_on_both_ways(server, here, tmp_path, jpeg, monkeypatch):
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2000, 1, 1), datetime(2100, 1, 1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (pem := tmp_path / "a.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM) + private)
+    with serving(here, pem) as secure:
+        url = f"https://127.0.0.1:{secure.port}/good"
+        with pytest.raises(BadImageError, match="certificate is not trusted"):
+            ImageDataset([f"{url}/photos/ant/00.jpg"])[0]
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        plain_get.forget_connections()
+        assert plain_get.attempt(f"{url}/photos/ant/00.jpg", {}, 30).data == jpeg
+        assert ImageDataset(f"{url}/a.tar")._source[0].read() == jpeg

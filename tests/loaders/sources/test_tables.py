@@ -1,0 +1,213 @@
+import math
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+from torch.utils.data import ConcatDataset
+
+import loaders
+from loaders import BadImageError, ImageDataset
+
+from .containers import hub_table, write_arrow, write_parquet, write_zip
+
+CLEAN = "id,score,note\n007,0.5,a b\n8,2,ü\n"
+
+
+@pytest.fixture
+def folder(tmp_path, jpeg):
+    for name in ("007.jpg", "8.PNG"):
+        (tmp_path / name).write_bytes(jpeg)
+    return tmp_path
+
+
+def from_text(folder, text, name="a.csv", encoding="utf-8", **options):
+    (folder / name).write_bytes(text.encode(encoding))
+    return ImageDataset(folder / name, **{"image": "id", **options})
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN.replace("\n", "\r"), "windows-1252"),
+        (CLEAN.replace(",", "\t").replace("\n", "\r\n"), "utf-16"),
+        ("sep=;\nScores, by id;;\n;;\nID ;Score;Note;\n007;0,5;a b;\n;;\n\n8;2;ü;\n", "utf-8"),
+        ('Export of 3 March\n\n"id", "score", "note"\n"007", 0.5, "a b"\nid,score,note\n8, 2, ü', "utf-8"),
+        (",id,score,note\n0,007,5e-1,a b\n1,8,2,ü\n", "utf-8"),
+    ],
+)
+def test_a_csv_as_spreadsheets_save_it_reads_like_a_clean_one(folder, text, encoding):
+    data = from_text(folder, text, encoding=encoding, label="score", fields=["note"])
+    assert data.paths == [str(folder / "007.jpg"), str(folder / "8.PNG")]
+    assert (data.labels.tolist(), data._fields["note"]) == ([0.5, 2], ["a b", "ü"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN, {"label": "breed"}, "a.csv has no column 'breed'. Its columns are 'id', 'score', 'note'"),
+        (CLEAN, {"image": None, "label": "score"}, "Say with image= which column of .*a.csv"),
+        (CLEAN + "8,1,one, two\n", {}, "a.csv, line 4: it has 4 cells, and the header has 3"),
+        ('id,note\n8,"open\n007,x\n', {}, "a.csv, line 2: a quote"),
+        ("id,note\n", {}, "a.csv has no rows"),
+        ("8.png,1\n", {}, "a.csv has no header"),
+        ("id,x,x\n8,1,2\n", {"label": "x"}, "several columns 'x'"),
+        ("id\nabsent\n", {}, "None of the images of .*a.csv, such as absent, is in .* root="),
+        (CLEAN, {"label": ["score", "note"]}, "must all be numbers"),
+        (CLEAN, {"label": "note", "classes": ["ü"]}, "not among the classes, such as 'a b'"),
+        ('{"id": "8"}\n[1]\n', {"name": "a.jsonl"}, "a.jsonl, line 2: it is not a JSON object"),
+    ],
+)
+def test_a_manifest_that_cannot_be_read_names_the_cause(folder, text, options, message):
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        from_text(folder, text, **options)
+
+
+def test_a_row_without_its_file_keeps_its_place_as_a_bad_file(folder, small, make):
+    for root in (folder, write_zip(folder / "a.zip", [("8.png", (folder / "8.PNG").read_bytes())])):
+        data = from_text(folder, "id,label\n9,0\n,1\n8,2\n", preprocess=small.preprocess, root=root)
+        loader = make("threads", data, on_error="skip")
+        assert [batch.labels.tolist() for batch in loader] == [[2]]
+        assert [each.path.lower() for each in loader.skipped] == [f"{root}/9.png".lower(), f"{folder}/a.csv#1".lower()]
+
+
+def test_an_id_that_fits_two_files_is_refused(folder):
+    (folder / "8.jpg").touch()
+    with pytest.raises(ValueError, match=r"names 8, which may be 8.PNG or 8.jpg"):
+        from_text(folder, CLEAN)
+
+
+def test_a_manifest_may_lie_in_the_zip(tmp_path, jpeg):
+    path = write_zip(tmp_path / "a.zip", [("set/train.csv", "file,label\nimages/1,owl\n"), ("set/images/1.jpg", jpeg)])
+    data = ImageDataset(path / "set/train.csv")
+    assert (list(data.paths), data.classes) == ([f"{path}/set/images/1.jpg"], ["owl"])
+    assert data._source[0].read() == jpeg
+
+
+def test_hugging_faces_metadata_file(folder):
+    (folder / "metadata.csv").write_text("file_name,label,text\n8.PNG,owl,a\n007.jpg,ant,b\n")
+    assert ImageDataset(folder / "metadata.csv").labels.tolist() == [1, 0]
+    assert ImageDataset(folder, fields=["text"]).labels.tolist() == [1, 0]
+
+
+def test_a_csv_without_named_columns_is_still_a_list_of_paths(folder):
+    (folder / "a.csv").write_text("path,label\n8.PNG,3\n")
+    assert ImageDataset(folder / "a.csv").labels.tolist() == [-1]
+    with pytest.raises(ValueError, match="has no columns"):
+        ImageDataset(folder, label="label")
+
+
+@pytest.mark.filterwarnings("ignore:.*are missing for 1 of 2 images")
+@pytest.mark.parametrize(
+    ("cells", "options", "labels", "classes"),
+    [
+        (["10", "2"], {}, [10, 2], []),
+        (["10", "2"], {"classes": ["2", "10"]}, [1, 0], ["2", "10"]),
+        (["1", "0"], {"classes": ["ant", "owl"]}, [1, 0], ["ant", "owl"]),
+        (["02", "01"], {}, [1, 0], ["01", "02"]),
+        (["None", "Severe"], {}, [0, 1], ["None", "Severe"]),
+        (["owl", ""], {}, [0, -1], ["owl"]),
+        (["3", "#N/A"], {}, [3, -1], []),
+        (["-0.25", ""], {}, [-0.25, math.nan], []),
+    ],
+)
+def test_a_cell_is_a_name_or_a_number(folder, cells, options, labels, classes):
+    data = from_text(folder, "id,label\n007,{}\n8,{}\n".format(*cells), **options)
+    np.testing.assert_array_equal(data.labels, labels)
+    assert data.classes == classes
+
+
+def test_doubtful_labels_give_a_warning(folder):
+    with pytest.warns(UserWarning, match="missing for 1 of 2 images, which get -1"):
+        from_text(folder, "id,label\n8,\n8,1\n")
+    with pytest.warns(UserWarning, match="although most are numbers, because one is '1.5 kg'"):
+        from_text(folder, "id,label\n8,1.5 kg\n" + "".join(f"8,{n}.5\n" for n in range(9)))
+
+
+@pytest.mark.parametrize("labels", [[0.5, 2], [[1, 0], [0, 1]], torch.tensor([[0.5], [1.5]])], ids=repr)
+def test_floats_and_rows_reach_the_batch(strategy, small, make, labels):
+    data, expected = ImageDataset(small.paths[:2], small.preprocess), torch.as_tensor(labels)
+    data.labels = labels
+    for dataset, wanted in [(data, expected), (ConcatDataset([data, data]), torch.cat([expected] * 2))]:
+        (batch,) = make(strategy, dataset)
+        for found in (batch.labels, next(iter(loaders.DataLoader(dataset, 4)))[1]):
+            assert found.dtype == wanted.dtype and torch.equal(found, wanted)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_tables_in_memory(folder, jpeg, frame):
+    table = frame({"n": [8, 8], "jpg": [jpeg, None], "y": [[1.0, 2.0], [3.0, 4.0]], "label": ["b", "a"]})
+    assert ImageDataset(table, image="n", root=folder).paths == [str(folder / "8.PNG")] * 2
+    assert ImageDataset(table, label="y").labels.tolist() == [[1, 2], [3, 4]]
+    data = ImageDataset(table)
+    assert data[0][1] == 1
+    with pytest.raises(BadImageError, match=r"#1: its image is"):
+        data[1]
+
+
+def test_paths_may_still_be_bytes(folder):
+    assert ImageDataset([bytes(folder / "007.jpg")]).paths == [str(folder / "007.jpg")]
+
+
+WRITERS = {
+    "plain": (write_parquet, {"data_page_size": 1, "write_batch_size": 2}, False),
+    "dictionary": (write_parquet, {"use_dictionary": True, "row_group_size": 5}, False),
+    "pages of version 2": (write_parquet, {"data_page_version": "2.0"}, False),
+    "shared prefixes": (write_parquet, {"column_encoding": {"image.bytes": "DELTA_BYTE_ARRAY"}}, True),
+    "snappy": (write_parquet, {"compression": "snappy"}, True),
+    "stream": (write_arrow, {}, False),
+    "file": (write_arrow, {"new": pa.ipc.new_file}, False),
+    "lz4": (write_arrow, {"new": pa.ipc.new_file, "compression": "lz4"}, True),
+}
+
+
+@pytest.mark.parametrize("layout", WRITERS)
+def test_every_layout_gives_the_bytes_and_only_packed_ones_are_copied(tmp_path, monkeypatch, files, layout):
+    monkeypatch.setenv("LOADERBENCH_CACHE", str(tmp_path / "cache"))
+    write, options, is_copied = WRITERS[layout]
+    images = [*files.values(), *files.values()]
+    path = write(tmp_path / f"a.{write.__name__[6:]}", hub_table(images, [0] * 42, ["a"]), **options)
+    data = ImageDataset(path)
+    assert [data._source[index].read() for index in range(42)] == images
+    assert any(tmp_path.rglob("*.unpacked")) == is_copied
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(ValueError, match=rf"{path.name} is cut short"):
+        ImageDataset(path)
+
+
+def test_rows_of_a_parquet_file_may_be_null_or_name_a_file(folder, jpeg):
+    table = hub_table([jpeg, None, {"path": "8.PNG"}], [1, -1, 0], ["owl", "ant"])
+    data = ImageDataset(path := write_parquet(folder / "a.parquet", table))
+    assert (data.classes, data.labels.tolist()) == (["owl", "ant"], [1, -1, 0])
+    assert data._source[0].read() == data._source[2].read() == jpeg
+    with pytest.raises(BadImageError, match=r"a\.parquet#1: its image is null"):
+        data[1]
+    with pytest.warns(UserWarning, match="missing for 1 of 3"):
+        assert ImageDataset(path, classes=["ant", "bee", "owl"]).labels.tolist() == [0, -1, 2]
+
+
+def test_shards_that_disagree_are_refused(tmp_path, jpeg):
+    write_parquet(tmp_path / "0.parquet", hub_table([jpeg], [0], ["ant", "owl"], text=["a"]))
+    write_parquet(tmp_path / "1.parquet", hub_table([jpeg], [0], ["owl", "ant"]))
+    with pytest.raises(ValueError, match=r"1\.parquet has other columns or class names"):
+        ImageDataset(tmp_path)
+    with pytest.raises(ValueError, match=r"1\.parquet has no column 'text'"):
+        ImageDataset(tmp_path, fields=["text"])
+
+
+def test_what_hugging_face_saves_and_filters(tmp_path, server, small):
+    import datasets
+
+    features = datasets.Features({"picture": datasets.Image(), "kind": datasets.ClassLabel(names=small.classes)})
+    given = datasets.Dataset.from_dict({"picture": list(small.paths), "kind": small.labels}, features)
+    given.save_to_disk(tmp_path / "saved", num_shards=2)
+    shuffled = datasets.load_from_disk(tmp_path / "saved").shuffle(0)
+    for source, rows in [(given, given), (tmp_path / "saved", given), (shuffled, shuffled)]:
+        data = ImageDataset(source)
+        assert (data.classes, data.labels.tolist()) == (small.classes, list(rows["kind"]))
+        assert all(data[n][0].tobytes() == rows[n]["picture"].tobytes() for n in range(21))
+    with pytest.raises(TypeError, match=r"holds the splits \['train'\]"):
+        ImageDataset(datasets.DatasetDict(train=given))
