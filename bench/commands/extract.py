@@ -12,7 +12,7 @@ from ..system import torch_import
 
 
 def extract(
-    data: Annotated[str, typer.Argument(help="A folder of images or a list file.")],
+    data: Annotated[str, typer.Argument(help="A folder, list file, archive, table or address.")],
     out: Annotated[Path, Option(help="The folder for the features. A rerun does only what is left.")],
     encoder: Annotated[
         str, Option(help="ofa-tiny to ofa-huge, yolov8n, FILE.pt, timm:NAME or module:callable.")

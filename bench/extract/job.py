@@ -19,7 +19,7 @@ import torch
 import xxhash
 
 import loaders
-from loaders.internals import expect_missing_files, of_code, of_module, one_of
+from loaders.internals import Picked, absolute, expect_missing_files, is_url, of_code, of_module, one_of, picks, shown
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec, user
@@ -48,8 +48,8 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     encoders.check(request.encoder)
     earlier_run = output.read_manifest(folder)
     dataset = loaders.ImageDataset(request.data)
-    if not any(map(os.path.exists, dataset.paths)):
-        raise FileNotFoundError(f"None of the images of {request.data} exists. The first is {dataset.paths[0]}.")
+    if not any(isinstance(path, Picked) or os.path.exists(path) for path in picks(dataset._source)):
+        raise FileNotFoundError(f"None of the images of {shown(request.data)} exists. The first is {dataset.paths[0]}.")
     encoder = _build(request, ranks.device)
     encoders.match_saved_features(encoder, earlier_run.encoder.get("preprocess") if earlier_run else None)
     dataset.preprocess = encoder.preprocess
@@ -101,7 +101,7 @@ def _protect_saved(left: list[Part], folder: Path, ranks: Ranks) -> None:
         file
         for part in left[ranks.rank :: ranks.count]
         for file in part.out_of_reach()
-        if os.path.abspath(file.path) not in known
+        if absolute(file.path) not in known
     ]
     if files := [file for some in ranks.gather(ours) for file in some]:
         raise OSError(
@@ -140,8 +140,9 @@ def _manifest(request: Request, encoder: Encoder, dataset: loaders.ImageDataset)
     names = xxhash.xxh3_128()
     for path in dataset.paths:
         names.update(os.fsencode(os.path.abspath(path).removeprefix(shared)) + b"\0")
+    place = shown(request.data) if is_url(request.data) else os.path.realpath(os.path.expanduser(request.data))
     return output.Manifest(
-        data=os.path.realpath(os.path.expanduser(request.data)).encode(errors="backslashreplace").decode(),
+        data=place.encode(errors="backslashreplace").decode(),
         names=names.hexdigest(),
         encoder=recipe,
         part_size=output.part_size(len(dataset), request.batch_size),

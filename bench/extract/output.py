@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ import filelock
 import pydantic
 
 from loaders import ImageDataset
+from loaders.internals import absolute, picks
 
 from ..output import sheets
 from . import full_disk
@@ -106,7 +106,9 @@ def begin(folder: Path, wanted: Manifest, images: int) -> Manifest:
 def parts_of(folder: Path, manifest: Manifest, dataset: ImageDataset) -> list[Part]:
     """The last ones are empty if the data set has shrunk."""
     everything, size = range(len(dataset)), manifest.part_size
-    return [Part(folder, n, everything[n * size : (n + 1) * size], dataset.paths) for n in range(manifest.parts)]
+    return [
+        Part(folder, n, everything[n * size : (n + 1) * size], picks(dataset._source)) for n in range(manifest.parts)
+    ]
 
 
 def skipped_before(folder: Path) -> set[str]:
@@ -134,19 +136,20 @@ def finish(folder: Path, parts: list[Part], dataset: ImageDataset) -> int:
     def skipped() -> Iterator[sheets.Row]:
         for part, receipt in receipts():
             for at, reason in receipt.skipped.items():
-                yield os.path.abspath(dataset.paths[part.indices[at]]), reason
+                yield absolute(dataset.paths[part.indices[at]]), reason
 
     def kept() -> Iterator[sheets.Row]:
         for part, receipt in receipts():
             name = part.file.name
             for row, index in enumerate(index for at, index in enumerate(part.indices) if at not in receipt.skipped):
-                label = int(dataset.labels[index])
+                label = dataset.labels[index].tolist()
+                is_class = isinstance(label, int) and 0 <= label < len(dataset.classes)
                 yield (
-                    os.path.abspath(dataset.paths[index]),
+                    absolute(dataset.paths[index]),
                     name,
                     row,
-                    label,
-                    dataset.classes[label] if label >= 0 else "",
+                    " ".join(map(str, label)) if isinstance(label, list) else label,
+                    dataset.classes[label] if is_class else "",
                 )
 
     with full_disk.writing(folder / SKIPPED):

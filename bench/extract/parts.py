@@ -17,7 +17,7 @@ import pydantic
 import xxhash
 
 from loaders import BadImageError, ImageDataset
-from loaders.internals import LocalFile, Skipped
+from loaders.internals import Skipped, item_at
 
 from . import full_disk
 
@@ -70,7 +70,7 @@ class Part:
         for at, index in enumerate(self.indices):
             if receipt and at < receipt.images and at not in receipt.skipped:
                 try:
-                    LocalFile(self.all_paths[index]).read()
+                    item_at(self.all_paths[index]).read()
                 except BadImageError as error:
                     found.append(Skipped(error.path, error.reason))
         return found
@@ -86,7 +86,7 @@ class Part:
 
     def stamps(self) -> tuple[str, bool]:
         """A digest of the images' metadata, and whether any later change to an image is sure to change it."""
-        taken = [LocalFile(self.all_paths[index]).stamp() for index in self.indices]
+        taken = [item_at(self.all_paths[index]).stamp() for index in self.indices]
         digest = xxhash.xxh3_128_hexdigest(b"".join(stamp.id if stamp else b"-" for stamp in taken))
         return digest, all(stamp and stamp.proof for stamp in taken)
 
@@ -94,7 +94,7 @@ class Part:
         digest = xxhash.xxh3_128()
         for index in self.indices:
             try:
-                digest.update(xxhash.xxh3_128_digest(LocalFile(self.all_paths[index]).read()))
+                digest.update(xxhash.xxh3_128_digest(item_at(self.all_paths[index]).read()))
             except OSError:
                 digest.update(b"-")
         return digest.hexdigest()

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 import loaders
-from loaders.internals import MAX_WORKERS, default_workers, whole_number
+from loaders.internals import MAX_WORKERS, default_workers, is_loose, whole_number
 
 from ..encoders import EncoderSpec, user
-from ..peers import PEERS
+from ..peers import CEILINGS, PEERS
 from ..recipes import PRESETS
 from .build_loader import CACHES, FEATURE_CACHE, decoder_of
 from .settings import Settings
@@ -92,6 +92,8 @@ def _obstacle(name: str, settings: Settings, device: torch.device) -> str | None
         return f"has its own versions of {', '.join(PRESETS)}, and cannot run another recipe"
     if settings.recipe and (name in (FEATURE_CACHE, *GPU_DECODERS) or (peer and not (peer.any_recipe or peer.presets))):
         return "is not measured with a recipe. Leave out --recipe, or that loader"
+    if peer and name not in CEILINGS and settings.data and not is_loose(settings.data):
+        return "reads only loose files on a local disk"
     if settings.augment and (name in CACHES or (peer and not peer.augments)):
         return "is not measured with random crops. Leave out --augment, or that loader"
     if name == FEATURE_CACHE and settings.encoder.name == "none":

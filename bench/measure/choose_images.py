@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from loaders import BadImageError, Preprocess
-from loaders.internals import DECODERS, LocalFile, Recipe, decodes_jpeg, decodes_natively
+from loaders.internals import DECODERS, Recipe, decodes_jpeg, decodes_natively, is_url, item_at, picks, shown
 from loaders.internals import find as find_images
 
 from .. import synthetic
@@ -30,10 +30,17 @@ class Sample:
 
 
 def find(source: str | os.PathLike[str] | None) -> tuple[Sequence[str], Data]:
-    """All the images of a folder or list file, or else of the embedded data set."""
-    paths = find_images(synthetic.ensure().images if source is None else source).source.names
-    name = "the embedded data set" if source is None else Path(source).absolute().name or str(source)
+    """All the images of `source`, or else of the embedded data set. `item_at` reads one, wherever it is kept."""
+    paths = picks(find_images(synthetic.ensure().images if source is None else source).source)
+    name = "the embedded data set" if source is None else shown(os.fspath(source))
+    if source is not None and not is_url(name):
+        name = Path(source).absolute().name or name
     return paths, Data(source=name, synthetic=source is None, found=len(paths), used=0)
+
+
+def identity(source: str) -> str:
+    """The same from any working directory, and without credentials."""
+    return shown(source) if is_url(source) else str(Path(source).resolve())
 
 
 def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float) -> Sample:
@@ -43,6 +50,7 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
     """
     decoder, end = DECODERS["pillow"](Recipe.of(Preprocess(256))), time.perf_counter() + seconds
     good: dict[str, bool] = {}  # with whether our JPEG decoder takes it
+    size_of: dict[str, int] = {}
     bad: list[BadImageError] = []
     for index in np.random.default_rng(0).permutation(len(paths)):
         # Stopping only at a power of two gives most runs on a machine the very same images.
@@ -50,8 +58,8 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
         if len(good) == most or (most is None and full):
             break
         try:
-            decoder.tensor(LocalFile(path := paths[int(index)]), 0)
-            good[path] = decodes_natively(LocalFile(path).read())
+            decoder.tensor(item_at(path := paths[int(index)]), 0)
+            good[path], size_of[path] = decodes_natively(file := item_at(path).read()), len(file)
         except BadImageError as error:
             bad.append(error)
     named = "; ".join(f"{error.path}: {error.reason}" for error in bad[:NAMED_BAD_FILES])
@@ -65,5 +73,5 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
             f"The native decoder declines {len(declined):,} of the {len(good):,} images, such as "
             f"{os.path.basename(declined[0])}. It takes only regular, sequential JPEGs; the others load more slowly."
         ]
-    sizes = {"used": len(good), "mean_bytes": fmean(map(os.path.getsize, good)), "left_out": left_out}
+    sizes = {"used": len(good), "mean_bytes": fmean(size_of.values()), "left_out": left_out}
     return Sample(tuple(good), data.model_copy(update=sizes), notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import torch
 from PIL import Image
 
 import loaders
+from loaders.internals import item_at
 
 from .. import recipes
 from ..encoders import EncoderSpec, user
@@ -77,7 +79,7 @@ class TrainingRecipe:
     @cached_property
     def levels(self) -> float:
         """Levels of 255 in one unit of the output, from how far apart it puts black and white."""
-        with Image.open(self._paths[0]) as image:
+        with Image.open(io.BytesIO(item_at(self._paths[0]).read())) as image:
             black, white = (self._checked(self.original(Image.new("RGB", image.size, c))) for c in ("black", "white"))
         span = (white[0].float() - black[0].float()).abs().max().item()
         return 255 / (span or 1)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import DECODERS, LocalFile, Recipe, as_array, devices
+from loaders.internals import DECODERS, Recipe, as_array, devices, item_at
 
 from ..system.pagecache import evict
 from .recipe import TrainingRecipe
@@ -33,7 +33,7 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
     for seed, path in enumerate(workload.paths[:MOST_IMAGES]):
         if workload.cold:
             evict([path])
-        file = LocalFile(path)
+        file = item_at(path)
         first_read = _seconds(file.read, tries=1)
         read, data = _seconds(file.read), file.read()
         for name, decoder in decoders.items():
@@ -59,7 +59,7 @@ def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str,
     for path in workload.paths[:MOST_IMAGES]:
         if workload.cold:
             evict([path])
-        file = LocalFile(path)
+        file = item_at(path)
         first_read = _seconds(file.read, tries=1)
         read, data = _seconds(file.read), file.read()
         for name, transform in (("pillow", recipe.original), ("native", recipe.compiled)):

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import DECODERS, LocalFile, Recipe
+from loaders.internals import DECODERS, Recipe, item_at
 
 CHUNK = 4  # few enough that no thread idles long at the end of an epoch
 
@@ -38,7 +38,7 @@ class DecodeOnly:
 
     def _decode(self, paths: Sequence[str]) -> int:
         for path in paths:
-            self._decoder.unpack(path, LocalFile(path).read())
+            self._decoder.unpack(path, item_at(path).read())
         return len(paths)
 
 

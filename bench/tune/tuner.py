@@ -107,7 +107,7 @@ def tune(
     cores = default_workers()
     defaults = _defaults(names[0] if names else "threads", batch_size or USUAL_BATCH)
     identity = {
-        "data": [settings.data and str(Path(settings.data).resolve()), data.found],
+        "data": [settings.data and choose_images.identity(settings.data), data.found],
         "encoder": asdict(settings.encoder),
         "device": str(device),
         "cores": cores,

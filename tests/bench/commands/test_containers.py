@@ -1,0 +1,81 @@
+"""`extract`, `run` and `tune` on data that is not loose files."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import loaders
+from bench.cli import app
+from bench.measure import choose_images
+
+from ...loaders.sources.containers import write_tar
+from ...loaders.sources.server import SECRET, point_clients_at, serving
+
+ENCODER = """
+import loaders, torch
+
+class Mean(torch.nn.Module):
+    preprocess = loaders.Preprocess(4)
+
+    def forward(self, images):
+        return (images.mean((1, 2, 3)) * 255).round()[:, None]
+"""
+
+
+def grey(level):
+    Image.new("RGB", (40, 30), (level,) * 3).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.fixture
+def url(tmp_path, monkeypatch):
+    """Of a tar in which picture n is all of grey level n, and the last is bad. The address holds credentials."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("mean_encoder.py").write_text(ENCODER)
+    write_tar(tmp_path / "a.tar", [(f"{'ab'[n % 2]}/{n}.png", grey(n) if n < 8 else b"bad") for n in range(9)])
+    with serving(tmp_path) as server:
+        point_clients_at(server.url, monkeypatch)
+        yield f"http://me:{SECRET}@127.0.0.1:{server.port}/locked/a.tar?token={SECRET}"
+
+
+def command(*arguments):
+    done = CliRunner().invoke(app, [*arguments, "--device", "cpu", "--out", "out"], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    assert not any(SECRET.encode() in path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
+    return done.output
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_extract_saves_the_features_and_a_rerun_keeps_them(url, is_remote):
+    arguments = ["extract", url if is_remote else "a.tar", "--encoder", "mean_encoder:Mean", "--seeded"]
+    assert "Skipped 1" in command(*arguments)
+    with open("out/index.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [np.load(f"out/{row['file']}")[int(row["row"])].item() for row in rows] == list(range(8))
+    assert [row["class"] for row in rows] == list("abababab")
+    assert rows[1]["path"].startswith("http://127" if is_remote else str(Path.cwd() / "a.tar/b/1.png"))
+    assert "9 of 9 files were done by an earlier run" in command(*arguments)
+
+
+def test_run_measures_a_remote_container_and_records_no_credential(url):
+    options = ["--encoder", "none", "--repeats", "1", "--seconds", "0.05", "--batch-size", "4", "--num-workers", "1"]
+    command("run", "--data", url, "--loaders", "threads", *options)
+    results = json.loads(Path("out/results.json").read_text())
+    assert (results["data"]["found"], results["data"]["used"]) == (9, 8)
+    assert [(row["error"], row["equivalent"]) for row in results["rows"]] == [(None, True)]
+    with pytest.raises(ValueError, match="tuned-dataloader reads only loose files"):
+        command("run", "--data", url, "--loaders", "tuned-dataloader", *options)
+
+
+def test_the_images_that_tune_chooses_load_from_their_container(url):
+    chosen = choose_images.choose(*choose_images.find(url), most=5, seconds=0)
+    levels = [image.getpixel((0, 0))[0] for image, _ in loaders.ImageDataset(list(chosen.paths))]
+    assert levels == [int(Path(path).stem) for path in chosen.paths]
+    assert SECRET not in choose_images.identity(url)
