@@ -85,7 +85,7 @@ def _family(name: str) -> Family:
         return simulated
     if prefix == "timm":
         return timm_models
-    if name in yolo.NAMES or (yolo.is_checkpoint(name) and not user.is_reference(name)):
+    if yolo.is_name(name) or (yolo.is_checkpoint(name) and not user.is_reference(name)):
         return yolo
     if user.is_reference(name):
         return user

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -27,6 +28,10 @@ SCALES = {
 NAMES = [version + scale for version, scales in SCALES.items() for scale in scales]
 CHOICES = ", ".join(f"{version}{'/'.join(scales)}" for version, scales in SCALES.items()) + ", a YOLO .pt file"
 STRIDE = 32
+# A name may go on with another depth and width, as in yolov8n-d0.5-c24.
+RESCALED = re.compile(r"(?P<base>\w+)(?:-d(?P<depth>\d+(?:\.\d+)?))?(?:-c(?P<channels>\d+))?")
+DEPTHS, CHANNELS = (0.1, 4.0), (4, 256)
+FULL_WIDTH = 64  # the first layer's channels at Ultralytics' width multiple of 1
 
 
 class Backbone(nn.Module):
@@ -42,12 +47,42 @@ class Backbone(nn.Module):
         return features.mean((2, 3)) if self.pooled else features
 
 
+def is_name(name: str) -> bool:
+    return bool((found := RESCALED.fullmatch(name)) and found["base"] in NAMES)
+
+
+def rescaled(name: str, depth: float | None, channels: int | None) -> str:
+    """The name of this YOLO with another depth multiple, or other channels in its first layer."""
+    if depth is None and channels is None:
+        return name
+    if name not in NAMES or name.startswith("yolov9"):  # its layers' inner widths don't follow the multiple
+        versions = ", ".join(f"{version}n" for version in SCALES if version != "yolov9")
+        raise ValueError(f"The depth and width of {name} can't be changed. Choose {versions} or a larger one of them.")
+    for what, value, (low, high) in (("depth", depth, DEPTHS), ("width", channels, CHANNELS)):
+        if value is not None and not low <= value <= high:
+            raise ValueError(f"A YOLO's {what} must be from {low} to {high}, not {value}.")
+    return name + ("" if depth is None else f"-d{depth:g}") + ("" if channels is None else f"-c{channels}")
+
+
+def layout(name: str) -> str | dict[str, Any]:
+    """What Ultralytics builds the named model from."""
+    base, depth, channels = _parts(name)
+    if base == name:
+        return f"{name}.yaml"
+    content = ultralytics.load("nn.tasks").yaml_model_load(f"{base}.yaml")
+    usual_depth, usual_width, most_channels = content["scales"][content["scale"]]
+    scale = [depth or usual_depth, channels / FULL_WIDTH if channels else usual_width, most_channels]
+    return content | {"scales": {content["scale"]: scale}}
+
+
 def is_checkpoint(name: str) -> bool:
     return name.lower().endswith(".pt")
 
 
 def check(spec: EncoderSpec) -> None:
     ultralytics.require()
+    if is_name(spec.name):
+        rescaled(*_parts(spec.name))
     if spec.size and spec.size % STRIDE:
         below = max(STRIDE, spec.size // STRIDE * STRIDE)
         raise ValueError(
@@ -90,12 +125,19 @@ def read_checkpoint(file: str) -> Any:
     return yolo
 
 
+def _parts(name: str) -> tuple[str, float | None, int | None]:
+    found = RESCALED.fullmatch(name)
+    assert found
+    base, depth, channels = found.groups()
+    return base, float(depth) if depth else None, int(channels) if channels else None
+
+
 def _file(spec: EncoderSpec) -> str | None:
     return spec.name if is_checkpoint(spec.name) else spec.weights
 
 
 def _untrained(spec: EncoderSpec) -> Backbone:
-    yolo = ultralytics.load("nn.tasks").DetectionModel(f"{spec.name}.yaml", verbose=False)
+    yolo = ultralytics.load("nn.tasks").DetectionModel(layout(spec.name), verbose=False)
     return Backbone(yolo, pooled=spec.pooled)
 
 

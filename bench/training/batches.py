@@ -39,7 +39,8 @@ class Ours:
             dataset,
             batch_size=settings.batch_size,
             num_workers=workers_of(settings),
-            shuffle=True,
+            shuffle=settings.shuffle,
+            drop_last=settings.drop_last,
             seed=settings.seed,
             device=ranks.device,
             on_error="skip",
@@ -47,6 +48,9 @@ class Ours:
             cache_dir=scratch if name == "pixel-cache" else None,
         )
         self.steps = len(self.loader)
+        if not self.steps:
+            self.loader.close()
+            raise ValueError(f"drop_last leaves no batch of {settings.batch_size} from {len(dataset)} training images.")
 
     def epoch(self, number: int) -> Iterator[dict[str, Any]]:
         self.loader.set_epoch(number)

@@ -17,19 +17,21 @@ from ..output.atomic_write import replacing
 from ..system.ranks import Ranks
 from .settings import OPTIMIZERS, TrainSettings
 
-MAX_GRADIENT_NORM = 10.0
 MOST_WARMUP_EPOCHS = 3
 
 
 def build_model(settings: TrainSettings, classes: list[str]) -> Any:
     """A detector for these classes, on the CPU, with seeded weights or as many of a .pt file's as fit."""
     tasks = ultralytics.load("nn.tasks")
-    layout, trained = f"{settings.encoder}.yaml", None
     if yolo.is_checkpoint(settings.encoder):
         trained = yolo.read_checkpoint(settings.encoder)
         layout = trained.yaml
-        if (task := tasks.guess_model_task(trained)) != "detect":
-            raise ValueError(f"{settings.encoder} is a model for the task {task}. Only a detector can be trained.")
+    else:
+        trained = yolo.read_checkpoint(settings.weights) if settings.weights else None
+        layout = yolo.layout(settings.encoder)
+    if trained is not None and (task := tasks.guess_model_task(trained)) != "detect":
+        file = settings.weights or settings.encoder
+        raise ValueError(f"{file} is a model for the task {task}. Only a detector can be trained.")
     torch.manual_seed(settings.seed)
     model = tasks.DetectionModel(layout, nc=len(classes), verbose=False)
     model.names = dict(enumerate(classes))
@@ -41,9 +43,16 @@ def build_model(settings: TrainSettings, classes: list[str]) -> Any:
 def learning_rate_factor(settings: TrainSettings, progress: float) -> float:
     """`progress` is in epochs, at the end of the step."""
     share = progress / settings.epochs
-    left = {"linear": 1 - share, "cosine": (1 + math.cos(math.pi * share)) / 2, "constant": 1}[settings.scheduler]
+    whole = max(0, math.ceil(progress) - 1)  # the epochs that had ended when the step began
+    if settings.scheduler == "step":
+        factor = settings.gamma ** (whole // settings.step_size)
+    elif settings.scheduler == "milestones":
+        factor = settings.gamma ** sum(milestone <= whole for milestone in settings.milestones)
+    else:
+        left = {"linear": 1 - share, "cosine": (1 + math.cos(math.pi * share)) / 2, "constant": 1}[settings.scheduler]
+        factor = settings.end_factor + (1 - settings.end_factor) * left
     warmup = min(settings.epochs / 10, MOST_WARMUP_EPOCHS) if settings.warmup_epochs is None else settings.warmup_epochs
-    return (settings.end_factor + (1 - settings.end_factor) * left) * (progress / warmup if progress < warmup else 1)
+    return factor * (progress / warmup if progress < warmup else 1)
 
 
 class Learner:
@@ -73,7 +82,7 @@ class Learner:
             loss = self._forward({**batch, "img": batch["img"].float().div_(255)})[0].sum()
         self._scaler.scale(loss * self._ranks.count).backward()  # DDP averages, and the loss is a sum
         self._scaler.unscale_(self._optimizer)
-        nn.utils.clip_grad_norm_(self._model.parameters(), MAX_GRADIENT_NORM)
+        nn.utils.clip_grad_norm_(self._model.parameters(), self._settings.grad_clip)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()
@@ -89,6 +98,27 @@ class Learner:
             if buffer.is_floating_point():
                 torch.distributed.broadcast(buffer, 0)
         return plain
+
+    def save_state(self, path: Path) -> None:
+        state = {
+            "model": self._model.state_dict(),
+            "optimizers": {self._settings.optimizer: self._optimizer.state_dict()["state"]},
+            "scaler": self._scaler.state_dict(),
+        }
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            torch.save(state, file)
+
+    def load_state(self, path: Path, epochs: int) -> None:
+        """Go on after so many epochs. The optimizer keeps its own settings, which may differ from those saved."""
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        self._model.load_state_dict(state["model"])
+        moments = state["optimizers"].get(self._settings.optimizer, {})
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])
+        self._model.criterion = self._model.init_criterion()
+        for _ in range(epochs if hasattr(self._model.criterion, "update") else 0):
+            self._model.criterion.update()
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         settings, learned = self._settings, [each for each in self._model.parameters() if each.requires_grad]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import random
 import socket
 import tempfile
 import time
@@ -18,7 +19,7 @@ import torch
 
 import loaders
 from loaders import DetectionDataset, Preprocess, WorkerError
-from loaders.internals import STRATEGIES, LocalFile, devices
+from loaders.internals import STRATEGIES, LocalFile, Paths, devices
 
 from .. import synthetic
 from ..encoders import yolo
@@ -64,6 +65,10 @@ class _Run:
             raise ValueError(f"Training needs a YOLO data set's yaml, which names its splits and classes, not {yaml}.")
         pixels = Preprocess(settings.size, fit="letterbox", dtype=torch.uint8)
         self.dataset = DetectionDataset(yaml, pixels, augment=True)
+        found = len(self.dataset)
+        if settings.train_portion < 1:
+            kept = random.Random(0).sample(range(found), max(1, round(found * settings.train_portion)))
+            self.dataset.paths = Paths([self.dataset.paths[index] for index in sorted(kept)])
         held_out = DetectionDataset(yaml, pixels, split="val")
         if len(set(sizes := ranks.gather((len(self.dataset), len(held_out))))) > 1:
             raise ValueError(f"The ranks find different numbers of train and val images in {yaml}: {sizes}.")
@@ -80,10 +85,10 @@ class _Run:
             world_size=ranks.count,
             settings={key: str(each) if isinstance(each, Path) else each for key, each in asdict(settings).items()},
             machine=machine.describe(ranks.device),
-            data=Data(source=source, synthetic=settings.data is None, found=count, used=count),
+            data=Data(source=source, synthetic=settings.data is None, found=found, used=count),
             encoder=EncoderFacts(
                 label=Path(settings.encoder).name,
-                weights=settings.encoder if yolo.is_checkpoint(settings.encoder) else "seeded",
+                weights=settings.encoder if yolo.is_checkpoint(settings.encoder) else settings.weights or "seeded",
                 precision=settings.precision,
                 size=pixels.size,
             ),
@@ -114,7 +119,7 @@ class _Run:
         # Kernels are compiled for each shape, and an epoch's last batch may be shorter.
         whole, last = as_ultralytics(batch), math.ceil(len(self.dataset) / self.ranks.count) % self.settings.batch_size
         spare.step(whole, 0)
-        if last:
+        if last and not self.settings.drop_last:
             kept = whole["batch_idx"] < last
             spare.step({key: whole[key][:last] if key == "img" else whole[key][kept] for key in TENSORS}, 0)
         if spare.ipex:
@@ -148,12 +153,17 @@ class _Run:
     def fit(self, row: Row, batches: Ours | Theirs, scratch: Path) -> None:
         settings, ranks = self.settings, self.ranks
         student = learner.Learner(self.model, settings, ranks)
-        for epoch in range(settings.epochs):
-            if epoch == settings.epochs - settings.epochs // 10:  # Ultralytics' default: the last 10 epochs of 100
+        epochs, stretch = settings.epoch_numbers, settings.stretch
+        if stretch and stretch.earlier:
+            student.load_state(Path(stretch.earlier), stretch.first)
+        without_mosaic = settings.epochs - settings.epochs // 10  # Ultralytics' default: the last 10 epochs of 100
+        for epoch in epochs:
+            if epoch == max(without_mosaic, epochs[0]):
                 batches.close_mosaic()
             window = self.timed(batches, student, epoch)
             model = student.end_epoch()
-            window.map50, window.map50_95 = score(model, self.validation, ranks, scratch)
+            if epoch == epochs[-1] or (epoch + 1) % settings.valid_interval == 0:
+                window.map50, window.map50_95 = score(model, self.validation, ranks, scratch)
             windows = ranks.gather(window)
             total = combine(windows, self.hosts if ranks.device.type == "cpu" else None)
             row.fed.append(total)
@@ -164,9 +174,11 @@ class _Run:
                 return
             if settings.weights_dir and not ranks.rank:
                 weights = Path(settings.weights_dir, f"{row.loader}.pt")
-                if epoch == 0:
+                if epoch == epochs[0]:
                     earlier.keep(weights)
                 learner.save(model, weights, settings.size)
+            if stretch and epoch == epochs[-1] and not ranks.rank:
+                student.save_state(Path(stretch.state))
             if self.on_epoch:
                 self.on_epoch(row.loader, epoch + 1, total)
 

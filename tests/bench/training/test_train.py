@@ -19,6 +19,7 @@ from bench.system.ranks import Ranks
 from bench.training import TrainSettings, train
 from bench.training.learner import Learner, check_precision, learning_rate_factor
 from bench.training.scoring import score
+from bench.training.settings import Stretch
 
 
 @pytest.fixture
@@ -212,3 +213,45 @@ def test_two_nodes_finish_when_most_files_on_one_are_bad(torchrun, tiny, data, t
         assert [len(rank.fed) for rank in row.ranks] == [2, 2]
         assert len({len(window.waits) for rank in row.ranks for window in rank.fed}) == 1
     assert all("damaged/images" in note for note in results.notes) and len(results.notes) == 3
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_training_in_stretches_is_the_whole_training(settings, tmp_path, optimizer):
+    settings = replace(settings, epochs=3, optimizer=optimizer)
+    first, second = str(tmp_path / "first"), str(tmp_path / "second")
+
+    def losses(**changes):
+        return [window.loss for window in train(replace(settings, **changes)).rows[0].fed]
+
+    whole, start, rest = losses(), losses(stretch=Stretch(0, 1, first)), Stretch(1, 2, second, first)
+    assert start + losses(stretch=rest) == pytest.approx(whole, rel=1e-5)
+    assert losses(stretch=rest, momentum=0.5) != pytest.approx(whole[1:], rel=1e-5)
+
+
+def test_the_order_the_last_batch_the_portion_and_the_scoring_follow_the_settings(settings, monkeypatch):
+    seen = []
+    monkeypatch.setattr(Learner, "step", lambda self, batch, progress: torch.ones(()))
+    monkeypatch.setattr(
+        "bench.training.batches.as_ultralytics", lambda batch: seen.append(batch.paths) or {"img": batch.images}
+    )
+    monkeypatch.setattr(Learner, "end_epoch", lambda self: self._original.eval())
+    results = train(replace(settings, shuffle=False, drop_last=True, train_portion=0.7, epochs=3, valid_interval=2))
+    assert (results.data.found, results.data.used) == (9, 6)
+    assert seen == [sorted(seen[0])] * 3 and len(seen[0]) == 4
+    assert [window.map50 is not None for window in results.rows[0].fed] == [False, True, True]
+    assert "drop_last leaves no batch of 16" in train(replace(settings, drop_last=True, batch_size=16)).rows[0].error
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("step", torch.optim.lr_scheduler.StepLR), ("milestones", torch.optim.lr_scheduler.MultiStepLR)],
+)
+def test_a_stepped_rate_is_that_of_torch(settings, ours, theirs):
+    given = {"gamma": 0.5} | ({"step_size": 2} if ours == "step" else {"milestones": (1, 4)})
+    settings = replace(settings, scheduler=ours, epochs=6, warmup_epochs=0, **given)
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+    schedule = theirs(optimizer, **given)
+    for epoch in range(6):
+        assert [learning_rate_factor(settings, epoch + share) for share in (0.1, 1)] == schedule.get_last_lr() * 2
+        optimizer.step()
+        schedule.step()
