@@ -48,7 +48,8 @@ def allocate(general: General, *, parallel: bool) -> list[Allocation]:
     if count == 1:
         return [Allocation(kind, tuple(range(each)))]
     if not hasattr(os, "sched_getaffinity"):
-        raise Misplaced("needs Linux, to keep each trial on cores of its own.", "parallel_search")
+        key = "parallel_search" if general.parallel_search else "parallel_fully_train"
+        raise Misplaced("needs Linux, to keep each trial on cores of its own.", key)
     cores, share = sorted(os.sched_getaffinity(0), key=_physical), usable // count
     return [
         Allocation(kind, tuple(range(n * each, (n + 1) * each)), tuple(cores[n * share : (n + 1) * share]))

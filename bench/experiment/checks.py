@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -12,16 +13,20 @@ from loaders.internals import data_yaml, find
 from .. import encoders
 from ..measure.build_loader import FEATURE_CACHE
 from ..measure.cases import GPU_DECODERS
+from ..search import pbt
 from ..search.sections import Misplaced
 from ..search.space import Sample
 from ..telemetry import sampler
-from . import training
+from ..training.settings import MAX_EPOCHS
+from . import descriptions, training
 from .allocation import Allocation, allocate
 from .schema import Experiment, Step
-from .settings import Settings, starting_from
+from .settings import DEPTH, WIDTH, Settings, starting_from
 
 # The settings that must be usable whichever value a search chooses, each of them by itself.
-NAMED = ("model.name", "model.pretrained_model_file", "dataset.loader")
+NAMED = ("model.name", "model.pretrained_model_file", "dataset.loader", "trainer.lr_scheduler.type")
+# One value of these will do, since what matters is that they are set.
+SET = (DEPTH, WIDTH, "trainer.lr_scheduler.params.gamma", "trainer.lr_scheduler.params.step_size")
 
 
 def check(experiment: Experiment) -> None:
@@ -31,12 +36,20 @@ def check(experiment: Experiment) -> None:
             installed(requirement)
     with document.at("general"):
         split = allocate(general, parallel=general.parallel_search)
+        allocate(general, parallel=general.parallel_fully_train)
     possible: list[Sample] = [{}]
     seen: set[tuple[str, bool]] = set()
     for name, step in experiment.steps.items():
         with document.at(name):
-            possible = [starting_from(each, step.flat(), step.searched) for each in possible]
+            earlier = list(experiment.steps)[: list(experiment.steps).index(name)]
+            models = descriptions.foreseen(step, earlier)
+            possible = [
+                starting_from(starting_from(model.settings | each, step.flat(), step.searched), model.architecture)
+                for each in possible
+                for model in models
+            ]
             possible = [{key: value for key, value in each.items() if key not in step.searched} for each in possible]
+            possible = [each | {key: step.searched[key][0] for key in step.searched.keys() & SET} for each in possible]
             for key in step.searched.keys() & NAMED:
                 possible = _distinct([each | {key: value} for each in possible for value in step.searched[key]])
             rows = [{key: row.settings[key] for key in row.settings.keys() & NAMED} for row in step.loaders]
@@ -68,7 +81,7 @@ def installed(text: str) -> None:
 
 
 def _distinct(samples: list[Sample]) -> list[Sample]:
-    return list({tuple(sorted(each.items())): each for each in samples}.values())
+    return list({json.dumps(each, sort_keys=True): each for each in samples}.values())
 
 
 def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> None:
@@ -78,7 +91,7 @@ def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> N
     if source and step.trains and not data_yaml.is_yaml(source):
         raise Misplaced(f"training needs a YOLO data set's yaml, not {source}.", "dataset", "data_path")
     try:
-        encoders.check(settings.model.spec)
+        encoders.check(settings.encoder)
     except (ValueError, OSError) as error:
         raise Misplaced(str(error), "model") from None
     for number, row in enumerate(step.loaders):
@@ -110,6 +123,11 @@ def _check_data(source: str, *, trains: bool) -> None:
 
 def _check_search(step: Step, split: list[Allocation]) -> None:
     import_module("..search.study", __package__)  # it needs Optuna
+    if step.search_algorithm and step.search_algorithm.type == "PBTHpo":
+        _, each, rungs = pbt.sizes(step.search_algorithm)
+        if each * rungs > MAX_EPOCHS:
+            message = f"{rungs:,} rungs of {each:,} epochs are more than the {MAX_EPOCHS:,} that a training can have."
+            raise Misplaced(message, "search_algorithm", "policy")
     if step.search_algorithm and "joules_per_image" in step.search_algorithm.objectives:
         place = "search_algorithm", "objective_keys"
         if len(split) > 1 and split[0].kind == "cpu":

@@ -7,20 +7,22 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from ..output import saved_settings
 from ..search import folder as stored
 from ..search.quota import Quota
 from ..search.space import Sample
 from ..search.trial import describe
-from . import steps
-from .schema import Experiment
-from .settings import Settings, starting_from
+from . import bench_step, descriptions, search_step, train_step
+from .schema import Experiment, Step
+from .settings import Settings
+from .stage import Stage
 
 RECORD = "experiment.json"
 BEST = "best.json"  # written last, so it also says that the step is over
 # These may change between a run and its resumption.
-FREE = {"task", "logger", "timeout", "requires"}
+FREE = {"task", "logger", "timeout", "requires", "parallel_fully_train"}
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ def new_folder(experiment: Experiment) -> Path:
 def run(experiment: Experiment, folder: Path) -> Sample:
     """Steps that ended in an earlier run in this folder are passed over. Returns the last step's best settings."""
     general, names = experiment.general, list(experiment.steps)
-    identity = {f"step {name}": step.model_dump(exclude_unset=True) for name, step in experiment.steps.items()}
+    identity = {f"step {name}": _identity(step) for name, step in experiment.steps.items()}
     identity |= {f"general.{key}": value for key, value in general.model_dump(exclude=FREE).items()}
     deadline = time.monotonic() + 3600 * Quota.parse(general.quota).most("runtime")
     best: Sample = {}
@@ -57,17 +59,32 @@ def run(experiment: Experiment, folder: Path) -> Sample:
                 continue
             output.mkdir(parents=True, exist_ok=True)
             workers.mkdir(parents=True, exist_ok=True)
-            fixed, now = starting_from(best, step.flat(), step.searched), time.monotonic()
+            before = names[number - 1] if number and experiment.steps[names[number - 1]].describes else None
+            with experiment.document.at(name):
+                models = descriptions.models(step, best, folder.absolute(), before)
+            fixed, now = next(iter(models.values())), time.monotonic()
             # A search would use all the time that it got, so it leaves an equal share for each later step.
             end = now + (deadline - now) / (len(names) - number) if step.search_algorithm else deadline
             log.info("Step %s, a %s, from %s", name, step.pipe_step.type, describe(fixed) or "the defaults")
-            stage = steps.Stage(
+            stage = Stage(
                 name=name, step=step, general=general, fixed=fixed, output=output, workers=workers, deadline=end
             )
             try:
-                best = steps.RUN[step.pipe_step.type](stage)
+                if step.search_algorithm:
+                    best = search_step.run(stage)
+                else:
+                    best = train_step.run(stage, models) if step.trains else bench_step.run(stage)
             except ValueError as error:
                 raise ValueError(f"Step {name}: {error}") from error
             saved_settings.save(output / "settings.json", Settings.of(best).dataset.arguments)
             stored.write(output / BEST, best)
     return best
+
+
+def _identity(step: Step) -> dict[str, Any]:
+    """Release 0.1 accepted these keys if they were false, and left them out of its record."""
+    content = step.model_dump(exclude_unset=True)
+    for key in ("drop_last",) if step.trains else ("drop_last", "shuffle"):
+        if content.get("dataset", {}).get(key) is False:
+            del content["dataset"][key]
+    return content

@@ -11,34 +11,49 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 import loaders
 
-from ..measure.build_loader import FEATURE_CACHE, UNDER_FEATURE_CACHE
-from ..search.algorithm import Algorithm, objective
+from ..measure.build_loader import CACHES, FEATURE_CACHE, UNDER_FEATURE_CACHE
+from ..search import pbt
+from ..search.algorithm import SCHEDULED, Algorithm
 from ..search.quota import Quota
-from ..search.sections import ONE_OR_MORE, Count, Misplaced, Real, Section, among, likely
-from ..search.space import NO_NAS, Sample, Space
-from .settings import Loading, Settings, checked
+from ..search.sections import ONE_OR_MORE, Count, Misplaced, Real, Section, among, choose, likely
+from ..search.space import Sample, Space
+from .descriptions import DescribedModel
+from .settings import DEPTH, FOR_TRAINING, WIDTH, Loading, Metric, Settings, checked
 from .yaml_file import Document, explain
 
 FORMAT = 1
 STEP_NAME = re.compile(r"\w[\w.-]{0,63}")  # it names folders
 OTHER_BACKENDS = dict.fromkeys(("tensorflow", "mindspore"), "The only backend is pytorch, on Ascend too.")
+STEPS = ("SearchPipeStep", "TrainPipeStep", "BenchPipeStep")
+OLDER_NAMES = {"NasPipeStep": "SearchPipeStep", "FullyTrainPipeStep": "TrainPipeStep"}
 OTHER_STEPS = {
-    "NasPipeStep": NO_NAS,
-    "FullyTrainPipeStep": "Use TrainPipeStep.",
     "BenchmarkPipeStep": "Use BenchPipeStep, or a TrainPipeStep with an evaluator.",
     "HorovodTrainStep": "Use TrainPipeStep with general.devices_per_trainer.",
     "HcclTrainStep": "Use TrainPipeStep with general.devices_per_trainer.",
 }
 ONLY_HERE = "Use host_evaluator, and run the experiment on the machine that has the device."
-FROM_BEFORE = "A step starts from the best of the one before; give other weights as model.pretrained_model_file."
 # Trials must be comparable, and the search algorithm decides how long they run.
-NOT_SEARCHED = ("dataset.data_path", "dataset.images", "trainer.type", "trainer.epochs")
+NOT_SEARCHED = (
+    "dataset.data_path",
+    "dataset.images",
+    "trainer.type",
+    "trainer.epochs",
+    "trainer.valid_interval",
+    "trainer.metric.type",
+    "trainer.lr_scheduler.params.milestones",
+)
+TIMED = ("throughput", "joules_per_image", "memory")
 SEARCHED = [key for key in Settings().flat(defaults=True) if key not in NOT_SEARCHED]
 
 
 def _quota(text: str) -> str:
     Quota.parse(text)
     return text
+
+
+def _step_type(name: Any) -> str:
+    chosen = choose(name, [*STEPS, *OLDER_NAMES], OTHER_STEPS)
+    return OLDER_NAMES.get(chosen, chosen)
 
 
 class Task(Section):
@@ -53,7 +68,6 @@ class Logger(Section):
 
 class General(Section):
     refused = {
-        "parallel_fully_train": "Use devices_per_trainer to train one model on several devices.",
         "cluster": "An experiment uses one host; for several, run `loaderbench train` under torchrun.",
         "worker": "Use general.timeout, in hours.",
         "clean_worker_dir": "workers/ is always kept; leave it out.",
@@ -67,18 +81,16 @@ class General(Section):
     timeout: Annotated[Real, Field(gt=0, le=10_000)] = 10.0
     requires: Annotated[list[str], ONE_OR_MORE] = []
     parallel_search: bool = False
+    parallel_fully_train: bool = False
     devices_per_trainer: Count = 1
     quota: Annotated[str, AfterValidator(_quota)] = ""
 
 
 class PipeStep(Section):
-    refused = dict.fromkeys(("models_folder", "hps_folder"), FROM_BEFORE)
+    refused = {"hps_folder": "Put each hps_ID.json beside its desc_ID.json, in models_folder."}
 
-    type: Annotated[str, among("SearchPipeStep", "TrainPipeStep", "BenchPipeStep", refused=OTHER_STEPS)]
-
-
-class Metric(Section):
-    type: Annotated[Literal["mAP", "mAP50"], BeforeValidator(objective)] = "mAP"
+    type: Annotated[str, BeforeValidator(_step_type)]
+    models_folder: str | None = None
 
 
 class HostEvaluator(Section):
@@ -110,6 +122,7 @@ class Compared(Loading):
 
 class Step(Settings):
     pipe_step: PipeStep
+    model: DescribedModel = DescribedModel()
     evaluator: Evaluator | None = None
     search_algorithm: Algorithm | None = None
     search_space: Space | None = None
@@ -128,21 +141,59 @@ class Step(Settings):
             return self.pipe_step.type == "TrainPipeStep"
         keys = {*self.flat(), *self.searched} - set(NOT_SEARCHED)
         scored = any(name.startswith("mAP") for name in self.search_algorithm.objectives)
-        return scored or any(key.startswith("trainer.") for key in keys)
+        return scored or any(key.startswith("trainer.") for key in keys) or bool(self.searched.keys() & FOR_TRAINING)
+
+    @property
+    def describes(self) -> bool:
+        """Whether a TrainPipeStep that follows trains all that this step chose, and not only the best."""
+        return bool(self.search_algorithm and (self.search_algorithm.keep or self.searched.keys() & {DEPTH, WIDTH}))
 
     @model_validator(mode="after")
     def _check(self) -> Step:
-        owners = {"SearchPipeStep": ("search_algorithm", "search_space"), "BenchPipeStep": ("loaders", "repeats")}
-        for kind, keys in owners.items():
+        kind, algorithm = self.pipe_step.type, self.search_algorithm
+        owners = {"SearchPipeStep": ["search_algorithm", "search_space"], "BenchPipeStep": ["loaders", "repeats"]}
+        if kind == "BenchPipeStep" and algorithm:
+            self._check_contest(algorithm)
+            owners["SearchPipeStep"].remove("search_algorithm")
+        for owner, keys in owners.items():
             for key in keys:
-                if kind != self.pipe_step.type and key in self.model_fields_set:
-                    raise Misplaced(f"belongs in a {kind}, and this is a {self.pipe_step.type}.", key)
-                if kind == self.pipe_step.type and getattr(self, key) is None:
+                if owner != kind and key in self.model_fields_set:
+                    raise Misplaced(f"belongs in a {owner}, and this is a {kind}.", key)
+                if owner == kind and getattr(self, key) is None:
                     raise Misplaced(f"a {kind} needs {key}.")
-        for key in ("trainer", "evaluator") if self.pipe_step.type == "BenchPipeStep" else ():
+        for key in ("trainer", "evaluator") if kind == "BenchPipeStep" else ():
             if key in self.model_fields_set:
                 raise Misplaced("has no effect in a BenchPipeStep, which only feeds the encoder.", key)
-        return self.model_copy(update={"search_space": _fitted(self.search_space)}) if self.search_space else self
+        if self.pipe_step.models_folder and kind != "TrainPipeStep":
+            raise Misplaced(f"belongs in a TrainPipeStep, and this is a {kind}.", "pipe_step", "models_folder")
+        if not algorithm or not self.search_space:
+            return self
+        if algorithm.type == "PBTHpo":
+            pbt.sizes(algorithm)
+        learns = any(key.startswith(("trainer.", "network.")) or key in FOR_TRAINING for key in self.searched)
+        if learns and algorithm.type in SCHEDULED and "objective_keys" not in algorithm.model_fields_set:
+            algorithm = algorithm.model_copy(update={"objective_keys": [self.trainer.metric.type]})
+        return self.model_copy(update={"search_space": _fitted(self.search_space), "search_algorithm": algorithm})
+
+    def _check_contest(self, algorithm: Algorithm) -> None:
+        """A BenchPipeStep in which BossHpo decides how often each row is timed."""
+        if algorithm.type != "BossHpo":
+            message = f"a BenchPipeStep takes only BossHpo; {algorithm.type} belongs in a SearchPipeStep."
+            raise Misplaced(message, "search_algorithm", "type")
+        if algorithm.objectives[0] not in TIMED:
+            message = f"a BenchPipeStep does not measure it for a row. Choose from {', '.join(TIMED)}."
+            raise Misplaced(message, "search_algorithm", "objective_keys")
+        if "repeats" in self.model_fields_set:
+            raise Misplaced("BossHpo decides how often a row is timed. Set policy.total_epochs.", "repeats")
+        if algorithm.total_epochs < (needed := len(self.loaders) * algorithm.policy.min_epochs):
+            message = f"must be at least {needed}, to time every row."
+            raise Misplaced(message, "search_algorithm", "policy", "total_epochs")
+        for number, row in enumerate(self.loaders):
+            if row.loader == FEATURE_CACHE or (row.loader in CACHES and row.cache == "cold"):
+                message = (
+                    f"BossHpo can't time {FEATURE_CACHE} or a cold cache. Leave out this row, or search_algorithm."
+                )
+                raise Misplaced(message, "loaders", number)
 
 
 class Outline(Section):
@@ -198,7 +249,8 @@ def _fitted(space: Space) -> Space:
         if key in NOT_SEARCHED:
             raise Misplaced(f"{key} can't be searched: every trial must have the same.", *place, "key")
         if key not in SEARCHED:
-            raise Misplaced(NO_NAS if key.startswith("network.") else f"unknown key. {likely(key, SEARCHED)}", *place)
+            near = [each for each in SEARCHED if each.partition(".")[0] == key.partition(".")[0]]
+            raise Misplaced(f"unknown key. {likely(key, near or SEARCHED)}", *place)
         values = fit(key, parameter.values, *place, "range")
         if parameter.type.startswith("FLOAT") and not isinstance(values[0], float):
             raise Misplaced(f"{key} takes no fractions. Use INT or CATEGORY.", *place, "type")

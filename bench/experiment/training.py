@@ -6,32 +6,49 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from ..results.schema import Results, Window
+from ..search.sections import Misplaced
 from ..system.ranks import joined
 from ..training import TrainSettings, train
+from ..training.settings import Stretch
 from .allocation import Allocation
-from .settings import SCHEDULERS, Settings
+from .settings import SCHEDULERS, Scheduler, Settings
 
 # What training decides by itself, so a search that trains can't vary it.
 UNUSED = ("dataset.prefetch_factor", "dataset.pin_memory", "dataset.decoder", "model.precision", "model.compile")
+NEEDED = {"StepLR": "step_size", "MultiStepLR": "milestones", "ExponentialLR": "gamma"}
 
 
-def train_settings(settings: Settings, allocation: Allocation, folder: Path | None = None) -> TrainSettings:
+def train_settings(
+    settings: Settings, allocation: Allocation, folder: Path | None = None, stretch: Stretch | None = None
+) -> TrainSettings:
     dataset, model, trainer = settings.dataset, settings.model, settings.trainer
     given = {
         "size": model.size,
         "learning_rate": trainer.optimizer.params.lr,
         **trainer.optimizer.params.model_dump(exclude={"lr"}),
-        **trainer.lr_scheduler.params.model_dump(),
+        **_schedule(trainer.lr_scheduler),
+        "grad_clip": trainer.grad_clip,
     }
+    name, weights = settings.encoder.name, model.pretrained_model_file
+    if name == model.name:  # the file's own layout counts, unless a depth or width is asked for
+        name, weights = weights or name, None
     half = "bfloat16" if allocation.kind == "cpu" else "float16"
     return TrainSettings(
         data=Path(dataset.data_path).expanduser() if dataset.data_path else None,
         images=dataset.images,
-        encoder=model.pretrained_model_file or model.name,
+        encoder=name,
+        weights=weights,
+        shuffle=dataset.shuffle,
+        drop_last=dataset.drop_last,
+        train_portion=dataset.train_portion,
+        valid_interval=trainer.valid_interval,
+        seed=trainer.seed,
+        stretch=stretch,
         epochs=trainer.epochs,
         batch_size=dataset.batch_size,
         num_workers=dataset.num_workers,
@@ -44,6 +61,15 @@ def train_settings(settings: Settings, allocation: Allocation, folder: Path | No
         weights_dir=folder,
         **{name: value for name, value in given.items() if value is not None},
     )
+
+
+def _schedule(scheduler: Scheduler) -> dict[str, Any]:
+    """A search may vary the type, so parameters of the other types are left unused."""
+    given = scheduler.params.model_dump()
+    if (needed := NEEDED.get(scheduler.type)) and given[needed] is None:
+        raise Misplaced(f"{scheduler.type} needs params.{needed}.", "trainer", "lr_scheduler")
+    step_size = 1 if scheduler.type == "ExponentialLR" else given["step_size"]
+    return given | {"step_size": step_size, "milestones": tuple(given["milestones"] or ())}
 
 
 def run(send: Callable[[Window | Results], object], settings: TrainSettings) -> None:

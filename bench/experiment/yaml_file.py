@@ -112,6 +112,16 @@ class Document:
             self._index(child, (*place, name))
 
 
+@contextmanager
+def placed(*place: str | int) -> Iterator[None]:
+    """An error in the block lies at `place`, below the thing that is being checked."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        below, message = explain(error)
+        raise Misplaced(message, *place, *below) from None
+
+
 def explain(error: Exception) -> tuple[Place, str]:
     """Where an error lies, below the thing that was checked, and its message."""
     if not isinstance(error, ValidationError):

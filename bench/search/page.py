@@ -16,7 +16,7 @@ from ..reports import Document, Table
 from ..reports.document import figure
 from ..reports.style import BLUE, GREY, ORANGE, canvas, styled
 from .algorithm import OBJECTIVES
-from .trial import Trial, describe, in_words
+from .trial import TURN_KEYS, Trial, describe, in_words
 
 SHEET = "trials.csv"
 MARKS: dict[str, dict[str, Any]] = {
@@ -34,8 +34,11 @@ def document(
     objectives: Sequence[str],
     notes: list[str],
 ) -> Document:
-    lead = "In the Pareto set" if len(objectives) > 1 else "Best"
-    verdict = [f"{lead}: trial {t.worker}, {in_words(t.figures, objectives)}, with {describe(t.sample)}." for t in best]
+    verdict = [
+        f"{'Chosen' if best[1:] else 'Best'}: trial {t.worker}, {in_words(t.figures, objectives)}, "
+        f"with {describe(t.sample) or 'the settings of the step'}."
+        for t in best
+    ]
     scores = [[trial.figures[name] for name in objectives] for trial in trials if trial.outcome == "finished"]
     if len(scores) > 1 and all(score == scores[0] for score in scores):
         verdict.append("All the finished trials scored the same, so this choice says nothing. Give them more epochs.")
@@ -53,11 +56,13 @@ def table(trials: Sequence[Trial], best: Sequence[Trial], objectives: Sequence[s
             *(_cell(trial.sample.get(key, "")) for key in keys),
             *(figure(trial.figures.get(name)) for name in objectives),
             str(trial.epochs),
-            "Pareto set" if len(objectives) > 1 and trial in best else trial.outcome,
+            "chosen" if best[1:] and trial in best else trial.outcome,
         ]
         for trial in trials
     ]
     caption = "Each trial was measured once, so close figures may differ only by noise."
+    if any(trial.turn for trial in trials):
+        caption = f"A candidate has the number of its last trial, and the epochs of them all. {SHEET} has every trial."
     return Table("Trials", header, rows, caption, trials.index(best[0]) if best else None)
 
 
@@ -95,8 +100,7 @@ def chart(trials: Sequence[Trial], best: Sequence[Trial], objectives: Sequence[s
                     alpha=0.5,
                     label="best so far",
                 )
-        label = "Pareto set" if second else "chosen"
-        axes.scatter(*points(best), s=170, facecolors="none", edgecolors=ORANGE, lw=2, label=label, zorder=4)
+        axes.scatter(*points(best), s=170, facecolors="none", edgecolors=ORANGE, lw=2, label="chosen", zorder=4)
         axes.set(title="Trials", xlabel=OBJECTIVES[second].heading if second else "Trial")
         axes.set_ylabel(OBJECTIVES[first].heading)
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
@@ -108,11 +112,13 @@ def chart(trials: Sequence[Trial], best: Sequence[Trial], objectives: Sequence[s
 
 def write(written: Document, trials: Sequence[Trial], folder: Path) -> None:
     keys, names = _keys(trials), [name for name in OBJECTIVES if any(name in trial.figures for trial in trials)]
+    turns = TURN_KEYS if any(trial.turn for trial in trials) else ()
     rows = (
         [t.worker, t.outcome, t.epochs, t.seconds, *map(t.sample.get, keys), *map(t.figures.get, names), t.reason]
+        + [getattr(t, key) for key in turns]
         for t in trials
     )
-    sheets.write(folder / SHEET, ["worker_id", "outcome", "epochs", "seconds", *keys, *names, "reason"], rows)
+    sheets.write(folder / SHEET, ["worker_id", "outcome", "epochs", "seconds", *keys, *names, "reason", *turns], rows)
     reports.write_document(written, folder)
 
 

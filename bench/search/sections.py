@@ -46,7 +46,8 @@ def unsupported(name: str, nearest: str) -> str:
 def likely(word: object, choices: Iterable[str]) -> str:
     spelt = {choice.lower(): choice for choice in choices}
     close = get_close_matches(str(word).lower(), spelt, 1)
-    return f"Did you mean {spelt[close[0]]}?" if close else f"Choose from {', '.join(spelt.values())}."
+    guess = f"Did you mean {spelt[close[0]]}? " if close else ""
+    return f"{guess}Choose from {', '.join(spelt.values())}."
 
 
 def choose(value: object, choices: Iterable[str], refused: Mapping[str, str] | None = None) -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Sample = dict[str, Any]
 
-NO_NAS = "There is no architecture search; search model.name over a CATEGORY of encoders."
+NO_NAS = "Architecture search is BackboneNas, over a YOLO's network.backbone.depth and base_channel."
 TYPES = ("CATEGORY", "BOOL", "INT", "INT_EXP", "FLOAT", "FLOAT_EXP")
 NAS_TYPES = dict.fromkeys(("BINARY_CODE", "ADJACENCY_LIST", "HALF"), NO_NAS)
 

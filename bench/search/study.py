@@ -10,9 +10,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from typing import Any
 from .algorithm import OBJECTIVES
 from .quota import Quota
 from .space import Sample, Space
-from .trial import Runner, Trial, TrialFailed, Unfit, describe, in_words
+from .trial import Figures, Runner, Trial, TrialFailed, Unfit, describe, in_words, ranked
 
 try:
     import optuna
@@ -48,26 +48,31 @@ class Plan:
     quota: Quota = field(default_factory=Quota)
     fixed: Mapping[str, Any] = field(default_factory=dict)  # the values of keys that a sample leaves out
     first: Sequence[Sample] = ()
+    keep: int | None = None  # how many trials are chosen; None is the best one, or the Pareto set
 
 
 class Search:
     def __init__(self, plan: Plan, folder: Path) -> None:
         self.plan = plan
         self.rejection = ""  # why the last sample was rejected, if too many in a row were
-        self._lock = threading.Lock()
+        self.rejected: dict[str, str] = {}  # why each sample was, since the search was opened
+        self._lock = threading.Condition()
         self._running = 0
         self._stopped = threading.Event()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._study = _open(plan, folder / FILE_NAME)
         stored = self._study.get_trials(deepcopy=False)
         self._study.sampler = plan.sampler(len(stored))
-        for trial in stored:
-            if trial.state == TrialState.RUNNING:
-                self._study.tell(trial.number, state=TrialState.FAIL)
-                if "trial" in trial.user_attrs:
-                    self._study.enqueue_trial(trial.params)
+        for cut in (trial for trial in stored if trial.state == TrialState.RUNNING):
+            record = cut.user_attrs.get("trial")
+            if record and record["outcome"] != "interrupted":  # killed between its record and Optuna's
+                self._tell(cut.number, Trial(**record))
+            else:
+                self._study.tell(cut.number, state=TrialState.FAIL)
+                if record:
+                    self._study.enqueue_trial(cut.params)
         # If nothing finished, the user has since mended the cause or raised the timeout: the search starts over.
-        begun = any(trial.state == TrialState.COMPLETE for trial in stored)
+        begun = any(trial.outcome == "finished" for trial in self.trials)
         if not begun:
             self._study.set_user_attr("void", len(self.trials))
         self._void: int = self._study.user_attrs.get("void", 0)  # the first trials, which count towards no total
@@ -83,10 +88,12 @@ class Search:
     @property
     def best(self) -> list[Trial]:
         """The Pareto set of the finished trials, best first by the first objective."""
-        first = self.plan.objectives[0]
-        best = [Trial(**trial.user_attrs["trial"]) for trial in self._study.best_trials]
-        best.sort(key=lambda trial: trial.figures[first], reverse=OBJECTIVES[first].maximise)
-        return best if len(self.plan.objectives) > 1 else best[:1]
+        return ranked((t for t in self.trials if t.outcome == "finished"), self.plan.objectives, self.plan.keep)
+
+    @property
+    def candidates(self) -> list[Trial]:
+        """What `best` is chosen from, as the report lists it."""
+        return self.trials
 
     def run(self, runner: Runner, deadline: float = math.inf, *, owed: bool = False) -> None:
         """Run trials until the plan is spent or `time.monotonic()` passes the deadline. Threads may share the work.
@@ -98,10 +105,16 @@ class Search:
             ticket, sample = asked
             try:
                 reason = self._try(runner, ticket, sample, deadline)
+            except BaseException:
+                self.stop()  # or a thread that waits for this trial would take it over
+                raise
             finally:
                 with self._lock:
-                    self._running -= 1
+                    self._release(ticket)
+                    self._lock.notify_all()
             rejected, owed = (rejected + 1, owed) if reason else (0, False)
+            if reason:
+                self.rejected[describe(sample)] = reason
             if reason and rejected == MOST_REJECTED:
                 self.rejection = f"{MOST_REJECTED} samples in a row were rejected, the last because {reason}"
                 return
@@ -120,6 +133,26 @@ class Search:
             ticket = self._study.ask()
             return ticket, self.plan.space.draw(ticket)
 
+    def _release(self, ticket: optuna.Trial) -> None:
+        self._running -= 1
+
+    def _epochs(self, runner: Runner, ticket: optuna.Trial, trial: Trial, deadline: float) -> Generator[Figures]:
+        return runner.epochs(trial.sample, trial.worker, deadline)
+
+    def _record(self, ticket: optuna.Trial, worker: int, sample: Sample) -> Trial:
+        return Trial(worker, sample)
+
+    def _reject(self, ticket: optuna.Trial, sample: Sample, reason: str) -> str | None:
+        log.debug("Rejected %s: %s", describe(sample), reason)
+        self._study.tell(ticket, state=TrialState.PRUNED)
+        return reason
+
+    def _tell(self, number: int, trial: Trial) -> None:
+        if trial.outcome == "finished":
+            self._study.tell(number, [trial.figures[name] for name in self.plan.objectives])
+        else:
+            self._study.tell(number, state=TrialState.PRUNED)
+
     def _try(self, runner: Runner, ticket: optuna.Trial, sample: Sample, deadline: float) -> str | None:
         """Run the sample, or give the reason why it may not run."""
         plan, started = self.plan, time.monotonic()
@@ -131,33 +164,28 @@ class Search:
             if reason := plan.quota.broken_by(foreseen):
                 raise Unfit(reason)
             trial = self._number(ticket, sample)
-            with closing(runner.epochs(sample, trial.worker, deadline)) as epochs:
+            with closing(self._epochs(runner, ticket, trial, deadline)) as epochs:
                 for epoch, figures in enumerate(epochs, 1):
                     trial = self._judge(ticket, replace(trial, epochs=epoch, figures=foreseen | figures))
                     if trial.outcome != "finished":
                         break
         except Unfit as unfit:
-            log.debug("Rejected %s: %s", describe(sample), unfit)
-            self._study.tell(ticket, state=TrialState.PRUNED)
-            return str(unfit)
+            return self._reject(ticket, sample, str(unfit))
         except TrialFailed as error:
             trial = replace(trial or self._number(ticket, sample), outcome="failed", reason=str(error))
         if self._stopped.is_set():
             return None
         trial = replace(trial, seconds=time.monotonic() - started)
-        ticket.set_user_attr("trial", asdict(trial))
-        if trial.outcome == "finished":
-            self._study.tell(ticket, [trial.figures[name] for name in plan.objectives])
-        else:
-            self._study.tell(ticket, state=TrialState.PRUNED)
+        ticket.set_user_attr("trial", trial.stored())
+        self._tell(ticket.number, trial)
         result = trial.reason or in_words(trial.figures, plan.objectives)
         log.info("Trial %d %s: %s (%s)", trial.worker, trial.outcome, result, describe(sample))
         return None
 
     def _number(self, ticket: optuna.Trial, sample: Sample) -> Trial:
         with self._lock:
-            trial = Trial(len(self.trials) + 1, sample)
-            ticket.set_user_attr("trial", asdict(trial))
+            trial = self._record(ticket, len(self.trials) + 1, sample)
+            ticket.set_user_attr("trial", trial.stored())
         return trial
 
     def _judge(self, ticket: optuna.Trial, trial: Trial) -> Trial:

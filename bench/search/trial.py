@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from operator import ge
+from typing import Any, Literal, Protocol
 
 from ..reports.document import figure
 from .algorithm import OBJECTIVES
 from .space import Sample
 
 Figures = dict[str, float]
+TURN_KEYS = ("member", "turn", "parent")
 
 
 class TrialFailed(ValueError):
@@ -38,6 +40,41 @@ class Trial:
     seconds: float = 0.0
     figures: Figures = field(default_factory=dict)
     reason: str = ""
+    # In a search that follows a schedule, a trial is one turn of a member, and these say which.
+    member: int = 0  # from 1
+    turn: int = 0
+    parent: int = 0  # the trial that it went on from
+
+    def stored(self) -> dict[str, Any]:
+        """Outside a schedule, with only the keys that release 0.1 can read."""
+        return {key: value for key, value in asdict(self).items() if self.member or key not in TURN_KEYS}
+
+
+def merit(figures: Figures, objective: str) -> float:
+    """More is better, whichever way the objective goes."""
+    return figures[objective] if OBJECTIVES[objective].maximise else -figures[objective]
+
+
+def ranked(trials: Iterable[Trial], objectives: Sequence[str], keep: int | None = None) -> list[Trial]:
+    """The Pareto set, or for one objective the best trial, best first by the first objective.
+
+    `keep` asks for so many different samples: fewer than the set, or more from the sets behind it.
+    """
+    left = sorted(trials, key=lambda trial: merit(trial.figures, objectives[0]), reverse=True)
+    merits = {trial.worker: [merit(trial.figures, name) for name in objectives] for trial in left}
+
+    def beats(one: Trial, other: Trial) -> bool:
+        ours, theirs = merits[one.worker], merits[other.worker]
+        return ours != theirs and all(map(ge, ours, theirs))
+
+    chosen: list[Trial] = []
+    while left and len(chosen) < (keep or 1):
+        front = [trial for trial in left if not any(beats(other, trial) for other in left)]
+        left = [trial for trial in left if trial not in front]
+        for trial in front:
+            if not keep or all(trial.sample != earlier.sample for earlier in chosen):
+                chosen.append(trial)
+    return chosen[: keep or (1 if len(objectives) == 1 else None)]
 
 
 def describe(sample: Sample) -> str:

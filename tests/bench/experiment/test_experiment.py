@@ -14,9 +14,9 @@ import torch
 import yaml
 from PIL import Image
 
-from bench.experiment import allocation, checks, pipeline, schema, steps
+from bench.experiment import allocation, checks, pipeline, schema
 from bench.experiment.subprocesses import _serve, run_in_processes
-from bench.experiment.trial_runner import TrialRunner
+from bench.experiment.trial_runner import Job, TrialRunner
 from bench.results.schema import Results
 from bench.search.trial import TrialFailed
 
@@ -102,7 +102,7 @@ def test_a_trial_that_is_killed_or_outlasts_the_timeout_fails_alone(tmp_path):
     experiment = prepared(tmp_path, find=search_step(model="picky:Picky"))
     paths = tuple(map(str, (tmp_path / "photos").iterdir()))
     fixed = experiment.steps["find"].flat()
-    job = steps.Job(fixed=fixed, trains=False, wanted=set(), timeout=60, folder=tmp_path, paths=paths)
+    job = Job(fixed=fixed, trains=False, wanted=set(), timeout=60, folder=tmp_path, paths=paths)
     worker = TrialRunner(job, allocation.Allocation("cpu", (0,)))
     with pytest.raises(TrialFailed, match="memory runs out"):
         next(worker.epochs({"dataset.batch_size": 5}, 1, float("inf")))
@@ -149,7 +149,7 @@ def test_a_model_has_one_latency_whichever_device_tries_it(tmp_path, monkeypatch
     monkeypatch.setattr(
         "bench.experiment.trial_runner.run_in_processes", lambda _, __, given, *rest: [{"latency": given.indices[0]}]
     )
-    job = steps.Job(fixed={"model.name": "none"}, trains=False, wanted={"latency"}, timeout=60, folder=tmp_path)
+    job = Job(fixed={"model.name": "none"}, trains=False, wanted={"latency"}, timeout=60, folder=tmp_path)
     first, second = (TrialRunner(job, allocation.Allocation("cpu", (index,))) for index in (3, 8))
     assert first.foresee({}, float("inf")) == second.foresee({}, float("inf")) == {"latency": 3}
     assert second.foresee({"model.size": 32}, float("inf")) == {"latency": 8}

@@ -52,7 +52,12 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
         ("  search_space:", "  Search_space:", "Did you mean search_space?"),
         ("key: dataset.batch_size", "key: dataset.batchsize", "dataset.batch_size is not among"),
         ("key: dataset.num_workers", "key: dataset.workers", "Did you mean dataset.num_workers?"),
-        ("key: dataset.num_workers", "key: network.backbone.depth", "no architecture search"),
+        ("key: dataset.num_workers", "key: network.backbone.deep", "Choose from network.backbone.depth, network"),
+        (
+            "dataset.num_workers, type: INT, range: [1, 4]",
+            "network.backbone.depth, type: INT, range: [18, 50]",
+            "from 0.1 to 4",
+        ),
         ("key: dataset.num_workers", "key: trainer.epochs", "can't be searched"),
         ("key: dataset.num_workers", "key: dataset.loader", "dataset.loader is given twice"),
         (
@@ -63,10 +68,25 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
         ("hpo, fully_train", "hpo, ../up", "can't name a step"),
         ("hpo, fully_train", "hpo, hpo", "each name once"),
         ("backend: pytorch", "backend: mindspore", "mindspore is not supported. The only backend is pytorch"),
-        ("backend: pytorch", "parallel_fully_train: true", "parallel_fully_train is not supported. Use devices_per"),
-        ("type: AshaHpo", "type: BossHpo", "BossHpo is not supported. The nearest is BohbHpo"),
-        ("type: AshaHpo", "type: PBTHpo\n    config_count: 4", "PBTHpo is not supported. The nearest is AshaHpo"),
-        ("type: INT,", "type: BINARY_CODE,", "BINARY_CODE is not supported. There is no architecture search"),
+        ("type: AshaHpo", "type: Boss", "Did you mean BossHpo? Choose from RandomSearch, AshaHpo, BohbHpo"),
+        (
+            "type: AshaHpo",
+            "type: PBTHpo",
+            "line 26, loading.search_algorithm.policy.max_epochs: PBTHpo does not take it",
+        ),
+        ("type: AshaHpo", "type: CARSAlgorithm", "CARSAlgorithm is not supported. Architecture search is BackboneNas"),
+        (
+            "AshaHpo\n    objective_keys: throughput",
+            "BossHpo\n    objective_keys: [mAP, flops]",
+            "ranks by one objective",
+        ),
+        (
+            "RandomSearch\n    objective_keys: mAP\n    policy:\n      num_sample",
+            "PBTHpo\n    policy:\n      total_epochs",
+            "line 46, hpo.search_algorithm.policy.total_epochs: is 3, and 2 members need 4",
+        ),
+        ("type: AshaHpo", "type: BackboneNas\n    range: {min_sample: 9, max_sample: 3}", "is above max_sample"),
+        ("type: INT,", "type: BINARY_CODE,", "BINARY_CODE is not supported. Architecture search is BackboneNas"),
         ("    host_evaluator:", "    device_evaluator:", "device_evaluator is not supported. Use host_evaluator"),
         ("type: TrainPipeStep", "type: SearchPipeStep", "fully_train: a SearchPipeStep needs search_algorithm"),
         ("type: SearchPipeStep", "type: TrainPipeStep", "belongs in a SearchPipeStep"),
@@ -96,7 +116,16 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
         ("path: tasks", "path: 2024-13-01", "line 6: this is not a valid !!timestamp"),
         ("[loading, hpo, fully_train]", "[]", "pipeline: this list is empty."),
         ("backend: pytorch", "skip_trainer_error: true", "skip_trainer_error is not supported. A search always"),
-        ("images: 256", "shuffle: true", "shuffle is not supported. The step decides"),
+        (
+            "images: 256",
+            "val:\n      shuffle: true",
+            "line 18, loading.dataset.val.shuffle: Scoring takes every val image",
+        ),
+        (
+            "images: 256",
+            "train:\n      shufle: true",
+            "line 18, loading.dataset.train.shufle: unknown key. Did you mean",
+        ),
         ("flops < 10", "flop < 10", "general.quota: 'flop' is unknown. Did you mean flops?"),
         ("general:", "format: 2\ngeneral:", "Upgrade loaderbench"),
     ],
@@ -111,6 +140,11 @@ def test_a_mistake_gets_one_line_with_its_place(tmp_path, old, new, message):
 def test_utf8_is_read_as_utf8(tmp_path, folder):
     (tmp_path / "e.yml").write_text(f"data_path: {folder}\n", encoding="utf-8")
     assert Document(tmp_path / "e.yml").content == {"data_path": folder}
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yml")), ids=lambda path: path.name)
+def test_the_examples_are_valid(example):
+    assert list(load(example).steps) == Document(example).content["pipeline"]
 
 
 def test_yaml_tags_run_nothing(tmp_path):

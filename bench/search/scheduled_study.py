@@ -1,0 +1,114 @@
+"""A stored search whose trials are the turns that a schedule orders.
+
+    ended trials --> schedule --> orders --> one thread for each runner --> ended trials
+
+A thread that finds every order taken waits for a trial to end, since that may bring new ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from .schedule import Order, Schedule, TurnRunner
+from .space import Sample
+from .study import MOST_REJECTED, Plan, Search, TrialState, optuna
+from .trial import Figures, Runner, Trial, ranked
+
+
+class ScheduledSearch(Search):
+    def __init__(self, plan: Plan, folder: Path, schedule: Schedule) -> None:
+        super().__init__(plan, folder)
+        self.schedule = schedule
+        self._taken: dict[int, tuple[Order, Sample]] = {}  # by Optuna's number
+        self._refused: list[Sample] = []
+        self._discarded: set[int] = set()
+        self._exhausted = False
+        # The schedule orders an interrupted turn again by itself, so whatever is queued would go to the wrong one.
+        for _ in self._study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
+            self._study.tell(self._study.ask(), state=TrialState.FAIL)
+
+    @property
+    def ended(self) -> list[Trial]:
+        return [trial for trial in self.trials[self._void :] if trial.outcome != "interrupted"]
+
+    @property
+    def candidates(self) -> list[Trial]:
+        return sorted(self.schedule.standing(self.ended), key=lambda trial: trial.worker)
+
+    @property
+    def best(self) -> list[Trial]:
+        return ranked((t for t in self.candidates if t.outcome == "finished"), self.plan.objectives, self.plan.keep)
+
+    def _ask(self) -> tuple[optuna.Trial, Sample] | None:
+        with self._lock:
+            while not self._stopped.is_set():
+                taken = {(order.member, order.turn) for order, _ in self._taken.values()}
+                orders = self.schedule.pending(self.ended, self._exhausted)
+                order = next((order for order in orders if (order.member, order.turn) not in taken), None)
+                if order is None and not taken:
+                    break
+                if order is None:
+                    self._lock.wait()
+                elif asked := self._draw(order):
+                    self._taken[asked[0].number] = order, asked[1]
+                    return asked
+                else:
+                    self._exhausted = True
+        return None
+
+    def _draw(self, order: Order) -> tuple[optuna.Trial, Sample] | None:
+        place = order.member, order.turn
+        cut = [t.sample for t in self.trials[self._void :] if (t.member, t.turn) == place]
+        wanted = next((each for each in (*cut[-1:], *order.samples) if each not in self._refused), None)
+        if not self.plan.space.hyperparameters or (order.parent and wanted is None):
+            return self._study.ask(), order.samples[-1]
+        ticket, sample = self._ticket(wanted)
+        if order.parent or not self.schedule.distinct:
+            return ticket, sample
+        seen = [*(t.sample for t in self.ended), *(each for _, each in self._taken.values()), *self._refused]
+        if sample not in seen:
+            return ticket, sample
+        self._study.tell(ticket, state=TrialState.FAIL)
+        # In a study that is not stored, since most draws from a nearly exhausted space are thrown away.
+        spare = optuna.create_study(sampler=optuna.samplers.RandomSampler(ticket.number))
+        drawn = (self.plan.space.draw(spare.ask()) for _ in range(MOST_REJECTED))
+        new = next((each for each in drawn if each not in seen), None)
+        return None if new is None else self._ticket(new)
+
+    def _ticket(self, wanted: Sample | None) -> tuple[optuna.Trial, Sample]:
+        if wanted:
+            self._study.enqueue_trial(wanted)
+        ticket = self._study.ask()
+        return ticket, self.plan.space.draw(ticket)
+
+    def _release(self, ticket: optuna.Trial) -> None:
+        del self._taken[ticket.number]
+
+    def _record(self, ticket: optuna.Trial, worker: int, sample: Sample) -> Trial:
+        order, _ = self._taken[ticket.number]
+        return Trial(worker, sample, member=order.member, turn=order.turn, parent=order.parent)
+
+    def _reject(self, ticket: optuna.Trial, sample: Sample, reason: str) -> str | None:
+        order, _ = self._taken[ticket.number]
+        if (order.parent or not self.plan.space.hyperparameters) and sample == order.samples[-1]:
+            # Nothing else may take this turn, so its member is out.
+            trial = replace(self._number(ticket, sample), outcome="over quota", reason=reason)
+            ticket.set_user_attr("trial", trial.stored())
+            self._tell(ticket.number, trial)
+            return None
+        self._refused.append(sample)
+        return super()._reject(ticket, sample, reason)
+
+    def _epochs(self, runner: Runner, ticket: optuna.Trial, trial: Trial, deadline: float) -> Generator[Figures]:
+        turns = cast(TurnRunner, runner)
+        with self._lock:
+            ended = self.ended
+            needed = set({t.member: t.worker for t in ended if t.outcome == "finished"}.values())
+            needed |= {order.parent for order in self.schedule.pending(ended, self._exhausted)}
+            for worker in {t.worker for t in ended} - needed - self._discarded:
+                turns.discard(worker)
+                self._discarded.add(worker)
+        return turns.turn(trial.sample, trial.worker, deadline, self._taken[ticket.number][0])

@@ -1,0 +1,119 @@
+"""Which models a step trains, and real trainings of very small ones."""
+
+import json
+
+import pytest
+import torch
+
+from bench import synthetic
+from bench.experiment import descriptions, pipeline
+from bench.experiment.settings import DEPTH, WEIGHTS, WIDTH, starting_from
+from bench.experiment.trial_runner import TrialRunner
+from bench.results.schema import Results
+
+from .test_experiment import BENCH, TRAIN, TWO_CORES, prepared, run, search_step, trials, workplace  # noqa: F401
+
+pytest.importorskip("ultralytics")
+
+LR = "trainer.optimizer.params.lr"
+
+
+def describe(path, **backbone):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"modules": ["backbone"], "backbone": backbone}), encoding="utf-8-sig")
+
+
+def models(tmp_path, step, inherited=None):
+    return descriptions.models(prepared(tmp_path, fit=step).steps["fit"], inherited or {}, tmp_path, None)
+
+
+def test_a_folder_beats_a_file_which_beats_a_description(tmp_path):
+    describe(tmp_path / "found/desc_10.json", base_channel=8)
+    describe(tmp_path / "found/desc_9.json", type="YOLO11n", depth=1)
+    describe(tmp_path / "one.json", base_channel=24)
+    inline = {"model_desc": {"backbone": {"base_channel": 32}}}
+    both = inline | {"model_desc_file": "one.json"}
+    folder = {"pipe_step": {"type": "FullyTrainPipeStep", "models_folder": "found"}}
+    assert models(tmp_path, TRAIN | {"model": inline}, {DEPTH: 2.0}) == {"": {WIDTH: 32}}
+    assert models(tmp_path, TRAIN | {"model": both}) == {"": {WIDTH: 24}}
+    found = models(tmp_path, folder | {"model": both})
+    assert list(found.items()) == [("9", {"model.name": "yolo11n", DEPTH: 1}), ("10", {WIDTH: 8})]
+
+
+def test_a_model_keeps_what_sets_it_apart_and_takes_what_later_steps_tuned(tmp_path):
+    for name, size in (("1", 4), ("2", 8)):
+        describe(tmp_path / f"found/desc_{name}.json", base_channel=8)
+        nested = {"dataset": {"batch_size": size}, "trainer": {"seed": 7, "optimizer": {"params": {"lr": 0.1}}}}
+        (tmp_path / f"found/hps_{name}.json").write_text(json.dumps(nested))
+    step = {"pipe_step": {"type": "TrainPipeStep", "models_folder": "found"}}
+    found = models(tmp_path, step, {LR: 0.003, "dataset.batch_size": 4, WEIGHTS: "other.pt"})
+    assert list(found.values()) == [{WIDTH: 8, LR: 0.003, "trainer.seed": 7, "dataset.batch_size": n} for n in (4, 8)]
+
+
+def test_another_architecture_inherits_no_weights():
+    before = {WEIGHTS: "a.pt", WIDTH: 8}
+    assert starting_from(before, {WIDTH: 8}) == before
+    assert starting_from(before, {}, [DEPTH]) == {WIDTH: 8}
+    assert starting_from(before, {"model.name": "yolo11n"}) == {"model.name": "yolo11n"}
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ({"pipe_step": {"type": "TrainPipeStep", "models_folder": "photos"}}, "models_folder: photos must hold from 1"),
+        (
+            {"pipe_step": {"type": "TrainPipeStep", "models_folder": "{local_base_path}/output/fnid"}},
+            "not the output of an earlier step. Choose from {local_base_path}/output/find/",
+        ),
+        ({"model": {"model_desc_file": "picky.py"}}, "model_desc_file: picky.py is not JSON"),
+        (
+            {"model": {"model_desc_file": "zoo.json"}},
+            "zoo.json, backbone.type: .*such as ResNet, are not.*Choose yolov5",
+        ),
+        ({"model": {"name": "yolov9t", "model_desc": {"backbone": {"depth": 1}}}}, "yolov9t can't be changed. Choose"),
+        ({"model": {"name": "yolov8n"}, "trainer": {"lr_scheduler": {"type": "StepLR"}}}, "needs params.step_size"),
+    ],
+)
+def test_a_bad_description_is_refused_before_the_first_step(tmp_path, step, message):
+    describe(tmp_path / "zoo.json", type="ResNet")
+    find = search_step() | {"dataset": {}, "model": {"name": "none"}}
+    with pytest.raises(ValueError, match=rf"e.yml, line \d+, fit.*{message}"):
+        prepared(tmp_path, find=find, fit=TRAIN | step)
+
+
+def test_boss_decides_how_often_the_rows_of_a_comparison_are_timed(tmp_path):
+    step = BENCH | {key: search_step()[key] for key in ("dataset", "model")}
+    step["loaders"] = [{"loader": "threads", "batch_size": 2}, {"loader": "baseline", "batch_size": 4}]
+    step["search_algorithm"] = {"type": "BossHpo", "policy": {"total_epochs": 6, "max_epochs": 4}}
+    best, folder = run(tmp_path, find=step)
+    assert [trial["outcome"] for trial in trials(folder)] == ["finished"] * 6
+    rows = {(trial["dataset.loader"], int(trial["dataset.batch_size"])) for trial in trials(folder)}
+    assert (best["dataset.loader"], best["dataset.batch_size"]) in rows == {("threads", 2), ("baseline", 4)}
+
+
+@TWO_CORES
+@pytest.mark.timeout(400)
+def test_the_architectures_of_a_search_are_trained_at_once_and_none_twice(tmp_path, monkeypatch):
+    nas = search_step(WIDTH, (4, 8, 32), objectives="params") | {"model": {"name": "yolov8n", "size": 64}}
+    nas["dataset"] = {"data_path": str(synthetic.ensure(5, tmp_path).yaml), "batch_size": 2, "images": 4}
+    nas["search_algorithm"] = {"type": "BackboneNas", "objective_keys": "params", "keep": 3}
+    general = {"quota": "params < 3000", "parallel_fully_train": True}
+    experiment = prepared(tmp_path, general, nas=nas, fit=TRAIN)
+    folder, real, started = pipeline.new_folder(experiment), TrialRunner.epochs, []
+
+    def epochs(self, sample, worker, deadline):
+        started.append((sample[WIDTH], self.allocation.cpus))
+        if sample[WIDTH] == 8 and len(started) <= 2:
+            raise ValueError("the disk was full.")
+        return real(self, sample, worker, deadline)
+
+    monkeypatch.setattr(TrialRunner, "epochs", epochs)
+    with pytest.raises(ValueError, match=r"Step fit: model \d: the disk was full"):
+        pipeline.run(experiment, folder)
+    assert not set(started[0][1]) & set(started[1][1])
+    pipeline.run(experiment, folder)
+    assert sorted(width for width, _ in started) == [4, 8, 8]
+    for trial in trials(folder, "nas"):
+        weights = torch.load(folder / f"output/fit/model_{trial['worker_id']}.pt", weights_only=False)
+        assert weights["model"].model[1].conv.out_channels == 2 * int(trial[WIDTH])
+        assert Results.load(folder / f"output/fit/report_{trial['worker_id']}").encoder.label.endswith(trial[WIDTH])
