@@ -87,5 +87,6 @@ def lay_out(recipe: Recipe, seed: int, height: int, width: int) -> Layout:
             h, w = round(height / ratio), round(width / ratio)
         elif resize.fit == "crop":  # rounded as torchvision's Resize and CenterCrop round
             h, w = max(h, w * height // width), max(w, h * width // height)
-        top, left = -round((h - resize.size[0]) / 2), -round((w - resize.size[1]) / 2)
+        whole = math.floor if resize.crop_rounding == "down" else round
+        top, left = -whole((h - resize.size[0]) / 2), -whole((w - resize.size[1]) / 2)
     return Layout(Span(0, height, h, top), Span(0, width, w, left), flip)

@@ -40,6 +40,8 @@ class Preprocess:
         alpha: "white" lays a transparent picture over white. "drop" ignores the alpha band and keeps the colours.
         value_range: the (low, high) that becomes 0..255 in 16-bit, integer and float pictures. Values beyond it are
             clipped. Without it, integers span 0..65535 and floats 0..1. Ordinary 8-bit pictures are never changed.
+        crop_rounding: where a centre crop starts if it falls between two pixels: "even" as in torchvision and timm,
+            or "down" as in transformers.
     """
 
     size: tuple[int, int]
@@ -55,6 +57,7 @@ class Preprocess:
     crop_fraction: float = field(default=1.0, metadata=_ADDED)
     alpha: str = field(default="white", metadata=_ADDED)
     value_range: tuple[float, float] | None = field(default=None, metadata=_ADDED)
+    crop_rounding: str = field(default="even", metadata=_ADDED)
 
     def __init__(
         self,
@@ -71,6 +74,7 @@ class Preprocess:
         crop_fraction: float = 1.0,
         alpha: Literal["white", "drop"] = "white",
         value_range: Sequence[float] | None = None,
+        crop_rounding: Literal["even", "down"] = "even",
     ) -> None:
         self.__dict__.update(
             size=height_and_width("size", size),
@@ -85,6 +89,7 @@ class Preprocess:
             crop_fraction=_fraction(crop_fraction),
             alpha=one_of("alpha", alpha, ("white", "drop")),
             value_range=None if value_range is None else _value_range(value_range),
+            crop_rounding=one_of("crop_rounding", crop_rounding, ("even", "down")),
         )
         if self.crop_fraction < 1 and fit == "letterbox":
             raise ValueError('fit="letterbox" keeps the whole picture. Leave out crop_fraction, or choose fit="crop".')

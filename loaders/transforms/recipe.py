@@ -32,7 +32,13 @@ class Recipe:
         return cls(
             Decode(preprocess.exif, preprocess.draft, preprocess.alpha, preprocess.value_range, preprocess._warned),
             *([RandomCrop(augment.crop_scale, augment.crop_ratio)] if augment and augment.crop_scale else []),
-            Resize(preprocess.size, preprocess.fit, preprocess.interpolation, preprocess.crop_fraction),
+            Resize(
+                preprocess.size,
+                preprocess.fit,
+                preprocess.interpolation,
+                preprocess.crop_fraction,
+                preprocess.crop_rounding,
+            ),
             *([RandomFlip(augment.flip)] if augment and augment.flip else []),
             Normalise(preprocess.mean, preprocess.std, preprocess.dtype, preprocess.memory_format),
         )

@@ -50,6 +50,7 @@ class Resize(Step):
     fit: str
     interpolation: str
     crop_fraction: float = 1.0
+    crop_rounding: str = "even"
 
     @property
     def size_with_margin(self) -> tuple[int, int]:
