@@ -15,7 +15,7 @@ def extract(
     data: Annotated[str, typer.Argument(help="A folder, list file, archive, table or address.")],
     out: Annotated[Path, Option(help="The folder for the features. A rerun does only what is left.")],
     encoder: Annotated[
-        str, Option(help="ofa-tiny to ofa-huge, yolov8n, FILE.pt, timm:NAME or module:callable.")
+        str, Option(help="ofa-tiny to ofa-huge, yolov8n, FILE.pt, timm:NAME, OWNER/NAME or module:callable.")
     ] = "ofa-tiny",
     weights: Annotated[str | None, Option(help="The encoder's checkpoint: a file, folder or hub name.")] = None,
     seeded: Annotated[bool, Option("--seeded", help="Accept untrained weights, whose features mean nothing.")] = False,

@@ -15,7 +15,8 @@ def run(
     data: Annotated[str | None, Option(help="A folder, list, archive, table or URL.", show_default="embedded")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda, xpu or npu, with an index as in cuda:1.")] = "auto",
     encoder: Annotated[
-        str, Option(help="ofa-tiny to ofa-huge, yolov8n, FILE.pt, timm:NAME, module:callable, simulated:RATE or none.")
+        str,
+        Option(help="ofa-tiny, yolov8n, FILE.pt, timm:NAME, OWNER/NAME, module:callable, simulated:RATE or none."),
     ] = "ofa-tiny",
     loaders: Annotated[
         str | None, Option(help="Names with commas between, or module:factory.", show_default="all that can run")

@@ -15,11 +15,14 @@ from loaders import Preprocess
 from loaders.internals import height_and_width, one_of
 
 from ..integrations import ipex
-from . import ofa, simulated, timm_models, user, yolo
+from . import ofa, simulated, timm_models, transformers_models, user, yolo
 from .seeded import own_random_numbers
 from .spec import DEFAULT_SIZE, PRECISIONS, Encoder, EncoderSpec
 
-CHOICES = f"{', '.join(ofa.SIZES)}, {yolo.CHOICES}, timm:NAME, package.module:callable, simulated:RATE or none"
+CHOICES = (
+    f"{', '.join(ofa.SIZES)}, {yolo.CHOICES}, timm:NAME, a CLIP, SigLIP or DINOv2 as OWNER/NAME, "
+    "package.module:callable, simulated:RATE or none"
+)
 
 
 class Family(Protocol):
@@ -58,7 +61,7 @@ def build(spec: EncoderSpec, device: torch.device) -> Encoder:
             return encoder
 
         model = encoder.model.eval().requires_grad_(False).to(device, dtype)
-        if family in (user, timm_models):
+        if family in (user, timm_models, transformers_models):
             _try_out(model, encoder, device)
         if encoder.weights == "seeded":
             encoder.notes.append(
@@ -85,10 +88,14 @@ def _family(name: str) -> Family:
         return simulated
     if prefix == "timm":
         return timm_models
+    if name.startswith(transformers_models.PREFIX):
+        return transformers_models
     if yolo.is_name(name) or (yolo.is_checkpoint(name) and not user.is_reference(name)):
         return yolo
     if user.is_reference(name):
         return user
+    if transformers_models.is_name(name):
+        return transformers_models
     raise ValueError(f"Unknown encoder {name!r}. Choose {CHOICES}.")
 
 

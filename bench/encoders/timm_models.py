@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import json
+import re
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -26,6 +30,12 @@ class Features(nn.Module):
 
 def check(spec: EncoderSpec) -> None:
     timm, name = _timm(), _name(spec)
+    if "/" in name:  # timm would take it, and find out only after downloading that it is not its own
+        source = re.sub(r"^(hf[-_]hub|local-dir):", "", name)
+        raise ValueError(
+            f"{source} is a Hugging Face checkpoint, not the name of a timm model. If it is a CLIP, SigLIP or DINOv2 "
+            f"of transformers, choose the encoder {source}. If it is timm's, choose timm:NAME with --weights {source}."
+        )
     if not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models()) or ["resnet18"]
         raise ValueError(f"timm has no model {name!r}. Try {', '.join(close)} or another from timm.list_models().")
@@ -35,6 +45,8 @@ def check(spec: EncoderSpec) -> None:
     if spec.weights == "pretrained" and not timm.is_model_pretrained(name):
         raise ValueError(f"timm has no pretrained weights for {name}. Give a file, or leave out --weights.")
     if spec.weights and not _downloads(spec.weights):
+        if (path := Path(spec.weights).expanduser()).is_dir():
+            _refuse_transformers(path / "config.json", spec.weights)
         checkpoints.existing_file(spec.weights)
 
 
@@ -78,6 +90,12 @@ def _network(spec: EncoderSpec) -> tuple[Any, str]:
     if not weights:
         return timm.create_model(name, **options), "seeded"
     if _downloads(weights):
+        if weights != "pretrained":
+            from huggingface_hub import hf_hub_download
+
+            with checkpoints.fetching(weights):
+                config = hf_hub_download(weights, "config.json")
+            _refuse_transformers(Path(config), weights)
         with checkpoints.fetching(name if weights == "pretrained" else weights):
             source = name if weights == "pretrained" else f"hf-hub:{weights}"
             network = timm.create_model(source, pretrained=True, **options)
@@ -92,8 +110,21 @@ def _network(spec: EncoderSpec) -> tuple[Any, str]:
     heads = network.pretrained_cfg.get("classifier") or ()
     heads = (heads,) if isinstance(heads, str) else heads
     state = {key: tensor for key, tensor in state.items() if key.rpartition(".")[0] not in heads}
+    if state.keys().isdisjoint(network.state_dict()):
+        _refuse_transformers(path.with_name("config.json"), str(path.parent))
     checkpoints.load_state(network, state, weights, spec.name)
     return network, weights
+
+
+def _refuse_transformers(config: Path, source: str) -> None:
+    content = {}
+    with suppress(OSError, ValueError):
+        content = json.loads(config.read_bytes())
+    if isinstance(content, dict) and "model_type" in content and "architecture" not in content:
+        raise ValueError(
+            f"{source} is a Hugging Face transformers checkpoint, of the type {content['model_type']}, which timm "
+            f"can't load. For CLIP, SigLIP and DINOv2, choose the encoder {source} and leave out --weights."
+        )
 
 
 def _name(spec: EncoderSpec) -> str:

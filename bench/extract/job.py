@@ -152,40 +152,38 @@ def _manifest(request: Request, encoder: Encoder, dataset: loaders.ImageDataset)
 def _code(request: Request, encoder: Encoder, *, variables: bool) -> dict[str, str]:
     """Only for the user's own encoder: an upgrade of ours, or of timm, must not stop a run from going on."""
     name = request.encoder.name
-    is_users = user.is_reference(name) and not name.startswith("timm:") and not encoder.simulated
+    is_users = user.is_reference(name) and not name.startswith(("timm:", "hf:")) and not encoder.simulated
     return {"code": of_code(encoder.model, variables=variables).hex()} if is_users else {}
 
 
 class _Batches:
     """A batch sampler over parts. It opens a part's writer just before the loader first reads from that part."""
 
-    def __init__(self, parts: list[Part], batch_size: int) -> None:
+    def __init__(self, parts: list[Part], batch_size: int, digests: Digests) -> None:
         self.batch_size = batch_size
         self.writers: deque[Writer] = deque()
-        self._parts = parts
+        self.images = sum(len(part.indices) for part in parts)
+        self._parts, self._digests = parts, digests
 
     def __len__(self) -> int:
         return sum(len(part.indices[:: self.batch_size]) for part in self._parts)
 
     def __iter__(self) -> Iterator[range]:
         for part in self._parts:
-            self.writers.append(Writer(part))
+            self.writers.append(Writer(part, self._digests))
             for start in range(0, len(part.indices), self.batch_size):
                 yield part.indices[start : start + self.batch_size]
 
 
 def _encode(
-    parts: list[Part],
+    batches: _Batches,
     dataset: loaders.ImageDataset,
     encoder: Encoder,
     request: Request,
     device: torch.device,
     progress: Progress,
 ) -> None:
-    if not parts:
-        return
     assert encoder.model is not None
-    batches = _Batches(parts, request.batch_size)
     writers = batches.writers
     loader = loaders.create(
         request.loader, dataset, batch_sampler=batches, num_workers=request.num_workers, device=device, on_error="skip"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from operator import attrgetter
 from typing import Any
@@ -22,13 +22,15 @@ from ..loader import Loader
 from ..stores.keys import digest
 from . import fingerprint, model_code
 
-Model = Callable[[torch.Tensor], torch.Tensor]
+Model = Callable[[torch.Tensor], torch.Tensor | Mapping[str, Any]]
 
 # Switches under torch.backends that lower float32's precision. Which of them can be read depends on torch's release.
 PRECISION_SWITCHES = (
     *("cuda.matmul.allow_tf32", "cudnn.allow_tf32", "cuda.matmul.fp32_precision", "cudnn.conv.fp32_precision"),
     *("mkldnn.matmul.fp32_precision", "mkldnn.conv.fp32_precision"),
 )
+# Of the outputs of a model from transformers, the first of these that it has is cached.
+OUTPUTS = ("image_embeds", "pooler_output", "logits", "last_hidden_state")
 RANDOM = "Features of randomly changed images cannot be cached."
 
 
@@ -136,7 +138,7 @@ class Encoding:
                 stack.enter_context(model_code.noting_scratch(self._model))
                 if self._module is not None:
                     stack.enter_context(fingerprint.noting_scratch(self._module))
-            features = self._model(images)
+            features = _features(self._model, images)
         self._model_has_run, self._state = True, self._current_state()  # forward() may write its own buffers
         if not isinstance(features, torch.Tensor) or features.shape[:1] != images.shape[:1] or not features.numel():
             found = f"shape {list(features.shape)}" if torch.is_tensor(features) else f"a {type(features).__name__}"
@@ -160,6 +162,15 @@ class Encoding:
                 if tensor is not None:
                     state.append((id(tensor), tensor.dtype, tensor.is_inference() or tensor._version))
         return state
+
+
+def _features(model: Any, images: torch.Tensor) -> Any:
+    """A whole CLIP or SigLIP from transformers takes text first, and has a method for images alone."""
+    takes_text = type(model).__module__.startswith("transformers.") and hasattr(model, "get_text_features")
+    output = model.get_image_features(pixel_values=images) if takes_text else model(images)
+    if isinstance(output, Mapping) and type(output).__module__.startswith("transformers."):
+        return next((output[name] for name in OUTPUTS if name in output), output)
+    return output
 
 
 def _making(dataset: ImageDataset) -> tuple[object, ...]:
