@@ -26,6 +26,7 @@ from ..encoders import Encoder, EncoderSpec, user
 from ..output.progress import Progress
 from ..system.ranks import Ranks
 from . import output
+from .digests import Digests, digesting
 from .parts import Part, Writer
 
 
@@ -77,7 +78,9 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
             for part in every[len(parts) :]:
                 part.remove()
         ranks.gather(None)
-        _encode(left[ranks.rank :: ranks.count], dataset, encoder, request, ranks.device, progress)
+        if ours := left[ranks.rank :: ranks.count]:
+            with digesting(dataset) as (twin, digests):
+                _encode(_Batches(ours, request.batch_size, digests), twin, encoder, request, ranks.device, progress)
         ranks.gather(None)
         if ranks.rank:
             return None
@@ -195,7 +198,7 @@ def _encode(
         writers[0].finish(dict(loader.skipped))
         writers.popleft()
 
-    phase = f"Encoding {sum(len(part.indices) for part in parts):,} images in {len(batches):,} batches"
+    phase = f"Encoding {batches.images:,} images in {len(batches):,} batches"
     try:
         with loader, torch.inference_mode(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Skipped \d+ bad")  # the summary counts them

@@ -20,6 +20,7 @@ from loaders import BadImageError, ImageDataset
 from loaders.internals import Skipped, item_at
 
 from . import full_disk
+from .digests import Digests
 
 RECEIPTS = "receipts"
 
@@ -90,9 +91,13 @@ class Part:
         digest = xxhash.xxh3_128_hexdigest(b"".join(stamp.id if stamp else b"-" for stamp in taken))
         return digest, all(stamp and stamp.proof for stamp in taken)
 
-    def contents(self) -> str:
+    def contents(self, known: Digests | None = None) -> str:
+        """`known` gives the digests of the images that need not be read."""
         digest = xxhash.xxh3_128()
         for index in self.indices:
+            if known and (taken := known(index)):
+                digest.update(taken)
+                continue
             try:
                 digest.update(xxhash.xxh3_128_digest(item_at(self.all_paths[index]).read()))
             except OSError:
@@ -107,8 +112,8 @@ class Part:
 class Writer:
     """Make it before any of the part's images is read. Rows go straight to disk."""
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
+    def __init__(self, part: Part, digests: Digests) -> None:
+        self.part, self._digests = part, digests
         self._stamps, self._proof = part.stamps()
         self._written: set[int] = set()
         self._file: BufferedWriter | None = None
@@ -136,7 +141,7 @@ class Writer:
         else:
             part.remove()
         skipped = {at: part.all_paths[index] for at, index in enumerate(part.indices) if index not in self._written}
-        contents = part.contents()
+        contents = part.contents(self._digests)
         receipt = Receipt(
             images=len(part.indices),
             stamps=self._stamps if self._proof else None,

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from typer.testing import CliRunner
 import bench
 from bench.cli import app
 from bench.extract import output
+from loaders.sources import local
 
 # Picture n is all of grey level n. The encoder gives that back, and logs what it was shown.
 ENCODER = """
@@ -111,6 +113,26 @@ def test_the_output_is_format_2(tmp_path):
     receipt = json.loads(Path("out/receipts/000000.json").read_text())
     assert list(receipt) == ["images", "stamps", "contents", "size", "skipped"]
     assert (receipt["images"], receipt["size"], receipt["skipped"]) == (4, 128 + 3 * 3 * 4, {"1": reason})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forked workers inherit the counting")
+@pytest.mark.parametrize("loader", ["threads", "pipeline", "prefetch"])
+def test_each_file_is_read_once_by_a_worker(monkeypatch, loader):
+    def read(path, *rest):
+        here = (os.getpid(), threading.get_ident()) == main
+        with open("reads", "a") as log:
+            log.write(f"{path} {here}\n")
+        return real(path, *rest)
+
+    real, main = local.read, (os.getpid(), threading.get_ident())
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "read", read)
+        extract("--loader", loader, "--num-workers", 2)
+    reads = [line for line in Path("reads").read_text().splitlines() if ".bmp" in line]
+    assert len(reads) == len(set(reads)) == 21 and all(line.endswith("False") for line in reads)
+    for path in Path("data").rglob("*.bmp"):  # so that only the workers' digests can show that nothing has changed
+        os.utime(path, (1, 1))
+    assert "21 of 21 files were done" in extract()
 
 
 def test_a_rerun_does_only_what_is_left():
