@@ -95,7 +95,7 @@ def _preprocess(processor: Any, source: str, size: int | None) -> Preprocess:
     resized, cropped = (dict(getattr(processor, name, None) or {}) for name in ("size", "crop_size"))
     resized = {key: value for key, value in resized.items() if value}
     edge = resized.get("shortest_edge")
-    fitted = (edge, edge) if edge else (resized.get("height"), resized.get("width"))
+    fitted: tuple[Any, Any] = (edge, edge) if edge else (resized.get("height"), resized.get("width"))
     crops = getattr(processor, "do_center_crop", False)
     height, width = (cropped["height"], cropped["width"]) if crops else fitted
     known = processor.do_resize and resized.keys() in ({"shortest_edge"}, {"height", "width"}) and (crops or not edge)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -62,17 +62,14 @@ class _Item:
 @contextmanager
 def digesting(dataset: ImageDataset) -> Iterator[tuple[ImageDataset, Digests]]:
     """The data set to load from, and its images' digests. Without room for them, none is ever known."""
+    source = None
     with ExitStack() as stack:
-        try:
+        with suppress(OSError):
             folder = tempfile.TemporaryDirectory(prefix="loaderbench-extract-", ignore_cleanup_errors=True)
             file = Path(stack.enter_context(folder), "digests")
             with file.open("wb") as zeros:  # written out, since on a full disk a mapped hole would kill a worker
                 for start in range(0, len(dataset), ROWS_IN_A_WRITE):
                     zeros.write(bytes(DIGEST_BYTES * min(ROWS_IN_A_WRITE, len(dataset) - start)))
-        except OSError:
-            digests: Digests = {}.get
-        else:
             dataset = copy(dataset)
             dataset._source = source = _Source(dataset._source, file)
-            digests = source.digest
-        yield dataset, digests
+        yield dataset, source.digest if source else lambda index: None
