@@ -119,8 +119,8 @@ def _notes(step: Step, settings: Settings) -> list[str]:
             notes.append(f"Only steps that train use {' and '.join(unused)}.")
     if algorithm.type in ("AshaHpo", "BohbHpo") and not algorithm.prunes:
         notes.append("With several objectives, no trial is stopped early.")
-    if algorithm.type == "BossHpo" and not step.trains:
-        notes.append("A candidate's figures are the means of its trials.")
+    if algorithm.type == "BossHpo":
+        notes.append(f"A candidate's figures are the means of {'the last third of ' * step.trains}its trials.")
     for name in dict.fromkeys(values("model.name")):
         if name.startswith("simulated:"):
             notes.append(f"{name} only waits like an accelerator, and runs no model.")

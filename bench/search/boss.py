@@ -58,8 +58,10 @@ class Boss:
         records = []
         for turns in members:
             last = replace(turns[-1], epochs=sum(t.epochs for t in turns), seconds=sum(t.seconds for t in turns))
-            if last.outcome == "finished" and not self._trains:
-                means = {name: fmean(t.figures[name] for t in turns if name in t.figures) for name in last.figures}
+            if last.outcome == "finished":
+                # One score is noisy, and a training's early ones say little about where it ends.
+                counted = turns[-math.ceil(len(turns) / 3) :] if self._trains else turns
+                means = {name: fmean(t.figures[name] for t in counted if name in t.figures) for name in last.figures}
                 last = replace(last, figures=means)
             if last.outcome == "finished" and len(turns) < (most if self._trains else most / 2):
                 last = replace(last, outcome="stopped early")
