@@ -40,9 +40,7 @@ def _rows(lines: list[Line]) -> list[str]:
         hidden_below = None if is_mixed else line.depth
         how = "" if is_mixed else "depends" if line.is_uncertain else "original" if line.reason else "native"
         why = (
-            "native, if your own step before it gives a Pillow image or a uint8 tensor"
-            if line.is_uncertain
-            else line.reason
+            "native, if the step before it gives a Pillow image or a uint8 tensor" if line.is_uncertain else line.reason
         )
         rows.append(f"  {how:<9} {'  ' * line.depth}{line.name}{f': {why}' if why else ''}")
     return rows

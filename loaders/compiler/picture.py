@@ -24,10 +24,11 @@ class Unusual(Exception):
 class Picture:
     """`form` is None while it holds a value that our steps cannot take, and only the user's own can run."""
 
-    __slots__ = ("erasures", "form", "height", "mask", "operations", "origin", "width")
+    __slots__ = ("_first", "erasures", "form", "height", "mask", "operations", "origin", "width")
     form: Any
 
     def __init__(self, origin: Origin, mask: Any = None) -> None:
+        self._first = origin
         self._start(origin, mask)
 
     def _start(self, origin: Origin, mask: Any) -> None:
@@ -49,10 +50,14 @@ class Picture:
 
     def call(self, transform: Callable[..., Any]) -> None:
         """Run the user's own object on what the steps so far have made."""
+        value = self.value()
+        if self.origin is self._first and self.origin.form and self.is_untouched:
+            # It may work in place, and other views and the caller have this picture too.
+            value = value.clone() if self.form.is_tensor else value.copy()
         if self.mask is None:
-            self._start(Origin.of_value(transform(self.value())), None)
+            self._start(Origin.of_value(transform(value)), None)
         else:
-            value, mask = transform(self.value(), self.mask)
+            value, mask = transform(value, self.mask)
             self._start(Origin.of_value(value), mask)
 
     def value(self) -> Any:
@@ -69,7 +74,7 @@ class Picture:
     @property
     def is_untouched(self) -> bool:
         start = self.origin.form
-        return not start or (not self.operations and not self.erasures and self.form[:5] == start[:5])
+        return not start or not (self.operations or self.erasures or self.form._replace(mask=None) != start)
 
     @property
     def program(self) -> tuple[Operation, ...]:

@@ -22,7 +22,7 @@ Steps = tuple[Given | Group, ...]
 START = Outline(frozenset([PILLOW]))
 ARITHMETIC = 1  # part of every fingerprint. Raise it when a step comes to give other pixels
 # A loader seeds Python's global generator with the sample's seed, and our draws must not be the same as the user's.
-_APART = 1 << 64
+_SEED_OFFSET = 1 << 64
 
 
 class Pipeline:
@@ -36,6 +36,8 @@ class Pipeline:
         every = [line for lines in self.lines for line in lines]
         self.is_read = not any(line.reason for line in every)  # none of it is the user's own code
         self.is_random = any(line.is_random for line in every)
+        is_erased = any(form and form.is_erased for end in self.ends for form in end.forms)
+        self.gives_only_levels = not is_erased and not any(line.may_pad_floats for line in every)
 
     @property
     def is_native(self) -> bool:
@@ -60,7 +62,7 @@ class Pipeline:
 
     def draw(self, origin: Origin, seed: int, mask: Any = None) -> list[Picture]:
         """Each view, with its operations. The user's own steps, and all before them, have run."""
-        draw = Random(seed + _APART).random if self.is_random else float
+        draw = Random(seed + _SEED_OFFSET).random if self.is_random else lambda: 0.0
         if len(self.views) > 1 and origin.jpeg and not self.is_read:
             origin.pixels()
         pictures = [Picture(origin, mask) for _ in self.views]

@@ -52,7 +52,7 @@ class Renderer:
                 origin = open_origin()
                 views = self.pipeline.draw(origin, seeds[at])
                 if any(view.origin is not origin for view in views):
-                    _write_each(at, views, outputs)
+                    _write_each(at, views, [end.form for end in self.pipeline.ends], outputs)
                     continue
             except BadImageError as error:
                 bad[at] = skipped_for(error)
@@ -115,10 +115,14 @@ def _read(item: Item) -> Origin:
     return upright(item.name, item.read())
 
 
-def _write_each(at: int, views: Sequence[Picture], outputs: Sequence[np.ndarray]) -> None:
+def _write_each(at: int, views: Sequence[Picture], forms: Sequence[Any], outputs: Sequence[np.ndarray]) -> None:
     """For a picture of a size that some step left to the original."""
-    for view, output in zip(views, outputs, strict=True):
+    for view, form, output in zip(views, forms, outputs, strict=True):
         if view.form:
             write(at, [view], [output])
-        else:
-            output[at] = as_array(view.value().as_subclass(torch.Tensor))
+            continue
+        values = view.value().as_subclass(torch.Tensor)
+        if output.dtype == np.uint8 and values.is_floating_point():  # a device will make these values again
+            scale, shift = values.new_tensor([form.levels.scale, form.levels.shift]).view(2, 3, 1, 1)
+            values = ((values - shift) / scale).round()
+        output[at] = as_array(values)

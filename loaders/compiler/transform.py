@@ -65,18 +65,19 @@ class CompiledTransform:
 
     @property
     def fingerprint(self) -> str | None:
-        """It changes with any setting that changes the results. None if a step is your own code."""
+        """It changes with any setting that changes the images. None if a step runs as the original."""
         return self._pipeline.fingerprint
 
     def explain(self) -> str:
         """Which steps are native, which run as the original, and why."""
         return explain(self._pipeline, has_views=self._has_views)
 
-    def __call__(self, image: Any, *more: Any) -> Any:
+    def __call__(self, image: Any, mask: Any = None, *more: Any) -> Any:
         """With a mask as the second argument, a v2 pipeline gives the image and the mask."""
-        origin, mask = _origin_of(image), _mask_of(more[0]) if len(more) == 1 else None
-        if more and mask is None:  # boxes, labels and the like
-            return self._result([each(origin.value(), *more) for each in self._originals])
+        origin, given = _origin_of(image), mask
+        mask = None if more else _mask_of(given)
+        if mask is None and (more or given is not None):  # boxes, labels and the like
+            return self._result([each(origin.value(), given, *more) for each in self._originals])
         if mask is not None:
             self._check_mask(origin, mask)
         seed = current_sample.draw_seed() if self._pipeline.is_random and native.kernel else 0
@@ -145,6 +146,12 @@ def _mask_of(mask: Any) -> tv_tensors.Mask | None:
     """A palette's indices are kept. None for what cannot be a mask."""
     if isinstance(mask, _FILES):
         mask = _open(bytes(mask) if isinstance(mask, _ENCODED) else Path(mask).read_bytes(), mask)
+    if isinstance(mask, Image.Image) and len(mask.getbands()) > 1:
+        warnings.warn(
+            f"The second argument, an image of mode {mask.mode}, is taken for a mask: it is moved with nearest pixels, "
+            "and its values stay. Say which it is with tv_tensors.Mask(...) or tv_tensors.Image(...).",
+            stacklevel=3,
+        )
     if isinstance(mask, np.ndarray) and mask.ndim >= 2:
         mask = torch.from_numpy(mask.copy())
     if isinstance(mask, Image.Image) or (type(mask) in (torch.Tensor, tv_tensors.Mask) and mask.ndim >= 2):

@@ -172,10 +172,12 @@ class CompiledJob(_RenderingJob):
 
     @property
     def normalise(self) -> Normalise | None:
-        """Erased values are no level's, and only float32 is a straight line, so other images cross as they are."""
+        """Only float32 is a straight line of the levels, so other images cross to a device as they are."""
+        if not all(renderer.pipeline.gives_only_levels for renderer in self._makers):
+            return None
         forms = {end.form for renderer in self._makers for end in renderer.pipeline.ends}
         form = forms.pop() if len(forms) == 1 and self.outputs else None
-        if not form or form.is_erased or form.channels != 3 or self.outputs[0].dtype != torch.float32:
+        if not form or form.channels != 3 or self.outputs[0].dtype != torch.float32:
             return None
         mean: Any = tuple(-shift / (255 * scale) for scale, shift in zip(*form.levels[:2], strict=True))
         std: Any = tuple(1 / (255 * scale) for scale in form.levels.scale)

@@ -73,14 +73,14 @@ class Selection:
     def labels(self, indices: Sequence[int]) -> np.ndarray:
         """As they are now."""
         if self._is_one_whole:
-            return self.parts[0].labels[indices]
+            return np.asarray(self.parts[0].labels)[indices]
         parts, places = self._locate(indices)
-        if len(shapes := {part.labels.shape[1:] for part in self.parts}) > 1:
+        if len(shapes := {np.shape(part.labels)[1:] for part in self.parts}) > 1:
             raise ValueError(f"The joined data sets have targets of different shapes: {sorted(shapes)}.")
-        has_floats = any(part.labels.dtype.kind == "f" for part in self.parts)
+        has_floats = any(np.asarray(part.labels).dtype.kind == "f" for part in self.parts)
         labels = np.empty((len(indices), *shapes.pop()), np.float32 if has_floats else np.int64)
         for part in np.unique(parts):
-            labels[parts == part] = self.parts[part].labels[places[parts == part]]
+            labels[parts == part] = np.asarray(self.parts[part].labels)[places[parts == part]]
         return labels
 
     def fields(self, indices: Sequence[int]) -> dict[str, list[Any]]:

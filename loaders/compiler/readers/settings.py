@@ -87,7 +87,9 @@ def conversion(transform: Callable[..., Any], form: Form) -> Convert:
     after = form_of_ramp(ramp)
     require(after, "we write only bytes as they are, and float32, float16 and bfloat16")
     assert after
-    require(not form.is_erased or after[1:3] == form[1:3], "it comes after erasing")
+    require(
+        not form.is_erased or (after.channels, after.dtype) == (form.channels, form.dtype), "it comes after erasing"
+    )
     return Convert(after._replace(is_erased=form.is_erased, mask=form.mask and type(mask)), transform)
 
 

@@ -44,6 +44,7 @@ class Line(NamedTuple):
     reason: str = ""  # why it may run as the user's own object
     is_uncertain: bool = False  # it is native if the user's code before it returns a picture in bytes
     fingerprint: object = None
+    may_pad_floats: bool = False  # with zeros, which may be no level's value
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ import torch
 from ..form import PILLOW, Form, form_of_ramp
 from ..picture import Picture, Unusual
 from .base import Draw, Line, Outline, PictureStep
+from .cropping import CentreCrop
 
 # Our step for a picture of that form, or else why the original must run.
 Read = Callable[[Any, Form], PictureStep | str]
 
-NOT_BYTES = "it follows your own code, and our steps go on only from a Pillow image or a uint8 tensor"
+NOT_BYTES = "it follows a step that runs as the original, and ours go on only from a Pillow image or a uint8 tensor"
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Given(PictureStep):
             reason=reasons[0] if reasons else str(found.get(None, "")),
             is_uncertain=bool(possible and not reasons),
             fingerprint=sorted(map(repr, steps)),
+            may_pad_floats=any(
+                isinstance(step, CentreCrop) and form and form.dtype != torch.uint8 for form, step in found.items()
+            ),
         )
         lines.append(line)
         return Outline.either(after)

@@ -78,5 +78,6 @@ class Erase(PictureStep):
 
 def _converted(erasure: Operation, old: Levels, new: Levels) -> Operation:
     gains = [after / before for before, after in zip(old.scale, new.scale, strict=True)]
-    means = [(erasure[6 + c] - old.shift[c]) * gains[c] + new.shift[c] for c in range(3)]
-    return (*erasure[:6], *means, *(erasure[9 + c] * gains[c] for c in range(3)))
+    place, means, deviations = erasure[:-6], erasure[-6:-3], erasure[-3:]
+    moved = ((means[c] - old.shift[c]) * gains[c] + new.shift[c] for c in range(3))
+    return (*place, *moved, *(deviations[c] * gains[c] for c in range(3)))

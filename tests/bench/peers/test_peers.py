@@ -27,6 +27,10 @@ def paths(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
+def real(name):
+    return pytest.param(name, marks=pytest.mark.integration)
+
+
 def build(name, dataset):
     if not PEERS[name].installed:
         pytest.skip(f"{name} is not installed")
@@ -36,7 +40,7 @@ def build(name, dataset):
 @pytest.mark.parametrize(
     ("fit", "fraction"), [("stretch", 1), ("crop", 1), ("letterbox", 1), ("stretch", 0.8), ("crop", 0.8)]
 )
-@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader", "dali", "spdl"])
+@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader", real("dali"), real("spdl")])
 def test_a_peer_gives_the_references_images_in_each_epoch(paths, name, fit, fraction):
     dataset = loaders.ImageDataset(paths, loaders.Preprocess(64, fit=fit, mean=0.5, std=0.25, crop_fraction=fraction))
     reference, peer = torch.stack([image for image, _ in dataset]), build(name, dataset)

@@ -14,6 +14,9 @@ from torchvision.transforms import v2
 import loaders
 from loaders import ImageDataset
 from loaders.compiler import renderer
+from loaders.contracts import Task
+from loaders.devices.copy_stream import HostStream
+from loaders.devices.transfer import Normaliser
 
 FIXED = v1.Compose([v1.Resize(20), v1.CenterCrop(16), v1.ToTensor(), v1.Normalize([0.4], [0.3])])
 CROP = v2.Compose([v2.RandomResizedCrop(8), v2.ToImage()])
@@ -138,3 +141,15 @@ def test_mixup_and_cutmix_take_our_batches(make, photos):
         images, labels = mix(*batch)
         assert images.shape == (4, 3, 16, 16)
         assert torch.allclose(labels.sum(1), torch.ones(4))
+
+
+@pytest.mark.parametrize("name", [*RECIPES, "too wide"])
+def test_what_crosses_to_a_device_becomes_the_same_images_there(make, photos, paint, tmp_path, name):
+    paint(66_000, 2).save(tmp_path / "strip.png")
+    recipe = v1.Compose([v1.Resize((4, 4)), *FIXED.transforms[2:]]) if name == "too wide" else RECIPES[name]()
+    data = ImageDataset(tmp_path if name == "too wide" else photos, transform=loaders.compile(recipe))
+    job, task = make("threads", data)._job, Task([0], 0)
+    expected, raw = (each.load(task, int, alone=True) for each in (job, job.raw()))
+    found = Normaliser(job.normalise).finish(raw, HostStream(torch.device("cpu"))) if job.normalise else raw
+    assert bool(job.normalise) == (name == "too wide")
+    torch.testing.assert_close(found.data, expected.data)

@@ -227,3 +227,19 @@ def test_masks_are_checked_and_other_arguments_go_to_the_original(photo):
         loaders.compile(FIXED)(photo, mask)
     with pytest.raises(TypeError, match="Mask"):
         loaders.compile(v2.RandAugment())(photo, mask)
+
+
+def test_a_second_picture_in_colour_is_a_mask_with_a_warning_unless_it_says_otherwise(paint):
+    fast, image = loaders.compile(v2.RandomInvert(1)), paint(9, 9)
+    with pytest.warns(UserWarning, match="taken for a mask"):
+        assert np.array_equal(fast(image, mask=image)[1].permute(1, 2, 0), image)
+    assert np.array_equal(fast(image, tv_tensors.Image(image))[1].permute(1, 2, 0), ImageOps.invert(image))
+
+
+def test_a_step_that_works_in_place_reaches_no_other_view(paint, distance):
+    def blacken(image):
+        image.paste(0, (0, 0, *image.size))
+        return image
+
+    clean, black = loaders.compile([FIXED, v1.Compose([v1.RandomHorizontalFlip(0), blacken, FIXED])])(paint(30, 30))
+    assert distance(clean, FIXED(paint(30, 30))) < 0.05 and not black.any()
