@@ -8,19 +8,17 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .. import monitoring
+from ..system.signals import at_terminal, handling
 
 # Everything after the command's name is the command's own, with or without `--`.
 SETTINGS = {"allow_interspersed_args": False}
-# Schedulers warn a job of its end with USR1 or USR2, which would otherwise end the monitor.
-PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def monitor(
@@ -52,24 +50,3 @@ def monitor(
     with suppress(OSError):  # The terminal may have gone.
         print(f"Saved {recording.out}\n{recording.summary()}", file=sys.stderr)
     raise typer.Exit(status if status >= 0 else 128 - status)
-
-
-@contextmanager
-def handling(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """Signals that are ignored, as under nohup, stay so, and the job inherits that."""
-    numbers = [getattr(signal, name) for name in PASSED_ON if hasattr(signal, name)]
-    before = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
-
-
-def at_terminal() -> bool:
-    """Whether we are in a terminal's foreground, where Ctrl-C goes to the job as well as to us."""
-    if sys.platform == "win32":
-        return True
-    with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
