@@ -4,6 +4,8 @@ from . import cache_contents, devices
 from .checks import one_of, whole_number
 from .contracts import as_array
 from .cpus import cgroups, default_workers, usable_cpus
+from .dataloader.fast_path import FastPath
+from .datasets.unwrap import layers
 from .decoders import DECODERS
 from .decoders.native import takes as decodes_natively
 from .detection import data_yaml

@@ -1,0 +1,157 @@
+"""Decide which loaders hold the job up, have their changes measured, and choose one."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+from . import edit
+from .hooks import snapshot
+from .passes import Watched
+from .prediction import predict
+from .schema import Advice, Entry, Profile, Trial
+from .trials.request import Answer, Candidate, Request
+
+LEAST_LOSS = 0.05  # of the time in all loops. Below it, loading is not the limit.
+LEAST_GAIN = 1.05
+NEARLY = 0.92  # A smaller edit wins if it gives this much of the best one's speed.
+FREE = 0.8  # of its cores, which other programs must leave to the trials
+LEAST_BATCHES = 3
+MOST_LOADERS = 3
+MOST_SECONDS = 180  # for each loader
+
+
+def leaders(profile: Profile) -> list[Entry]:
+    """Each loader's worst rank, for which the other ranks wait. The loader that loses the most time comes first."""
+    worst: dict[str, Entry] = {}
+    for entry in sorted(profile.loaders, key=lambda entry: -entry.lost_share * entry.seconds):
+        worst.setdefault(entry.name, entry)
+    return list(worst.values())
+
+
+def is_judged(entry: Entry) -> bool:
+    """A thread that fetches ahead waits nearly always, whether the training does or not."""
+    return entry.batches >= LEAST_BATCHES and not entry.background
+
+
+def is_limit(profile: Profile, entry: Entry) -> bool:
+    total = sum(each.seconds for each in leaders(profile) if is_judged(each))
+    return is_judged(entry) and entry.lost_share * entry.seconds >= LEAST_LOSS * total
+
+
+def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
+    """`loaders` are in the order of the profile's entries."""
+    facts = {id(entry): each.facts for entry, each in zip(profile.loaders, loaders, strict=True)}
+    chosen = [each for each in leaders(profile) if each.batches >= LEAST_BATCHES][:MOST_LOADERS]
+    for place, entry in enumerate(chosen):
+        limit = is_limit(profile, entry)
+        if place and not limit:
+            continue
+        with suppress(OSError):
+            print(f"loaderbench: measuring {entry.name} by itself. Ctrl-C skips this.", file=sys.stderr)
+        cpus = profile.usable_cpus / len({each.rank for each in profile.loaders if each.name == entry.name})
+        firsts = sum(epoch.first_batch_seconds for epoch in entry.epochs[1:])
+        request = Request(
+            snapshot=str(logs / (facts[id(entry)]["key"] + snapshot.WHOLE)),
+            batch_size=max(1, facts[id(entry)]["batch_size"] or round(entry.images / entry.batches)),
+            cpus=max(1, math.floor(cpus)),
+            ours=facts[id(entry)]["ours"],
+            plain=facts[id(entry)]["plain"],
+            step_seconds=entry.model.seconds if limit else None,
+            restarts_matter=firsts >= LEAST_LOSS * entry.seconds,
+        )
+        apply(entry, _ask(request, facts[id(entry)]["python"]), cpus)
+
+
+def apply(entry: Entry, answer: Answer, cpus: float) -> None:
+    entry.stages, entry.unmeasured = answer.stages, answer.error
+    if not answer.candidates:
+        return
+    now = answer.candidates[0]
+    if not now.rounds:
+        entry.unmeasured = now.error or answer.error
+        return
+    entry.trials = [_trial(entry, cpus, now, candidate) for candidate in answer.candidates]
+    entry.slowdown = median(predict(entry, cpus, now, now, at).slowdown for at in range(len(now.rounds)))
+    entry.busy = median(timing.free_cpus for each in answer.candidates for timing in each.rounds) < FREE * cpus
+    # It must win every round, or the gain may be noise.
+    good = [(each.gain, each) for each in entry.trials if each.gain and each.gain >= LEAST_GAIN and min(each.gains) > 1]
+    if good := [(gain, each) for gain, each in good if each.changes]:
+        best = max(gain for gain, _ in good)
+        gain, trial = next((gain, each) for gain, each in good if gain >= NEARLY * best)
+        before, after = edit.rewritten(entry, trial.changes)
+        rate = gain * entry.images_per_second
+        entry.advice = Advice(
+            changes=trial.changes, gain=gain, images_per_second=rate, capped=trial.capped, before=before, after=after
+        )
+
+
+def _trial(entry: Entry, cpus: float, now: Candidate, candidate: Candidate) -> Trial:
+    if candidate.error or not candidate.rounds:
+        return Trial(changes=candidate.changes, error=candidate.error or "there was no time left for it")
+    rounds = range(min(len(now.rounds), len(candidate.rounds)))
+    predictions = sorted((predict(entry, cpus, now, candidate, at) for at in rounds), key=lambda each: each.gain)
+    middle = predictions[(len(predictions) - 1) // 2]
+    period = max(1e-9, median(each.period for each in candidate.rounds))
+    return Trial(
+        changes=candidate.changes,
+        loader_images_per_second=max(epoch.images / epoch.batches for epoch in entry.epochs) / period,
+        first_batch_seconds=median(each.first for each in candidate.rounds),
+        images_per_second=middle.gain * entry.images_per_second,
+        gain=middle.gain,
+        gains=[each.gain for each in predictions],
+        capped=middle.capped,
+    )
+
+
+def _ask(request: Request, python: str) -> Answer:
+    copy = Path(request.snapshot)
+    if reason := _why_missing(copy):
+        return Answer(error=f"its data set could not be copied out of the job ({reason})")
+    answer, errors = copy.with_suffix(".answer"), copy.with_suffix(".stderr")
+    path = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    if Path(python).parent == Path(sys.executable).parent:  # we may be running from a checkout
+        path.append(str(Path(__file__).parents[2]))
+    with errors.open("wb") as stderr:
+        process = subprocess.Popen(
+            [python, "-m", f"{__package__}.trials", request.model_dump_json(), answer],
+            cwd=copy.parent,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            start_new_session=True,
+        )
+    try:
+        process.wait(MOST_SECONDS)
+        lines = errors.read_text(errors="replace").strip().splitlines()
+        reason = f"the process that measures it ended with status {process.returncode} ({''.join(lines[-1:])})"
+    except subprocess.TimeoutExpired:
+        reason = f"it took more than {MOST_SECONDS} s"
+    finally:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    result = Answer.model_validate_json(answer.read_bytes()) if answer.exists() else Answer()
+    if process.returncode and not result.error and not result.candidates:
+        result.error = reason + ("" if answer.exists() else ". loaderbench must be installed in the job's environment")
+    return result
+
+
+def _why_missing(copy: Path) -> str | None:
+    """A short job may end before its data set has been saved."""
+    partial, failed = copy.with_suffix(snapshot.PARTIAL), copy.with_suffix(snapshot.FAILED)
+    with suppress(FileNotFoundError):
+        while time.time() < partial.stat().st_mtime + snapshot.MOST_SECONDS:
+            time.sleep(0.05)
+        return f"that took more than {snapshot.MOST_SECONDS} s"
+    if failed.exists():
+        return failed.read_text(errors="replace")
+    return None if copy.exists() else "that needs fork(), and is done for a process's first few loaders"

@@ -1,0 +1,59 @@
+"""The user's line, before and after the changes."""
+
+from __future__ import annotations
+
+import ast
+import json
+import tokenize
+
+from .schema import Entry
+from .trials.request import COMPILE, DROP_IN, STRATEGY, Changes
+
+TORCHS = "torch.utils.data.dataloader.DataLoader"
+POSITIONS_BEFORE_WORKERS = 5
+
+
+def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, None]:
+    """None where the edit is not on that line, or where it can't be told from the line alone."""
+    if entry.library or COMPILE in changes or STRATEGY in changes or (DROP_IN in changes and entry.type != TORCHS):
+        return None, None
+    try:
+        with tokenize.open(entry.file) as file:
+            nodes = list(ast.walk(ast.parse(file.read())))
+    except (OSError, SyntaxError, ValueError):
+        return None, None
+    calls = [
+        node
+        for node in nodes
+        if isinstance(node, ast.Call)
+        and node.lineno == entry.line
+        and ast.unparse(node.func).rpartition(".")[2] in ("DataLoader", "create")
+    ]
+    if len(calls) != 1:
+        return None, None
+    call, options = calls[0], {name: value for name, value in changes.items() if name != DROP_IN}
+    unpacks = any(isinstance(each, ast.Starred) for each in call.args) or any(not each.arg for each in call.keywords)
+    if options and (unpacks or len(call.args) > POSITIONS_BEFORE_WORKERS):
+        return None, None
+    before = ast.unparse(call)
+    if DROP_IN in changes:
+        call.func = ast.Attribute(ast.Name("loaders"), "DataLoader")
+    keywords = {each.arg: each for each in call.keywords}
+    for name, value in options.items():
+        if name in keywords:
+            keywords[name].value = ast.Constant(value)
+        else:
+            call.keywords.append(ast.keyword(name, ast.Constant(value)))
+    return before, ast.unparse(call)
+
+
+def in_words(entry: Entry, changes: Changes) -> str:
+    words = {
+        DROP_IN: "use loaders.DataLoader" if entry.type == TORCHS else "derive its class from loaders.DataLoader",
+        COMPILE: "give the data set loaders.compile(transform)",
+        STRATEGY: f'use the loader "{changes.get(STRATEGY)}"',
+    }
+    return " and ".join(
+        words.get(name, f"set {name}={json.dumps(value) if type(value) is str else value}")
+        for name, value in changes.items()
+    )

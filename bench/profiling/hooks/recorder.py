@@ -1,0 +1,202 @@
+"""Time the calls to this process's loaders. If anything here fails, the recording stops and the job goes on."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from time import perf_counter, process_time, thread_time
+from typing import Any
+
+from . import ADVICE, FOLDER, STEPS, snapshot
+from .counting import images_in
+from .device_clock import DeviceClock
+from .log import DEVICE, ENOUGH, NEXT, Log, Record
+from .origin import Origin, origin_of, rebuilt_from
+
+MOST_SNAPSHOTS = 8
+DEVICE_CHOICE = ("VISIBLE_DEVICES", "ZE_AFFINITY_MASK")  # how the names of the variables that renumber devices end
+
+
+@dataclass
+class Watched:
+    """The loaders that one line makes for one data set: a script may make a new one for each epoch."""
+
+    number: int
+    batches: int = 0
+    in_background: bool = False
+
+
+@dataclass
+class Pass:
+    """One iterator."""
+
+    watched: Watched
+    number: int
+    pid: int
+    thread: int  # that made the loader
+    collated: bool
+    batch_size: int | None
+    left: int | None  # samples
+
+
+def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: Recorder, *arguments: Any) -> Any:
+        if self.stopped:
+            return None
+        try:
+            return method(self, *arguments)
+        except Exception as error:
+            self.stopped = True
+            with suppress(Exception):
+                self._log.event("fault", reason=f"{type(error).__name__}: {error}", time=perf_counter())
+            return None
+
+    return call
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.stopped = False
+        self._folder, self._most_steps = os.environ[FOLDER], int(os.environ.get(STEPS) or 0)
+        # By id, since an attribute would show in the loader's pickle, and to frameworks that copy its attributes.
+        self._made: dict[int, tuple[Origin, int]] = {}
+        self._start_process()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_process)
+
+    def _start_process(self) -> None:
+        self._pid, self._log = os.getpid(), Log(self._folder)
+        self._watched: dict[str, Watched] = {}
+        self._numbers = itertools.count()
+        self._clock: DeviceClock | None = None
+        self._clock_failed = False
+
+    @guarded
+    def made(self, loader: Any) -> None:
+        earlier = [self._made[at][0]._replace(plain=plain) for at, plain in rebuilt_from() if at in self._made]
+        origin = earlier[0] if earlier else origin_of(loader)
+        self._made[id(loader)] = origin, threading.get_ident()
+        weakref.finalize(loader, self._made.pop, id(loader), None)
+
+    @guarded
+    def new_pass(self, loader: Any) -> Pass | None:
+        data = sys.modules["torch.utils.data"]
+        if data.get_worker_info() or type(loader).__module__.startswith("loaders.workers"):
+            return None  # a part of another loader
+        if id(loader) not in self._made:  # it was copied or unpickled
+            self.made(loader)
+        origin, thread = self._made[id(loader)]
+        dataset, sampler = getattr(loader, "dataset", None), getattr(loader, "sampler", None)
+        sized = not isinstance(dataset, data.IterableDataset)
+        size = _length(dataset) if sized else None
+        key = hashlib.sha256(ascii((origin[:3], dataset.__class__.__name__, size)).encode()).hexdigest()[:16]
+        if key not in self._watched:
+            self._watched[key] = Watched(len(self._watched))
+            self._announce(loader, origin, key, size)
+        collated = getattr(loader, "batch_sampler", None) is not None
+        batch_size, left = getattr(loader, "batch_size", None), _length(sampler) if sized else None
+        return Pass(self._watched[key], next(self._numbers), self._pid, thread, collated, batch_size, left)
+
+    @guarded
+    def enter(self, current: Pass, kind: int) -> tuple[Record, Any] | None:
+        if current.pid != self._pid:
+            return None
+        watched = current.watched
+        if kind == NEXT and not watched.in_background and threading.get_ident() != current.thread:
+            watched.in_background = True
+            self._log.event("background", loader=watched.number)
+        mark = self._on_device(self._mark)
+        now = perf_counter()
+        record = self._log.call(kind, watched.number, current.number, process_time(), thread_time(), now)
+        if self._most_steps and watched.batches >= self._most_steps:
+            record.set("end", now)  # which ends the last step
+            self._log.tell(ENOUGH)
+            self.stopped = True
+        return record, mark
+
+    @guarded
+    def leave(self, current: Pass, entered: tuple[Record, Any], given: list[Any]) -> None:
+        """`given` holds the batch, if there was one."""
+        if current.pid != self._pid:
+            return
+        record, mark = entered
+        record.set("end", perf_counter())
+        record.set("cpu_end", process_time())
+        record.set("own_end", thread_time())
+        if given:
+            planned = current.batch_size
+            if planned and current.left and current.left > 0:
+                planned = min(planned, current.left)
+                current.left -= planned
+            record.set("images", images_in(given[0], planned if current.left is not None else None, current.collated))
+            current.watched.batches += 1
+        if mark and (clock := self._clock):
+            self._on_device(lambda: clock.finish(record, mark))
+
+    def _announce(self, loader: Any, origin: Origin, key: str, size: int | None) -> None:
+        torch = sys.modules["torch"]
+        joined = torch.distributed.is_available() and torch.distributed.is_initialized()
+        rank = torch.distributed.get_rank() if joined else os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0
+        classes, batch_size = type(loader).__mro__, getattr(loader, "batch_size", None)
+        self._log.event(
+            "loader",
+            loader=self._watched[key].number,
+            key=key,
+            pid=self._pid,
+            python=sys.executable,
+            rank=int(rank),
+            file=origin.file,
+            line=origin.line,
+            library=origin.library,
+            type=f"{classes[0].__module__}.{classes[0].__qualname__}",
+            plain=origin.plain,
+            ours=type(getattr(loader, "dataset", None)).__module__.startswith("loaders.dataloader")
+            or any(each.__module__.partition(".")[0] == "loaders" and hasattr(each, "state_dict") for each in classes),
+            dataset=getattr(loader, "dataset", None).__class__.__name__,
+            dataset_size=size,
+            batch_size=batch_size if isinstance(batch_size, int) else None,
+            num_workers=int(getattr(loader, "num_workers", 0)),
+            threads=torch.get_num_threads(),
+        )
+        if os.environ.get(ADVICE) and len(self._watched) <= MOST_SNAPSHOTS:
+            snapshot.save(loader, os.path.join(self._folder, key))
+
+    def _mark(self) -> Any:
+        if not self._clock:
+            self._clock = DeviceClock.find()
+            if not self._clock:
+                return None
+            self._log.event("device", name=self._clock.name, choice=device_choice())
+            self._log.tell(DEVICE + self._clock.name.replace(":", "-"))
+        return self._clock.mark()
+
+    def _on_device(self, action: Callable[[], Any]) -> Any:
+        """The host's times are still worth having when a device's events fail."""
+        if self._clock_failed:
+            return None
+        try:
+            return action()
+        except Exception as error:
+            self._clock_failed = True
+            self._log.event("device_fault", reason=f"{type(error).__name__}: {error}")
+            return None
+
+
+def device_choice() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.endswith(DEVICE_CHOICE)}
+
+
+def _length(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except Exception:
+        return None

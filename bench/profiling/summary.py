@@ -1,0 +1,192 @@
+"""From the passes over each loader to the figures of a Profile."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+
+from ..telemetry.cpu import usable_cpus
+from ..telemetry.window import Window
+from .hooks.recorder import device_choice
+from .job import Run, Settings
+from .passes import Pass, Watched
+from .schema import Device, Entry, Epoch, Model, Profile, Stall, Timeline
+
+PARTS = 240  # of a timeline, at most
+STALLS = 10
+COMPUTING = 0.5  # A step that uses this much of the CPU time that it could get is held back by the workers.
+
+
+def summarise(settings: Settings, run: Run, loaders: list[Watched], faults: list[str]) -> Profile:
+    """Its entries are in the order of `loaders`."""
+    seconds, cpus, names = run.end - run.start, usable_cpus(), _names(loaders)
+    ranks = Counter(key for key, _ in {(each.facts["key"], each.facts["rank"]) for each in loaders})
+    entries = [_entry(each, names[each.facts["key"]], seconds, cpus / ranks[each.facts["key"]]) for each in loaders]
+    windows, notes = dict(run.windows), list(faults)
+    for device in (each.device for each in loaders):
+        if device and device["choice"] != device_choice() and windows.pop(device["name"], None):
+            notes.append(
+                f"The job chose its own visible devices, so the sensors of its {device['name']} are not known. "
+                "Set that variable before `loaderbench profile`."
+            )
+    return Profile(
+        command=[os.fsencode(word).decode(errors="replace") for word in settings.command],
+        started=run.started,
+        seconds=seconds,
+        exit_status=run.status,
+        ended_by="limit" if run.limited else "signal" if run.signals and run.status else "itself",
+        usable_cpus=cpus,
+        loaders=entries,
+        devices=[_device(name, window, run.start) for name, window in windows.items()],
+        notes=notes,
+    )
+
+
+def _names(loaders: list[Watched]) -> dict[str, str]:
+    """FILE:LINE, with a number where one line makes several loaders."""
+    names: dict[str, str] = {}
+    seen: Counter[str] = Counter()
+    for facts in (each.facts for each in loaders):
+        if facts["key"] not in names:
+            file = _text(facts["file"])
+            with suppress(ValueError):  # it is on another drive
+                file = min(file, os.path.relpath(file), key=len)
+            name = f"{file}:{facts['line']}"
+            seen[name] += 1
+            names[facts["key"]] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+    return names
+
+
+def _text(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _entry(watched: Watched, name: str, job_seconds: float, cpus: float) -> Entry:
+    facts, passes = watched.facts, watched.passes
+    calls = np.concatenate([one.calls for one in passes])
+    steps = np.concatenate([one.steps for one in passes])
+    waits, gave = calls["end"] - calls["start"], calls["images"] >= 0
+    seconds = max(float(waits.sum() + steps.sum()), 1e-9)
+    images, idle = int(calls["images"][gave].sum()), _idle(calls)
+    epochs = [one for one in passes if one.gave.any()]
+    return Entry(
+        name=name,
+        file=_text(facts["file"]),
+        **{each: facts[each] for each in ("rank", "pid", "line", "library", "type", "dataset", "dataset_size")},
+        num_workers=facts["num_workers"],
+        background=watched.background,
+        device=watched.device["name"] if watched.device else "cpu",
+        batches=int(gave.sum()),
+        images=images,
+        seconds=seconds,
+        wait_seconds=waits.sum(),
+        images_per_second=images / seconds,
+        data_wait_share=min(1, waits.sum() / seconds),
+        device_idle_share=None if idle is None else min(1, idle.sum() / seconds),
+        model=_model(watched, seconds - (waits if idle is None else idle).sum(), cpus),
+        epochs=[_epoch(one) for one in epochs],
+        stalls=_stalls(epochs),
+        timeline=_timeline(calls, steps, idle, job_seconds),
+    )
+
+
+def _idle(calls: np.ndarray) -> np.ndarray | None:
+    """The device's idle time in each wait. The last few are never read, and are taken to be like the others."""
+    waits, known = calls["end"] - calls["start"], calls["idle"] >= 0
+    if known.sum() < len(calls) / 2:
+        return None
+    idle = np.minimum(calls["idle"], waits)
+    return np.where(known, idle, waits * idle[known].sum() / max(waits[known].sum(), 1e-9))
+
+
+def _model(watched: Watched, busy_seconds: float, cpus: float) -> Model:
+    passes, threads, workers = watched.passes, watched.facts["threads"], watched.facts["num_workers"]
+    batches = max(1, sum(one.gave.sum() for one in passes))
+    host = sum(one.steps.sum() for one in passes) / batches
+    cpu = sum(one.step_cpu.sum() for one in passes) / batches
+    fair = cpus / (workers + threads)  # the part of a core that each gets while all of them run
+    shares_cores = bool(not watched.device and workers and fair < 1 and cpu > COMPUTING * fair * host)
+    if not shares_cores:
+        return Model(seconds=busy_seconds / batches, host_seconds=host, cpu_seconds=cpu, shares_cores=False)
+    alone = min(host, _undisturbed_step(passes) or host)
+    return Model(seconds=alone, host_seconds=alone, cpu_seconds=min(cpu, alone * threads), shares_cores=True)
+
+
+def _undisturbed_step(passes: list[Pass]) -> float | None:
+    """Workers slow the steps that they run beside. An epoch's fastest step is one that had the cores to itself."""
+    full = max(one.calls["images"].max() for one in passes)
+    steps = [each for one in passes if len(each := one.steps[one.timed & (one.calls["images"] == full)])]
+    if not steps:
+        return None
+    warm_up = max(0, steps[0][0] - np.median(np.concatenate(steps))) / sum(map(len, steps))
+    return float(np.median([each.min() for each in steps]) + warm_up)
+
+
+def _epoch(one: Pass) -> Epoch:
+    return Epoch(
+        start=one.calls["start"][0],
+        seconds=one.waits.sum() + one.steps.sum(),
+        batches=int(one.gave.sum()),
+        images=int(one.calls["images"][one.gave].sum()),
+        wait_seconds=one.waits.sum(),
+        first_batch_seconds=one.waits[: one.gave.argmax() + 1].sum(),
+    )
+
+
+def _stalls(epochs: list[Pass]) -> list[Stall]:
+    """The longest waits after an epoch's first batch."""
+    found = []
+    for number, one in enumerate(epochs):
+        waits, first = one.waits, int(one.gave.argmax())
+        for at in np.argsort(waits)[-STALLS - 2 :]:
+            if at > first:
+                found.append((waits[at], one.calls["start"][at], number, int(at) - first))
+    longest = sorted(found, reverse=True)[:STALLS]
+    return [Stall(start=start, seconds=wait, epoch=epoch, batch=batch) for wait, start, epoch, batch in longest]
+
+
+def _timeline(calls: np.ndarray, steps: np.ndarray, idle: np.ndarray | None, seconds: float) -> Timeline:
+    waits = calls["end"] - calls["start"]
+    # A part shorter than a few steps would only show them, as 0 and 100% by turns.
+    parts = int(np.clip(seconds / max(4 * np.mean(waits + steps), 1e-9), 1, PARTS))
+    edges = np.linspace(0, seconds, parts + 1)
+    waiting = _spread(calls["start"], waits, edges)
+    running = waiting + _spread(calls["end"], steps, edges)
+
+    def shares(times: np.ndarray) -> list[float | None]:
+        pairs = zip(times, running, strict=True)
+        return [round(float(np.clip(part / whole, 0, 1)), 4) if whole > 1e-6 else None for part, whole in pairs]
+
+    return Timeline(
+        seconds_each=seconds / parts,
+        data_wait_share=shares(waiting),
+        device_idle_share=None if idle is None else shares(_spread(calls["end"] - idle, idle, edges)),
+    )
+
+
+def _spread(starts: np.ndarray, lengths: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How much of these spans lies between each edge and the next."""
+
+    def time_since(moments: np.ndarray) -> np.ndarray:
+        moments = np.sort(moments)
+        passed = np.searchsorted(moments, edges)
+        return passed * edges - np.concatenate([[0], np.cumsum(moments)])[passed]
+
+    return np.diff(time_since(starts) - time_since(starts + lengths))
+
+
+def _device(name: str, window: Window, start: float) -> Device:
+    trace, offset = window.trace, window.start - start
+    missing = {metric: reason for metric, reason in trace.missing.items() if metric != "memory"}
+    return Device(
+        name=name,
+        start=offset,
+        times=[round(offset + reading.t, 3) for reading in trace.readings],
+        utilisation=[reading.utilisation for reading in trace.readings],
+        watts=[reading.watts for reading in trace.readings],
+        sources={metric: source for metric, source in trace.sources.items() if metric != "memory"},
+        missing=missing,
+    )

@@ -1,0 +1,71 @@
+"""The trials on real data sets. Their times are never judged, but for sleeps that no machine can shorten."""
+
+import pytest
+
+pytestmark = pytest.mark.timeout(300)
+
+HEAD = """
+    import threading, time, torch
+    from PIL import Image
+    from torch.utils.data import DataLoader, Dataset
+    from torchvision import datasets, transforms as T
+
+    def slow(image):
+        time.sleep(0.01)
+        return image
+"""
+
+
+def test_an_image_folder_is_timed_by_stage_and_tried_with_the_drop_in(workspace):
+    workspace.add_photos(24)
+    job = """
+    steps = T.Compose([T.RandomResizedCrop(32), slow, T.RandomHorizontalFlip(), T.ToTensor()])
+    for _ in DataLoader(datasets.ImageFolder("photos", steps), batch_size=4):
+        pass
+    """
+    result = workspace.run(HEAD + job)
+    (entry,) = result.loaders
+    stages = entry["stages"]
+    assert list(stages)[:6] == ["read", "decode", "RandomResizedCrop", "slow", "RandomHorizontalFlip", "ToTensor"]
+    assert stages["slow"] >= 0.01 and stages["collate"] > 0
+    assert [trial["changes"] for trial in entry["trials"]][:2] == [{}, {"drop_in": True}]
+    assert all(len(trial["gains"]) == 3 for trial in entry["trials"])
+    assert entry["trials"][0]["loader_images_per_second"] <= 100
+    assert "Changes tried for" in result.page and "Loading is the limit" in result.stderr
+
+
+def test_under_accelerate_a_loader_keeps_its_line_and_ours_is_not_advised_again(workspace):
+    workspace.add_photos(24)
+    job = """
+    import accelerate, loaders
+    data = datasets.ImageFolder("photos", T.Compose([T.Resize((16, 16)), T.ToTensor()]))
+    ours = loaders.DataLoader(data, batch_size=4)  # ours
+    other = DataLoader(data, batch_size=12)  # other
+    for loader in accelerate.Accelerator(cpu=True).prepare(ours, other):
+        list(loader)
+    """
+    ours, other = workspace.run(HEAD + job).loaders
+    assert [ours["name"], other["name"]] == [workspace.name_of("ours"), workspace.name_of("other")]
+    assert ours["trials"] and not any("drop_in" in trial["changes"] or trial["error"] for trial in ours["trials"])
+
+
+def test_a_users_own_data_set_is_tried_with_compile_and_one_that_cannot_be_copied_says_why(workspace):
+    workspace.add_photos(2)
+    job = """
+    class Own(Dataset):
+        def __init__(self, extra=None):
+            self.transform, self.extra = T.Compose([T.Resize((16, 16)), T.ToTensor()]), extra
+        def __len__(self):
+            return 24
+        def __getitem__(self, index):
+            return self.transform(slow(Image.open("photos/0/0.jpg").convert("RGB")))
+
+    list(DataLoader(Own(), batch_size=4, collate_fn=lambda samples: torch.stack(samples)))
+    list(DataLoader(Own(threading.Lock()), batch_size=4))
+    """
+    result = workspace.run(HEAD + job)
+    own, locked = result.loaders
+    assert [trial["changes"] for trial in own["trials"]][:2] == [{}, {"compile": True}]
+    assert not any(trial["error"] for trial in own["trials"])
+    assert not locked["trials"] and not locked["advice"]
+    assert "could not be copied out of the job (TypeError: cannot pickle '_thread.lock' object)" in result.stderr

@@ -1,0 +1,203 @@
+"""From logs with made-up times to figures, predictions and verdicts. No clock runs here."""
+
+from datetime import datetime, timezone
+
+import pytest
+
+from bench.profiling import advice, edit, passes, report, summary
+from bench.profiling.hooks.log import ITER, NEXT, Log
+from bench.profiling.job import Run, Settings
+from bench.profiling.trials.request import DROP_IN, Answer, Candidate, Timing
+
+FACTS = {"pid": 2, "rank": 0, "file": "a.py", "library": None, "type": edit.TORCHS, "dataset": "D", "dataset_size": 9}
+
+
+class Job:
+    def __init__(self, folder):
+        self.folder, self.log, self.now, self.cpu, self.passes = folder, Log(str(folder)), 100.0, 0.0, 0
+
+    def loader(self, number, workers=0, **facts):
+        facts = FACTS | {"key": str(number), "line": number + 1, "num_workers": workers, "threads": 1} | facts
+        self.log.event("loader", loader=number, **facts)
+
+    def begin(self, loader, wait=0.0):
+        self.passes += 1
+        self.call((loader, self.passes), wait, images=-1, kind=ITER)
+        return loader, self.passes
+
+    def call(self, iterator, wait, step=0.0, images=10, kind=NEXT, idle=-1, computes=False):
+        record = self.log.call(kind, *iterator, self.cpu, self.cpu, self.now)
+        for name, value in {"end": self.now + wait, "images": images, "idle": idle}.items():
+            record.set(name, value)
+        self.now += wait + step
+        self.cpu += step * computes
+
+    def epoch(self, loader, wait, step, batches=100, first=0.0, **options):
+        iterator = self.begin(loader, first)
+        for _ in range(batches):
+            self.call(iterator, wait, step, **options)
+        self.call(iterator, 0, images=-1)
+
+    def profile(self):
+        run = Run(datetime.now(timezone.utc), 100.0, self.now + 1e-6)
+        return summary.summarise(Settings(["job"]), run, *passes.read(self.folder, run.start, run.end))
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    monkeypatch.setattr(summary, "usable_cpus", lambda: 2)
+    return Job(tmp_path)
+
+
+def answer(now, *changed):
+    """Each is (changes, workers, the period in each round)."""
+
+    def candidate(changes, workers, periods, first=0.0):
+        rounds = [Timing(first=first, period=each, overhead=first, cpu=each * max(1, workers)) for each in periods]
+        return Candidate(
+            changes=changes, num_workers=workers, persistent="persistent_workers" in changes, rounds=rounds
+        )
+
+    return Answer(stages={"decode": 0.003}, candidates=[candidate(*each) for each in (now, *changed)])
+
+
+def verdict(profile):
+    return " ".join(report.document(profile).verdict)
+
+
+@pytest.mark.parametrize("share", [0, 0.25, 0.75])
+def test_the_share_leaves_out_the_time_between_epochs(job, share):
+    job.loader(0)
+    for _ in range(2):
+        job.epoch(0, 0.1 * share, 0.1 * (1 - share), batches=3000)  # more records than one chunk of the log holds
+        job.now += 50
+    (entry,) = job.profile().loaders
+    assert (entry.data_wait_share, entry.images_per_second) == pytest.approx((share, 100))
+    shares = entry.timeline.data_wait_share
+    assert None in shares
+    assert all(each == pytest.approx(share, abs=0.05) for each in shares if each is not None)
+
+
+def test_validation_within_an_epoch_is_no_part_of_a_step(job):
+    job.loader(0)
+    job.loader(1)
+    training = job.begin(0)
+    job.epoch(1, 0.5, 0.5, batches=2)
+    for _ in range(4):  # counted, as Lightning does: nothing asks past the last
+        job.call(training, 1, 3)
+        job.epoch(1, 0.5, 0.5, batches=5)
+    assert [entry.data_wait_share for entry in job.profile().loaders] == pytest.approx([0.25, 0.5])
+
+
+def test_a_wait_that_never_ends_counts_until_the_job_does(job):
+    job.loader(0)
+    iterator = job.begin(0, wait=2)
+    job.call(iterator, 1, 7)
+    job.log.call(NEXT, *iterator, 0, 0, job.now)
+    job.now += 90
+    (entry,) = job.profile().loaders
+    assert (entry.data_wait_share, entry.epochs[0].first_batch_seconds) == pytest.approx((0.93, 3))
+    assert (entry.stalls[0].batch, entry.stalls[0].seconds) == pytest.approx((1, 90))
+
+
+def test_a_wait_that_the_device_does_not_feel_is_not_the_limit(job):
+    job.loader(0)
+    job.log.event("device", name="cuda:0", choice={})
+    job.epoch(0, 0.08, 0.02, idle=0.001)
+    profile = job.profile()
+    assert (profile.loaders[0].data_wait_share, profile.loaders[0].device_idle_share) == pytest.approx((0.8, 0.01))
+    assert verdict(profile).startswith("Loading is not the limit")
+
+
+def test_a_short_validation_that_waits_is_not_the_limit_of_a_long_job(job):
+    job.loader(0)
+    job.loader(1)
+    job.epoch(0, 0, 1)
+    job.epoch(1, 0.9, 0.1, batches=3)
+    assert verdict(job.profile()).startswith("Loading is not the limit")
+
+
+@pytest.mark.parametrize(
+    ("workers", "wait", "now", "changed", "gain", "capped"),
+    [
+        (0, 0.075, 0.075, 0.025, 2, False),  # without workers, the wait and the step add up
+        (2, 0.075, 0.1, 0.05, 2, False),  # with them, the slower of the two decides
+        (2, 0.075, 0.1, 0.001, 4, True),
+        (2, 0.075, 0.08, 0.04, 2, False),  # the machine was faster after the job, for both loaders alike
+    ],
+)
+def test_the_gain_is_the_measured_one_capped_by_the_model(job, workers, wait, now, changed, gain, capped):
+    job.loader(0, workers)
+    job.epoch(0, wait, 0.025)
+    profile = job.profile()
+    advice.apply(profile.loaders[0], answer(({}, workers, [now] * 3), ({DROP_IN: True}, workers, [changed] * 3)), 2)
+    given = profile.loaders[0].advice
+    assert (given.gain, given.images_per_second) == pytest.approx((gain, 100 * gain), rel=0.02)
+    assert given.capped == capped
+    assert "use loaders.DataLoader" in verdict(profile) and "unsure" not in verdict(profile)
+
+
+def test_a_model_on_the_cpu_takes_its_share_of_the_cores(job):
+    job.loader(0, workers=2)
+    job.epoch(0, 0.06, 0.04, computes=True)
+    profile = job.profile()
+    advice.apply(profile.loaders[0], answer(({}, 2, [0.08] * 3), ({DROP_IN: True}, 2, [0.04] * 3)), 2)
+    assert profile.loaders[0].advice.gain == pytest.approx((0.04 + 0.16) / (0.04 + 0.08), rel=0.02)
+    assert "shares its cores" in verdict(profile)
+
+
+def test_persistent_workers_save_the_start_of_every_epoch_but_the_first(job):
+    job.loader(0, workers=2)
+    for _ in range(4):
+        job.epoch(0, 0, 0.1, batches=10, first=1)
+    (entry,) = job.profile().loaders
+    given = answer(({}, 2, [0.01] * 3, 1), ({"persistent_workers": True}, 2, [0.01] * 3))
+    given.candidates[1].start_up = 1
+    advice.apply(entry, given, 2)
+    assert entry.advice.gain == pytest.approx(8 / 5, rel=0.02)
+
+
+def test_the_smaller_edit_wins_a_near_tie_and_noise_wins_nothing(job):
+    job.loader(0, workers=1)
+    job.epoch(0, 0.075, 0.025)
+    profile, now = job.profile(), ({}, 1, [0.1] * 3)
+    advice.apply(profile.loaders[0], answer(now, ({DROP_IN: True}, 1, [0.07, 0.11, 0.08])), 2)
+    assert not profile.loaders[0].advice and "No change that we can try" in verdict(profile)
+    both = {DROP_IN: True, "num_workers": 2}
+    advice.apply(profile.loaders[0], answer(now, ({DROP_IN: True}, 1, [0.026] * 3), (both, 2, [0.013] * 3)), 2)
+    assert profile.loaders[0].advice.changes == {DROP_IN: True}
+
+
+def test_a_loader_that_is_much_faster_alone_makes_the_advice_unsure(job):
+    job.loader(0, workers=2)
+    job.epoch(0, 0.075, 0.025)
+    profile = job.profile()
+    advice.apply(profile.loaders[0], answer(({}, 2, [0.02] * 3), ({DROP_IN: True}, 2, [0.01] * 3)), 2)
+    assert "unsure: by itself a.py:1 was 4.9 times as fast" in verdict(profile)
+
+
+def test_trials_on_a_busy_machine_make_the_advice_unsure(job):
+    job.loader(0, workers=2)
+    job.epoch(0, 0.075, 0.025)
+    profile, given = job.profile(), answer(({}, 2, [0.1] * 3))
+    for timing in given.candidates[0].rounds:
+        timing.free_cpus = 1.1
+    advice.apply(profile.loaders[0], given, 2)
+    assert "other programs were using the cores" in verdict(profile)
+
+
+@pytest.mark.parametrize(
+    ("source", "after"),
+    [
+        ("a = data.DataLoader(\n  d, num_workers=n,\n)", "loaders.DataLoader(d, num_workers=4)"),
+        ("\ufeffa = DataLoader(Folder(x), 8)\r\n", "loaders.DataLoader(Folder(x), 8, num_workers=4)"),
+        ("a = DataLoader(d, **options)", None),
+        ("a = DataLoader(d), DataLoader(e)", None),
+        ("a = (", None),
+    ],
+)
+def test_a_line_is_rewritten_only_where_that_is_sure(job, tmp_path, source, after):
+    (tmp_path / "a.py").write_bytes(source.encode())
+    job.loader(0, file=str(tmp_path / "a.py"))
+    job.epoch(0, 1, 1)
+    assert edit.rewritten(job.profile().loaders[0], {DROP_IN: True, "num_workers": 4})[1] == after
