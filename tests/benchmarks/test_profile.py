@@ -1,0 +1,80 @@
+"""`loaderbench profile` against known answers. Each figure is reported beside its target."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+JOBS = Path(__file__).with_name("jobs")
+ROUNDS = 3
+IMAGES = 960
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def output(*command):
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def profiled(out, *command, options=()):
+    lines = output("-m", "bench", "profile", "--out", out, *options, "--", sys.executable, *command)
+    return lines, json.loads((out / "profile.json").read_text())["loaders"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("ranks", [1, 2], ids=["one_rank", "two_ranks"])
+def test_known_wait(benchmark, tmp_path, ranks, workers):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+
+    def measure(share):
+        command = [*launcher * (ranks > 1), JOBS / "known_wait.py", share, workers, 8]
+        lines, entries = profiled(tmp_path, *command, options=["--no-advice"])
+        own = {each["rank"]: each["share"] for each in map(json.loads, lines)}
+        assert [(entry["rank"], entry["images"]) for entry in entries] == [(rank, 1600) for rank in range(ranks)]
+        found = [f"{entry['data_wait_share']:.1%} (the job's own clock: {own[entry['rank']]:.1%})" for entry in entries]
+        benchmark.extra_info[f"a wait of {share:.0%}, to within 5 points"] = ", ".join(found)
+
+    benchmark.pedantic(lambda: [measure(share) for share in (0, 0.25, 0.75)])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_slowdown(benchmark, tmp_path, workers):
+    """The loop's own time, in which the hooks also copy the data set."""
+    command = [JOBS / "known_wait.py", 0.25, workers, 8]
+
+    def one_round():
+        plain, watched = output(*command), profiled(tmp_path, *command)[0]
+        return json.loads(watched[0])["seconds"] / json.loads(plain[0])["seconds"] - 1
+
+    rounds = benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)])
+    benchmark.extra_info["slowdown, under 2%"] = f"{median(rounds):.2%} ({min(rounds):.2%} to {max(rounds):.2%})"
+
+
+@pytest.mark.parametrize("step_seconds", [0.03, 0], ids=["simulated", "cpu"])
+@pytest.mark.parametrize("job", ["lightning_fit", "timm_loop"])
+def test_advice(benchmark, tmp_path, photos, job, step_seconds):
+    """The script is edited as the profile says, and both versions then run without the profiler."""
+    for number in range(IMAGES):
+        link = tmp_path / "photos" / str(number % 2) / f"{number}.jpg"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.abspath(photos[number % len(photos)]))
+    script, edited, arguments = JOBS / f"{job}.py", tmp_path / "edited.py", [tmp_path / "photos", step_seconds]
+    _, (entry,) = profiled(tmp_path, script, *arguments)
+    advice = entry["advice"]
+    assert advice, entry
+    assert script.read_text().count(advice["before"]) == 1
+    edited.write_text("import loaders\n" + script.read_text().replace(advice["before"], advice["after"]))
+
+    def one_round():
+        return float(output(edited, *arguments)[-1]) / float(output(script, *arguments)[-1])
+
+    gain = median(benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)]))
+    benchmark.extra_info |= {"data wait": entry["data_wait_share"], "advice": advice["after"]}
+    benchmark.extra_info |= {"predicted gain": advice["gain"], "real gain": gain}
+    benchmark.extra_info["real over predicted, from 0.8 to 1.2"] = gain / advice["gain"]
