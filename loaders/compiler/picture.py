@@ -17,7 +17,7 @@ from .origin import Origin, as_value
 Operation = tuple[Any, ...]  # a name and its arguments, as native/steps/canvas.h lists them
 
 
-class Unusual(Exception):
+class UnsupportedSize(Exception):
     """Raised by a step, before it has changed the picture, to leave a picture of this size to the original."""
 
 
@@ -44,7 +44,7 @@ class Picture:
 
     def add_sized(self, name: str, height: int, width: int, *arguments: float) -> None:
         if not fits(height, width):
-            raise Unusual
+            raise UnsupportedSize
         self.operations.append((name, height, width, *arguments))
         self.height, self.width = height, width
 

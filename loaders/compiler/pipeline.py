@@ -15,10 +15,10 @@ from .form import PILLOW, Form
 from .origin import Origin
 from .picture import Picture, values
 from .steps.base import Line, Outline
-from .steps.given import Given, Group
 from .steps.groups import InOrder
+from .steps.user_step import Group, UserStep
 
-Steps = tuple[Given | Group, ...]
+Steps = tuple[UserStep | Group, ...]
 START = Outline(frozenset([PILLOW]))
 ARITHMETIC = 1  # part of every fingerprint. Raise it when a step comes to give other pixels
 # A loader seeds Python's global generator with the sample's seed, and our draws must not be the same as the user's.
@@ -91,11 +91,11 @@ class Pipeline:
         return Pipeline([self.views[0][:count]], self.start), Pipeline([steps[count:] for steps in self.views], outline)
 
 
-def flattened(step: Given | Group) -> Iterator[Given | Group]:
+def flattened(step: UserStep | Group) -> Iterator[UserStep | Group]:
     """What a Compose holds, at any depth, in its place."""
     if isinstance(step, Group) and isinstance(step.step, InOrder):
         for inner in step.step.steps:
-            assert isinstance(inner, Given | Group)
+            assert isinstance(inner, UserStep | Group)
             yield from flattened(inner)
     else:
         yield step

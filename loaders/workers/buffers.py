@@ -21,6 +21,7 @@ from ..contracts import Output
 
 SPARE = 4  # slots that may be lent to the user at once; pages that are never written cost nothing
 ALIGNMENT = 64
+LARGE_SLOT = 8 << 20  # from here on, huge pages waste little, and spare a new loader most of its page faults
 LAZY_SHARING = hasattr(os, "memfd_create")
 
 
@@ -39,6 +40,9 @@ class Memory:
         try:
             if not shared:
                 self._block = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)
+                if self.size >= LARGE_SLOT:
+                    with suppress(AttributeError, OSError):
+                        self._block.madvise(mmap.MADV_HUGEPAGE)
             elif LAZY_SHARING:
                 self._map(os.memfd_create("loaders"), length)
             else:

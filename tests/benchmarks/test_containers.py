@@ -24,7 +24,7 @@ from loaders.cpus import default_workers
 from ..loaders.sources.containers import hub_table, write_parquet, write_tar, write_zip
 from ..loaders.sources.server import point_clients_at, serving
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 # With LOADERBENCH_QUICK, every case is tiny: that shows that it runs, and its figures mean nothing.
 QUICK = bool(os.environ.get("LOADERBENCH_QUICK"))

@@ -13,7 +13,7 @@ JOBS = Path(__file__).with_name("jobs")
 ROUNDS = 3
 IMAGES = 960
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 
 def output(*command):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..form import Form
 from ..steps.base import PictureStep
-from ..steps.given import Given, Group
+from ..steps.user_step import Group, UserStep
 from . import groups, timm, torchvision
 from .settings import Declined, Reader, library_of
 
@@ -25,18 +25,18 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _LIBRARIES = ("torch", "torchvision", "timm", "typing", "abc")
 
 
-def read(transform: Any) -> Given | Group:
+def read(transform: Any) -> UserStep | Group:
     kind = type(transform)
     name = getattr(transform, "__qualname__", kind.__name__).rpartition(".")[2]
     key = library_of(kind), kind.__name__
     if doubt := _doubt(transform):
-        return Given(name, transform, doubt)
+        return UserStep(name, transform, doubt)
     if key in groups.READERS:
         try:
             return Group(name, transform, *groups.READERS[key].read(transform, read))
         except (Declined, AttributeError, TypeError, ValueError) as error:
-            return Given(name, transform, _reason(error))
-    return Given(timm.name_of(transform) if key[0] == "timm" else name, transform, _read_for)
+            return UserStep(name, transform, _reason(error))
+    return UserStep(timm.name_of(transform) if key[0] == "timm" else name, transform, _read_for)
 
 
 def forwarded(transform: Any) -> Any:
@@ -91,7 +91,7 @@ class _Same:
 
 
 def _unknown(step: PictureStep) -> Iterator[Any]:
-    if isinstance(step, Given):
+    if isinstance(step, UserStep):
         if isinstance(step.read, str):
             yield step.original
     else:

@@ -14,7 +14,7 @@ from torchvision import tv_tensors
 
 from ..form import Form, fits, form_of_ramp
 from ..steps.base import Colour, Range, Size
-from ..steps.cropping import MODES, Beyond
+from ..steps.cropping import MODES, Border
 from ..steps.resizing import FILTERS
 from ..steps.values import Convert
 from ..steps.warping import Sampling
@@ -154,12 +154,12 @@ def fill_for(transform: Any, kind: type) -> Any:
     return transform._fill.get(kind, transform._fill.get("others"))
 
 
-def beyond(transform: Any, form: Form) -> Beyond:
+def border(transform: Any, form: Form) -> Border:
     require(transform.padding_mode in MODES, f"we have no padding_mode {transform.padding_mode!r}")
     fill, for_mask = fill_for(transform, form.type), fill_for(transform, tv_tensors.Mask) if form.mask else 0
     is_taken = transform.padding_mode == "constant" or not form.is_tensor or np.size(fill) == 1
     require(is_taken, "on a tensor, torchvision takes a colour only for constant padding")
-    return Beyond(transform.padding_mode, colour(fill, form), for_mask)
+    return Border(transform.padding_mode, colour(fill, form), for_mask)
 
 
 def sampling(transform: Any, form: Form) -> Sampling:

@@ -48,12 +48,12 @@ def _resize_keeping_ratio(transform: Any, form: Form) -> PictureStep:
 
 def _centre_crop_or_pad(transform: Any, form: Form) -> PictureStep:
     require_bytes(transform, form)
-    return cropping.CentreCrop(settings.size(transform.size), settings.beyond(transform, form))
+    return cropping.CentreCrop(settings.size(transform.size), settings.border(transform, form))
 
 
 def _random_crop_or_pad(transform: Any, form: Form) -> PictureStep:
     require_bytes(transform, form)
-    return cropping.RandomCrop(settings.size(transform.size), settings.beyond(transform, form), pads_if_needed=True)
+    return cropping.RandomCrop(settings.size(transform.size), settings.border(transform, form), pads_if_needed=True)
 
 
 def _trim_border(transform: Any, form: Form) -> PictureStep:

@@ -75,7 +75,7 @@ def _sides(padding: Any) -> Sides:
 
 def _pad(transform: Any, form: Form) -> PictureStep:
     require_bytes(transform, form)
-    return cropping.Pad(_sides(transform.padding), settings.beyond(transform, form))
+    return cropping.Pad(_sides(transform.padding), settings.border(transform, form))
 
 
 def _centre_crop(transform: Any, form: Form) -> PictureStep:
@@ -89,12 +89,12 @@ def _random_crop(transform: Any, form: Form) -> PictureStep:
         require_levels(transform, form)
         return cropping.RandomCrop(size)
     require_bytes(transform, form)
-    beyond = settings.beyond(transform, form)
+    border = settings.border(transform, form)
     if is_v2(transform):  # which keeps them as left, right, top and bottom
         sides = sides._replace(top=sides.right, right=sides.top)
-    elif transform.pad_if_needed and beyond.mode != "constant":  # v1 then mirrors its own padding
-        return InOrder((cropping.Pad(sides, beyond), cropping.RandomCrop(size, beyond, pads_if_needed=True)))
-    return cropping.RandomCrop(size, beyond, sides, bool(transform.pad_if_needed))
+    elif transform.pad_if_needed and border.mode != "constant":  # v1 then mirrors its own padding
+        return InOrder((cropping.Pad(sides, border), cropping.RandomCrop(size, border, pads_if_needed=True)))
+    return cropping.RandomCrop(size, border, sides, bool(transform.pad_if_needed))
 
 
 def _flip(is_vertical: bool, transform: Any, form: Form) -> PictureStep:

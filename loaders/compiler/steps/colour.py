@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..picture import Picture, Unusual
+from ..picture import Picture, UnsupportedSize
 from .base import Draw, Line, Outline, PictureStep, Range, Size, between
 
 MAX_RADIUS = 250  # within native/steps/loops.h's
@@ -62,5 +62,5 @@ class GaussianBlur(PictureStep):
 
     def apply(self, picture: Picture, draw: Draw) -> None:
         if self.radii[0] >= picture.height or self.radii[1] >= picture.width:  # the original refuses it
-            raise Unusual
+            raise UnsupportedSize
         picture.add("gaussian_blur", between(draw, *self.sigma), *self.radii)

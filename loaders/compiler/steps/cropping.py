@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torchvision.transforms.v2 import functional
 
-from ..picture import Picture, Unusual
+from ..picture import Picture, UnsupportedSize
 from .base import Colour, Draw, Line, Outline, PictureStep, Size, up_to
 
 MODES = ("constant", "edge", "reflect", "symmetric")  # in the order in which the C numbers them
 
 
-class Beyond(NamedTuple):
+class Border(NamedTuple):
     """What lies outside the picture."""
 
     mode: str = "constant"
@@ -22,7 +22,7 @@ class Beyond(NamedTuple):
     for_mask: Any = 0
 
 
-BLACK = Beyond()
+BLACK = Border()
 
 
 class Sides(NamedTuple):
@@ -47,10 +47,10 @@ class Pad(PictureStep):
     """A negative side is cut off."""
 
     sides: Sides
-    beyond: Beyond = BLACK
+    border: Border = BLACK
 
     def apply(self, picture: Picture, draw: Draw) -> None:
-        _crop(picture, -self.sides.top, -self.sides.left, self._size_for(picture.height, picture.width), self.beyond)
+        _crop(picture, -self.sides.top, -self.sides.left, self._size_for(picture.height, picture.width), self.border)
 
     def trace(self, before: Outline, lines: list[Line]) -> Outline:
         return before._replace(size=before.size and self._size_for(*before.size))
@@ -62,7 +62,7 @@ class Pad(PictureStep):
 @dataclass(frozen=True)
 class _CropTo(PictureStep):
     size: Size
-    beyond: Beyond = BLACK
+    border: Border = BLACK
 
     def trace(self, before: Outline, lines: list[Line]) -> Outline:
         return before._replace(size=self.size)
@@ -73,7 +73,7 @@ class CentreCrop(_CropTo):
     def apply(self, picture: Picture, draw: Draw) -> None:
         spares = picture.height - self.size[0], picture.width - self.size[1]
         top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in spares)
-        _crop(picture, top, left, self.size, self.beyond)
+        _crop(picture, top, left, self.size, self.border)
 
 
 @dataclass(frozen=True)
@@ -89,33 +89,33 @@ class RandomCrop(_CropTo):
         spare_rows = picture.height + top + bottom - self.size[0]
         spare_columns = picture.width + left + right - self.size[1]
         if min(spare_rows, spare_columns) < 0 and not self.pads_if_needed:
-            raise Unusual
+            raise UnsupportedSize
         rows, columns = max(top, bottom) - min(spare_rows, 0), max(left, right) - min(spare_columns, 0)
-        _check_reflection(picture, rows, columns, self.beyond)
+        _check_reflection(picture, rows, columns, self.border)
         top, left = _anywhere(draw, spare_rows) - top, _anywhere(draw, spare_columns) - left
-        _crop(picture, top, left, self.size, self.beyond)
+        _crop(picture, top, left, self.size, self.border)
 
 
 def _anywhere(draw: Draw, spare: int) -> int:
     return up_to(draw, abs(spare)) + min(spare, 0)
 
 
-def _check_reflection(picture: Picture, rows: int, columns: int, beyond: Beyond) -> None:
+def _check_reflection(picture: Picture, rows: int, columns: int, border: Border) -> None:
     """NumPy, which pads Pillow's images, reflects again and again. torch does so only once."""
     is_far = rows >= picture.height or columns >= picture.width
-    if is_far and picture.form.is_tensor and beyond.mode in ("reflect", "symmetric"):
-        raise Unusual
+    if is_far and picture.form.is_tensor and border.mode in ("reflect", "symmetric"):
+        raise UnsupportedSize
 
 
-def _crop(picture: Picture, top: int, left: int, size: Size, beyond: Beyond) -> None:
+def _crop(picture: Picture, top: int, left: int, size: Size, border: Border) -> None:
     """What reaches past the picture is padded."""
     height, width = picture.height, picture.width
     outside = [max(side, 0) for side in (-left, -top, left + size[1] - width, top + size[0] - height)]
     if any(outside):
-        _check_reflection(picture, max(outside[1::2]), max(outside[::2]), beyond)
+        _check_reflection(picture, max(outside[1::2]), max(outside[::2]), border)
         if picture.form.dtype != torch.uint8:  # the padding's zero may be no level's value
-            raise Unusual
-    picture.add_sized("crop", *size, top, left, MODES.index(beyond.mode), *beyond.colour)
+            raise UnsupportedSize
+    picture.add_sized("crop", *size, top, left, MODES.index(border.mode), *border.colour)
     if picture.mask is not None:
-        mask = functional.pad(picture.mask, outside, beyond.for_mask, beyond.mode) if any(outside) else picture.mask
+        mask = functional.pad(picture.mask, outside, border.for_mask, border.mode) if any(outside) else picture.mask
         picture.mask = functional.crop(mask, top + outside[1], left + outside[0], *size)

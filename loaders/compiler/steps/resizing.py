@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
 from ..form import fits
-from ..picture import Picture, Unusual
+from ..picture import Picture, UnsupportedSize
 from .base import Draw, Line, Outline, PictureStep, Range, Size, between, one_of, up_to
 
 FILTERS = {"nearest": -1, "nearest-exact": -1, "bilinear": 0, "bicubic": 1}  # as the C numbers them
@@ -128,7 +128,7 @@ def _resize(picture: Picture, size: Size, interpolation: str) -> None:
     if size == was:
         return
     if not fits(*size):
-        raise Unusual
+        raise UnsupportedSize
     if FILTERS[interpolation] >= 0:
         picture.add_sized("resize", *size, FILTERS[interpolation], not is_tensor and _goes_down_first(was, size))
     elif is_tensor:

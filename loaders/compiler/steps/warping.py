@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torchvision.transforms.v2 import functional
 
-from ..picture import Picture, Unusual
+from ..picture import Picture, UnsupportedSize
 from .base import Colour, Draw, Line, Outline, PictureStep, Range, Size, between
 from .resizing import FILTERS
 
@@ -125,7 +125,7 @@ def warp(picture: Picture, matrix: Matrix, sampling: Sampling, size: Size | None
     size = size or (picture.height, picture.width)
     a, b, left, d, e, top = matrix
     if not max(map(abs, matrix)) < MAX_COEFFICIENT:
-        raise Unusual
+        raise UnsupportedSize
     if (a, b, d, e) == (1, 0, 0, 1) and left % 1 == 0 and top % 1 == 0:
         picture.add_sized("crop", *size, top, left, 0, *sampling.colour)
     elif picture.form.is_tensor:

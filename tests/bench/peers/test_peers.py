@@ -57,7 +57,7 @@ def test_a_dataloader_augments_when_asked(paths, name):
 
 
 @pytest.mark.parametrize("preset", recipes.PRESETS)
-@pytest.mark.parametrize("name", [name for name, peer in PEERS.items() if peer.presets])
+@pytest.mark.parametrize("name", [real(name) for name, peer in PEERS.items() if peer.presets])
 def test_a_peers_preset_gives_random_normalised_views_of_the_originals_shapes(paths, name, preset):
     if not PEERS[name].installed:
         pytest.skip(f"{name} is not installed")

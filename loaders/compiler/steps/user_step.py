@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..form import PILLOW, Form, form_of_ramp
-from ..picture import Picture, Unusual
+from ..picture import Picture, UnsupportedSize
 from .base import Draw, Line, Outline, PictureStep
 from .cropping import CentreCrop
 
@@ -21,7 +21,7 @@ NOT_BYTES = "it follows a step that runs as the original, and ours go on only fr
 
 
 @dataclass(frozen=True)
-class Given(PictureStep):
+class UserStep(PictureStep):
     """What it does depends on what it is given, so it is read once for each form that reaches it."""
 
     name: str
@@ -32,7 +32,7 @@ class Given(PictureStep):
     def apply(self, picture: Picture, draw: Draw) -> None:
         step = self._steps.get(picture.form) or self._step_for(picture.form)
         if not isinstance(step, str):
-            with suppress(Unusual):
+            with suppress(UnsupportedSize):
                 return step.apply(picture, draw)
         picture.call(self.original)
 
