@@ -16,12 +16,21 @@ from .blobs import RemoteBlob
 from .classes import of_folders
 from .folder import EXTENSIONS
 from .index import Indexed, index_all, narrow
-from .member_list import decode_field, field_of, split_field, unpacked_list
+from .locations import KINDS
+from .member_list import as_label, decode_field, field_of, split_field, unpacked_list
 from .members import Member, Shards, Zipped
 from .source import Found, Wanted
 from .urls import is_url
 
 SCANS = {"tar": tar_file.scan, "zip": zip_file.scan}
+
+_NOT_OPENED = (*KINDS["zip"], *KINDS["tar"])  # a plain tar within a tar is never a member, but a folder
+_NO_IMAGE = "Samples without an image are left out, such as {}."
+_PACKED = "Archives within an archive are left out, such as {}. Unpack them, if they hold images."
+_MASKS = (
+    "Images such as {} are taken for masks of the image with the shorter name, and are left out. If they are, say "
+    'which is the picture, as in image="jpg". If not, name them with only one dot, or list them in a manifest.'
+)
 
 
 class Archive:
@@ -37,6 +46,7 @@ class Archive:
         self._stems = self._arrays.pop("stems").tobytes()
         is_inside = np.array([folder.startswith(inside) for folder in self.folders], bool)
         self.rows = np.flatnonzero(is_inside[self._arrays["folder"]][self.keys])
+        self._has_dotted_names = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,8 +68,17 @@ class Archive:
     def folder_of_each(self) -> np.ndarray:
         return self._arrays["folder"][self.keys[self.rows]]
 
-    def label_of_each(self, number: int) -> np.ndarray | list[Any]:
+    def label_of_each(self, number: int, name: str) -> np.ndarray | list[Any]:
         """Whole numbers if that is what they all are, or else values, with None where there is none."""
+        labels, (field, keys) = self._indexed_labels(number), split_field(name)
+        if not len(places := np.flatnonzero((rows := self._own_rows(field)) >= 0)):
+            return labels
+        values = labels if isinstance(labels, list) else labels.tolist()
+        for place, member in zip(places, map(self.member, rows[places].tolist()), strict=True):
+            values[place] = as_label(member.name, _read_field(member), keys)
+        return values
+
+    def _indexed_labels(self, number: int) -> np.ndarray | list[Any]:
         stored, keys = self._arrays[f"label{number}"], self.keys[self.rows]
         if stored.dtype == np.uint8:
             values = unpacked_list(stored)
@@ -74,10 +93,22 @@ class Archive:
         )
         by_key = np.full(self.key_count, -1)
         by_key[self.keys[rows]] = rows
-        return narrow(by_key[self.keys[self.rows]])
+        own = self._own_rows(field)
+        return narrow(np.where(own >= 0, own, by_key[self.keys[self.rows]]))
 
-    def choose_images(self, image: str | None) -> int:
-        """Returns the row of a member whose sample has no image, or -1."""
+    def _own_rows(self, field: str) -> np.ndarray:
+        """`cat.2.cls` belongs to `cat.2.jpg` alone, although WebDataset's key for both is `cat`. -1 for none."""
+        if not self._has_dotted_names:
+            return np.full(len(self.rows), -1, np.int8)
+        fields, stems = [field_of(each) for each in self.suffixes], [each.rpartition(".")[0] for each in self.suffixes]
+        is_wanted = np.array([each.endswith(f".{field}") for each in fields], bool)
+        rows = np.flatnonzero(is_wanted[self.kinds]).tolist()
+        row_of = {(self.keys.item(row), fields[self.kinds.item(row)]): row for row in rows}
+        chosen = zip(self.keys[self.rows].tolist(), self.kinds[self.rows].tolist(), strict=True)
+        return np.array([row_of.get((key, f"{stems[kind].lower()}.{field}"), -1) for key, kind in chosen], np.int64)
+
+    def choose_images(self, image: str | None) -> dict[str, str]:
+        """Returns a warning for each reason that members were left out, with the name of one such member."""
         suffixes = [suffix.lower() for suffix in self.suffixes]
         keys, kinds = self.keys[self.rows], self.kinds[self.rows]
         is_image = np.array([f".{suffix}".endswith(EXTENSIONS) for suffix in suffixes], bool)[kinds]
@@ -87,20 +118,25 @@ class Archive:
 
         if image:
             chosen = np.array([suffix == image for suffix in suffixes], bool)[kinds]
+            masks = np.zeros_like(chosen)
         else:
             # `1.seg.png` beside `1.jpg` is its mask, but `cat.1.jpg` and `cat.2.jpg` are two pictures.
-            plain = is_image & np.array(["." not in suffix for suffix in suffixes], bool)[kinds]
+            is_plain = np.array(["." not in field_of(suffix) for suffix in suffixes], bool)[kinds]
+            plain = is_image & is_plain
             has_masks = _most(count(is_image & ~plain)[keys[is_image]] * count(plain)[keys[is_image]] > 0)
             chosen = plain | (is_image & (count(plain)[keys] == 0)) if has_masks else is_image
             several = count(chosen)[keys[chosen]] > 1
-            if _most(several & (plain[chosen] | (count(~is_image)[keys[chosen]] > 0))):
+            if _most(several & (plain[chosen] | (count(is_plain & ~is_image)[keys[chosen]] > 0))):
                 names = sorted({suffixes[kind] for kind in np.unique(kinds[chosen])})[:5]
                 raise ValueError(f"The samples of {self.name} have several images each: {names}. Choose with image=.")
+            masks, self._has_dotted_names = is_image & ~chosen, bool((chosen & ~plain).any())
         has_image = count(chosen)[keys] > 0
         usual = np.bincount(kinds[has_image], minlength=len(suffixes)) > max(1, chosen.sum() / 2)
-        orphans = self.rows[~has_image & usual[kinds]]
+        is_packed = np.array([f".{suffix}".endswith(_NOT_OPENED) for suffix in suffixes], bool)[kinds]
+        left_out = {_NO_IMAGE: ~has_image & usual[kinds], _MASKS: masks, _PACKED: is_packed & ~has_image}
+        names_of = {why: self.member(self.rows[each].item(0)).name for why, each in left_out.items() if each.any()}
         self.rows = narrow(self.rows[chosen])
-        return int(orphans[0]) if len(orphans) else -1
+        return names_of
 
 
 class Field:
@@ -116,10 +152,14 @@ class Field:
         if (row := self._rows[number].item(place)) < 0:
             return None
         member = self._archives[number].member(row)
-        try:
-            return decode_field(member.name, member.read(), self._keys)
-        except BadImageError as error:  # on_error is for images, so its advice would mislead
-            raise ValueError(f"{error.path}: {error.reason}.") from None
+        return decode_field(member.name, _read_field(member), self._keys)
+
+
+def _read_field(member: Member) -> bytes:
+    try:
+        return member.read()
+    except BadImageError as error:  # on_error is for images, so its advice would mislead
+        raise ValueError(f"{error.path}: {error.reason}.") from None
 
 
 def open_archives(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> list[Archive]:
@@ -133,21 +173,27 @@ def find_in_archives(locations: Sequence[str], kind: str, inside: str, wanted: W
     archives = open_archives(locations, kind, inside, wanted)
     title = archives[0].name + (f"/{inside.rstrip('/')}" if inside else "")
     image = wanted.image and wanted.image.lower().lstrip(".")
-    for name in [*filter(None, [image]), *wanted.labels, *wanted.fields]:
+    for name in [*filter(None, [image]), *wanted.labels]:
         _require(split_field(name)[0], archives, title)
-    orphans = [archive.member(row).name for archive in archives if (row := archive.choose_images(image)) >= 0]
+    left_out = {why: name for archive in reversed(archives) for why, name in archive.choose_images(image).items()}
     if not any(archives):
         raise ValueError(f"{title} holds no images. {_contents(archives)}")
-    if orphans or (orphans := [archive.name for archive in archives if not archive and not inside]):
-        warnings.warn(f"Samples without an image are left out, such as {orphans[0]}.", stacklevel=2)
+    if empty := [archive.name for archive in archives if not archive and not inside]:
+        left_out.setdefault(_NO_IMAGE, empty[0])
+    for why, name in left_out.items():
+        warnings.warn(why.format(name), stacklevel=2)
+    for name in wanted.fields:
+        if not any((archive.rows_of(split_field(name)[0]) >= 0).any() for archive in archives):
+            raise ValueError(f"No image of {title} has a member {name!r}. {_contents(archives)}")
     shards = Shards(archives, is_remote=any(archive.is_remote for archive in archives))
     fields = {name: Field(name, archives, shards) for name in wanted.fields}
     return Found(shards, *_targets([archive for archive in archives if archive], inside, title, wanted), fields)
 
 
 def _targets(archives: list[Archive], inside: str, title: str, wanted: Wanted) -> targets.Targets:
-    columns = [_joined([each.label_of_each(n) for each in archives]) for n in range(len(wanted.labels) or 1)]
-    where = f"The labels ({', '.join(wanted.labels) or 'cls'}) of {title}"
+    names = wanted.labels or ["cls"]
+    columns = [_joined([each.label_of_each(*label) for each in archives]) for label in enumerate(names)]
+    where = f"The labels ({', '.join(names)}) of {title}"
     for name, column in zip(wanted.labels, columns, strict=False):
         if isinstance(column, list) and column.count(None) == len(column):
             raise ValueError(f"No sample of {title} has a value for the label {name!r}.")
@@ -169,11 +215,13 @@ def _by_folder(archives: list[Archive], inside: str, title: str, classes: list[s
     }
     wrappers = os.path.commonprefix(list(parts.values()))  # noqa: RUF071 (they are lists of names)
     depth = len(wrappers)
-    if classes and wrappers and wrappers[-1] in classes and not any(len(each) > depth for each in parts.values()):
-        depth -= 1
+    if classes and not any(each[depth] in classes for each in parts.values() if len(each) > depth):
+        depth = max((at for at, name in enumerate(wrappers) if name in classes), default=depth)  # a split of one class
     name_of = {folder: each[depth] for folder, each in parts.items() if len(each) > depth}
     names = sorted(set(name_of.values()))
     numbers, doubts = of_folders("/".join([title, *wrappers[:depth]]), names, classes)
+    if classes and wrappers and not names:
+        doubts.append(f"All images of {title} get the label -1, as their folder {wrappers[-1]!r} is not in classes=.")
     label_of = dict(zip(names, numbers, strict=True))
     labels = [
         np.array([label_of.get(name_of.get(folder, "/"), -1) for folder in archive.folders], np.int64)[each]
@@ -189,7 +237,7 @@ def _joined(pieces: list[Any]) -> Any:
 
 
 def _require(field: str, archives: list[Archive], title: str) -> None:
-    if not any(field in map(field_of, archive.suffixes) for archive in archives):
+    if not any(f".{field_of(suffix)}".endswith(f".{field}") for archive in archives for suffix in archive.suffixes):
         raise ValueError(f"No sample of {title} has a member {field!r}. {_contents(archives)}")
 
 

@@ -94,7 +94,7 @@ class MemberList:
             data = read()
             for (label, keys), values in zip(self._labels, self._values, strict=True):
                 if label == field:
-                    values[key] = _as_label(f"{self.container}/{name}", data, keys)
+                    values[key] = as_label(f"{self.container}/{name}", data, keys)
             if field in self._copied and offset >= 0:
                 offset, size = self.unpacked.add(data), len(data)
         self._rows.extend((key, kind, offset, size))
@@ -139,7 +139,7 @@ def _packed(values: list[Any]) -> np.ndarray:
     return np.frombuffer(json.dumps(values, separators=(",", ":")).encode(), np.uint8)
 
 
-def _as_label(name: str, data: bytes, keys: list[str]) -> Any:
+def as_label(name: str, data: bytes, keys: list[str]) -> Any:
     value = decode_field(name, data, keys)
     if isinstance(value, bytes):
         if b"\0" in value or not value.decode(errors="replace").strip().isprintable():

@@ -52,6 +52,7 @@ def test_links_lead_only_to_other_members(tmp_path):
         assert contents(ImageDataset(tmp_path / "a.tar")) == [b"1"] * 3
 
 
+@pytest.mark.filterwarnings("ignore:.*taken for masks")
 @pytest.mark.parametrize(
     ("given", "options", "expected"),
     [
@@ -264,3 +265,41 @@ def test_real_files(samples, small, make, name, count, classes):
     assert sum(len(batch.paths) for batch in make("threads", data)) == count
     assert [each.lower() for each in data.classes] == [each.lower() for each in classes]
     assert (data.labels >= 0).all() == bool(classes or name == "classes.tgz")
+
+
+@pytest.mark.parametrize("write", [write_tar, write_zip])
+@pytest.mark.parametrize("stems", ["a a.1 b c", "cat.1 cat.2 dog.1 dog.2", "a_jpg.rf.1F b_jpg.rf.2e c.0 d.5"])
+def test_an_image_with_dots_in_its_name_gets_its_own_label_and_caption(tmp_path, write, stems):
+    given = [
+        (f"{stem}.{ending}", data)
+        for n, stem in enumerate(stems.split())
+        for ending, data in [("jpg", b""), ("cls", b"%d" % n), ("txt", stem.encode())]
+    ]
+    data = ImageDataset(write(tmp_path / f"a.{write.__name__[-3:]}", given), fields="txt")
+    assert data.labels.tolist() == [0, 1, 2, 3]
+    assert [data._fields["txt"][index] for index in range(4)] == stems.split()
+
+
+def test_a_field_that_no_image_has_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"No image of .*a.tar has a member 'txt'"):
+        ImageDataset(write_tar(tmp_path / "a.tar", [("1.jpg", b""), ("1.en.txt", b"")]), fields="txt")
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [("shot 10.15.jpg", "a.tar/shot 10.15.jpg are taken for masks"), ("n2.tgz", "left out, such as .*a.tar/n2.tgz")],
+)
+def test_no_image_is_left_out_in_silence(tmp_path, other, message):
+    with pytest.warns(UserWarning, match=message):
+        assert len(ImageDataset(write_tar(tmp_path / "a.tar", [("shot 10.jpg", b""), (other, b"")]))) == 1
+
+
+def test_a_split_with_one_class_has_its_label_or_a_warning(tmp_path):
+    def labels(*given):
+        path = write_zip(tmp_path / "a.zip", [(name, b"") for name in given])
+        return ImageDataset(path, classes=["cat", "dog"]).labels.tolist()
+
+    assert labels("val/dog/1.jpg") == labels("val/dog/images/1.jpg") == [1]
+    assert labels("dog/may/1.jpg", "dog/june/1.jpg") == [1, 1]
+    with pytest.warns(UserWarning, match="get the label -1, as their folder 'bird' is not in classes="):
+        assert labels("val/bird/1.jpg") == [-1]
