@@ -107,7 +107,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
 
     @paths.setter
     def paths(self, paths: Sequence[str]) -> None:
-        self._source = LocalFiles(paths)
+        self._source, self._fields = LocalFiles(paths), {}  # the fields were those of the images before
 
     @property
     def labels(self) -> np.ndarray:

@@ -46,10 +46,12 @@ def find(location: Any, wanted: Wanted = Wanted()) -> Found:  # noqa: B008 (it i
         raise ValueError("The list of paths is empty. Give at least one image.")
     if isinstance(given[0], Picked):
         return _unlabelled(PickedItems(given), "The list", wanted)
-    if _is_encoded(given[0]):
+    if given[0] is None or _is_encoded(given[0]):
         return _unlabelled(Encoded("bytes", given, len(given)), "A list of encoded images", wanted)
     if kind_of(os.fsdecode(given[0])) in (*ARCHIVES, *TABLES):
         return _in_containers([each for one in given for each in expand(os.path.expanduser(one))], wanted)
+    if kind_of(os.fsdecode(given[0])) in SHEETS:
+        raise ValueError("Give one manifest at a time, and join the data sets with ConcatDataset and equal classes=.")
     return _listed(given, "The list of paths", wanted)
 
 

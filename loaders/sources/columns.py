@@ -14,6 +14,7 @@ from .source import Wanted
 
 IMAGE_NAMES = ("image", "img", "jpg", "png", "webp", "file_name", "filename", "path", "image_path", "filepath", "file")
 LABEL_NAMES = ("label", "labels", "cls")
+NOT_PICTURES = ("mask", "seg", "label", "annot", "depth", "thumb")
 
 
 class Chosen(NamedTuple):
@@ -38,7 +39,8 @@ def choose(
 
     likely = [] if wanted.image else [each for each in columns if holds_images(each)]
     images = [wanted.image] if wanted.image else usual(IMAGE_NAMES, likely or columns) or likely
-    if len(images) != 1:
+    # The pictures may be named by bare ids, so that only their masks' paths have an extension.
+    if len(images) != 1 or (not wanted.image and any(word in images[0].lower() for word in NOT_PICTURES)):
         raise ValueError(f"Say with image= which column of {title} holds the pictures. {listed(columns)}")
     labels = wanted.labels or usual(LABEL_NAMES, columns) or (typed if len(typed) == 1 else [])
     return Chosen(named(images[0]), list(map(named, labels)), {name: named(name) for name in wanted.fields})

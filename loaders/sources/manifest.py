@@ -18,13 +18,15 @@ from .remote.transport import get
 from .source import Found, Source, Wanted
 from .spreadsheet import as_labels, read_csv, read_jsonl
 from .text_file import decode_text
-from .urls import is_url, joined, parent, shown
+from .urls import is_url, joined, parent, shown, without_query
 
 SAMPLED_ROWS = 20
 
 
 def find_in_file(location: str, wanted: Wanted) -> Found:
     title = shown(location)
+    if without_query(location).lower().endswith(".json"):
+        raise ValueError(f"{title} is not read. Give it as a DataFrame, or as JSON Lines in a .jsonl file.")
     data, folder = _contents(location, wanted)
     text = decode_text(data, title)
     sheet = read_jsonl(text, title) if kind_of(location) == "jsonl" else read_csv(text, title, wanted)
@@ -32,9 +34,9 @@ def find_in_file(location: str, wanted: Wanted) -> Found:
         raise ValueError(f"{title} has no rows. Give at least one image.")
     table = dict(zip(sheet.names, sheet.columns, strict=True))
     chosen = columns.choose(title, sheet.names, wanted, lambda name: _holds_images(table[name]))
-    labels = {
-        name: as_labels(table[name], sheet.delimiter) if sheet.delimiter else table[name] for name in chosen.labels
-    }
+    labels = {name: table[name] for name in chosen.labels}
+    if sheet.delimiter:
+        labels = {name: as_labels(cells, sheet.delimiter, wanted.classes or ()) for name, cells in labels.items()}
     images = table[chosen.image]
     found = columns.targets_of(title, len(images), labels, wanted, {})
     source = locate(images, folder if wanted.root is None else wanted.root, title, wanted)

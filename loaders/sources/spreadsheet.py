@@ -18,6 +18,7 @@ MAX_TITLE_ROWS = 20
 _DELIMITERS = ",\t;|"
 _NO_VALUE = re.compile(r"#?N/?A|nan|null|none|#[A-Z/0]+[!?]", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Sheet(NamedTuple):
@@ -61,17 +62,24 @@ def read_csv(text: str, title: str, wanted: Wanted) -> Sheet:
     return Sheet([name.strip() for name in header], [[row[at] for row in body] for at in range(len(header))], delimiter)
 
 
-def as_labels(cells: Sequence[str], delimiter: str) -> list[Any]:
+def as_labels(cells: Sequence[str], delimiter: str, classes: Sequence[str]) -> list[Any]:
     """Numbers if all are, apart from gaps. Otherwise names, among which `None` is one more."""
-    meaning = {}
-    for cell in set(cells):
-        has_comma = delimiter != "," and _DECIMAL_COMMA.fullmatch(cell.strip())
-        meaning[cell] = (
-            None if _NO_VALUE.fullmatch(cell.strip()) else number_in(cell.replace(",", ".") if has_comma else cell)
-        )
+    texts = {cell: cell.strip() for cell in set(cells)}
+    gaps = {cell for cell, text in texts.items() if _NO_VALUE.fullmatch(text) and text not in classes}
+    comma = "." if _has_decimal_commas(list(texts.values()), delimiter) else ","
+    meaning = {cell: None if cell in gaps else number_in(text.replace(",", comma)) for cell, text in texts.items()}
     if any(isinstance(value, str) for value in meaning.values()):
-        return [cell.strip() or None for cell in cells]
+        gaps = {cell for cell in gaps if texts[cell].lower() != "none"}
+        meaning = {cell: None if cell in gaps else text or None for cell, text in texts.items()}
     return [meaning[cell] for cell in cells]
+
+
+def _has_decimal_commas(texts: list[str], delimiter: str) -> bool:
+    """`1,234` may be a thousand and more, unless semicolons divide the cells. Beside `0,5`, so may `1.234`."""
+    found = list(filter(_DECIMAL_COMMA.fullmatch, texts))
+    if delimiter == "," or not found or any("." in text for text in texts):
+        return False
+    return delimiter == ";" or not all(map(_THOUSANDS.fullmatch, found))
 
 
 def _rows(text: str, delimiter: str, title: str, **options: Any) -> Iterator[tuple[int, list[str]]]:

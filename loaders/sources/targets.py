@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -13,6 +13,7 @@ import numpy as np
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})", re.ASCII)  # `007` is a name
 _FLOAT = re.compile(r"[-+]?(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_LIKE_NUMBERS = re.compile(r"[\[($€£]?\s*[-+]?\.?\d(?:[\d\s.,'%]|(?<=[e\s,])[-+]|e(?=[-+\d]))*[\])€]?", re.IGNORECASE)
 
 
 class Targets(NamedTuple):
@@ -46,7 +47,8 @@ def of_columns(columns: Sequence[Any], where: str, classes: list[str] | None) ->
 def of_values(values: Any, where: str, classes: list[str] | None, *, as_floats: bool = False) -> Targets:
     """`where` names the values in messages. In a list, None and NaN stand for no label."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "iubf":
-        return _of_numbers(values, np.zeros(len(values), bool), where, classes, as_floats)
+        gaps = np.isnan(values) if values.ndim == 1 else np.zeros(len(values), bool)
+        return _of_numbers(np.where(gaps, 0, values) if gaps.any() else values, gaps, where, classes, as_floats)
     values = [None if _is_missing(value) else value for value in values]
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
@@ -71,12 +73,15 @@ def _of_numbers(
     numbers: np.ndarray, missing: np.ndarray, where: str, classes: list[str] | None, as_floats: bool
 ) -> Targets:
     is_float = as_floats or numbers.dtype.kind == "f"
+    if is_float and classes and numbers.ndim == 1 and np.isfinite(numbers).all() and not (numbers % 1).any():
+        is_float = False  # pandas turns whole numbers into floats where one is missing
     labels: np.ndarray = numbers.astype(np.float32 if is_float else np.int64)
     labels[missing] = np.nan if is_float else -1
     if classes and labels.ndim == 1 and not is_float:
-        used = [str(label) for label in np.unique(labels) if label != -1]
+        gaps = missing if "-1" in classes else labels == -1
+        used = [str(label) for label in np.unique(labels[~gaps])]
         if set(used) <= set(classes) or all(name.isdecimal() for name in classes):  # the numbers are the names
-            return _of_names([None if label == -1 else str(label) for label in labels.tolist()], where, classes)
+            return _of_names(np.where(gaps, np.array(None), labels.astype(str)).tolist(), where, classes)
         if len(wrong := labels[(labels < -1) | (labels >= len(classes))]):
             raise ValueError(f"{where} include {wrong[0]}, but there are only {len(classes):,} classes.")
     return Targets(labels, classes or [], _gaps(where, int(missing.sum()), len(labels), "NaN" if is_float else "-1"))
@@ -87,12 +92,7 @@ def _of_names(names: list[str | None], where: str, classes: list[str] | None) ->
     doubts = _gaps(where, names.count(None), len(names), "-1")
     if classes is None:
         classes = used
-        words = [name for name in used if isinstance(number_in(name), str) and not name.isdecimal()]
-        if words and len(used) > 4 * len(words):
-            doubts += [
-                f"{where} are taken as class names, although most are numbers, because one is {words[0]!r}. "
-                "Correct it, or pass classes=."
-            ]
+        doubts += _unlikely_classes(used, where)
     numbers = {normalize("NFC", name): number for number, name in enumerate(classes)}
     numbers |= {name: number for number, name in enumerate(classes)}
     label_of: dict[str | None, int] = {
@@ -104,6 +104,22 @@ def _of_names(names: list[str | None], where: str, classes: list[str] | None) ->
             f"Add them to classes, which begins with {classes[:3]}, or leave those images out."
         )
     return Targets(np.array([label_of.get(name, -1) for name in names], np.int64), classes, doubts)
+
+
+def _unlikely_classes(names: list[str], where: str) -> Iterator[str]:
+    numbers = [name for name in names if _LIKE_NUMBERS.fullmatch(name)]
+    if numbers[1:] and 2 * len(numbers) > len(names) and (others := [name for name in names if not name.isdecimal()]):
+        odd = next((name for name in others if isinstance(number_in(name), str)), max(others, key=lambda n: "," in n))
+        yield (
+            f"{where} are taken as class names, although most are numbers, because one is {odd!r}. "
+            "Write them all as plain numbers, or pass classes=."
+        )
+        return
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(normalize("NFKC", name).casefold().strip().rstrip("."), name)) != name:
+            yield f"{where} have {other!a} and {name!a}, which are two classes. Spell them alike, or pass classes=."
+            return
 
 
 def _gaps(where: str, count: int, total: int, mark: str) -> list[str]:

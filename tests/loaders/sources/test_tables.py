@@ -211,3 +211,61 @@ def test_what_hugging_face_saves_and_filters(tmp_path, server, small):
         assert all(data[n][0].tobytes() == rows[n]["picture"].tobytes() for n in range(21))
     with pytest.raises(TypeError, match=r"holds the splits \['train'\]"):
         ImageDataset(datasets.DatasetDict(train=given))
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "message"),
+    [
+        ("\t", ["1,234", "950"], "because one is '1,234'"),
+        (";", ["1.234", "1,5"], "because one is '1,5'"),
+        (";", ["1.234,5", "2"], "because one is '1.234,5'"),
+        (",", ['"0,5"', '"1,5"'], "because one is '0,5'"),
+        (",", ["50%", "5%"], "because one is '5%'"),
+        (",", ['"[0, 1]"', '"[1, 0]"'], r"because one is '\[0, 1\]'"),
+        (",", ["Owl", "owl"], "'Owl' and 'owl', which are two classes"),
+        (",", ["\xe9", "e\u0301"], "which are two classes"),
+    ],
+)
+def test_cells_that_become_classes_by_accident_give_a_warning(folder, delimiter, cells, message):
+    with pytest.warns(UserWarning, match=message):
+        data = from_text(folder, "id{0}label\n007{0}{1}\n8{0}{2}\n".format(delimiter, *cells))
+    assert len(data.classes) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*are missing for 1 of 3 images")
+@pytest.mark.parametrize(
+    ("cells", "classes", "labels"),
+    [
+        (["owl", "#N/A", "ant"], None, [1, -1, 0]),
+        (["ZA", "NA", "ZA"], ["NA", "ZA"], [1, 0, 1]),
+        (["1.0", "", "0.0"], ["ant", "owl"], [1, -1, 0]),
+        (["-1", "1", ""], ["-1", "1"], [0, 1, -1]),
+    ],
+)
+def test_gaps_are_told_from_classes(folder, cells, classes, labels):
+    data = from_text(folder, "id,label\n8,{}\n8,{}\n8,{}\n".format(*cells), classes=classes)
+    assert data.labels.tolist() == labels and data.labels.dtype == np.int64
+
+
+def test_masks_are_not_taken_for_the_pictures(folder):
+    with pytest.raises(ValueError, match="Say with image="):
+        ImageDataset(pd.DataFrame({"image": ["007"], "mask_path": ["8.PNG"]}), root=folder)
+
+
+def test_fields_do_not_outlive_their_images(folder, small, make):
+    data = from_text(folder, CLEAN, preprocess=small.preprocess, fields="note")
+    data.paths = data.paths[::-1]
+    (batch,) = make("threads", data)
+    assert not batch.fields
+
+
+def test_manifests_that_are_not_read_say_what_to_give(folder):
+    with pytest.raises(ValueError, match=r"a\.json is not read.*JSON Lines"):
+        from_text(folder, '[{"id": "8"}]', name="a.json")
+    with pytest.raises(ValueError, match="one manifest at a time"):
+        ImageDataset([folder / "a.csv", folder / "b.csv"])
+
+
+def test_the_first_of_a_list_of_encoded_images_may_be_null(jpeg):
+    with pytest.raises(BadImageError, match="bytes#0: its image is null"):
+        ImageDataset([None, jpeg])[0]
