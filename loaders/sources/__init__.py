@@ -16,7 +16,7 @@ from .classes import SPLITS, NoImagesError, find_classes, of_folders
 from .encoded import BYTES, Encoded
 from .folder import EXTENSIONS, is_litter
 from .local import LocalFiles
-from .locations import ARCHIVES, SHEETS, TABLES, expand, is_pattern, kind_of, split_archive
+from .locations import ARCHIVES, SHEETS, TABLES, expand, is_pattern, kind_of, refuse_command, split_archive
 from .named_files import locate
 from .parquet_file import find_in_tables
 from .path_list import read_list
@@ -26,7 +26,7 @@ from .remote.files import RemoteFiles
 from .remote.listing import entries
 from .remote.transport import forget_requests
 from .source import Found, Source, Wanted
-from .urls import is_url, joined, shown, without_query
+from .urls import is_url, joined, shown, shown_within, without_query
 
 Location = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names for a folder's manifest
@@ -44,6 +44,8 @@ def find(location: Any, wanted: Wanted = Wanted()) -> Found:  # noqa: B008 (it i
     given = location if isinstance(location, Sequence) else list(location)
     if not len(given):
         raise ValueError("The list of paths is empty. Give at least one image.")
+    if isinstance(given[0], str):
+        refuse_command(given[0])
     if isinstance(given[0], Picked):
         return _unlabelled(PickedItems(given), "The list", wanted)
     if given[0] is None or _is_encoded(given[0]):
@@ -75,6 +77,7 @@ def refuse_table(location: object) -> None:
 
 
 def _at(location: str, wanted: Wanted) -> Found:
+    refuse_command(location)
     if os.path.isdir(location):
         return _in_folder(location, wanted)
     kind, (archive, inside) = kind_of(location), split_archive(location)
@@ -83,7 +86,9 @@ def _at(location: str, wanted: Wanted) -> Found:
     if is_pattern(location):
         return find(expand(location), wanted)
     if not (is_url(location) or os.path.exists(archive)):
-        raise FileNotFoundError(f"{archive} does not exist. Give a folder of images, an archive, a table or a list.")
+        raise FileNotFoundError(
+            f"{shown_within(archive)} does not exist. Give a folder of images, an archive, a table or a list."
+        )
     # A local CSV has always been read as a list of paths, so it is a table only where that is asked for.
     is_table = wanted.names_columns or wanted.root is not None or _is_metadata(location)
     if kind == "jsonl" or (kind == "csv" and (is_table or inside or is_url(location))):

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from .folder import is_litter
 from .remote.listing import entries
-from .urls import is_url, is_web, joined, shown, without_query
+from .urls import is_url, is_web, joined, shown, shown_within, without_query
 
 MAX_NAMES = 1_000_000  # that braces may stand for
 KINDS = {
@@ -67,13 +67,21 @@ def expand(pattern: str) -> list[str]:
     """WebDataset's `{000..146}`, `{a,b}` and `::`, and then globs."""
     if not is_pattern(pattern):
         return [pattern]
-    found = []
+    found: list[str] = []
     for part in _JOINT.split(pattern):
         choices = [_choices(text, pattern) if at % 2 else [text] for at, text in enumerate(_BRACES.split(part))]
-        _check_count(math.prod(map(len, choices)), pattern)
+        _check_count(len(found) + math.prod(map(len, choices)), pattern)
         for name in map("".join, product(*choices)):
             found += _matches(name) if _is_glob(name) else [name]
     return found
+
+
+def refuse_command(location: str) -> None:
+    """The message does not repeat it, since such commands often hold a token."""
+    if location.startswith("pipe:") and not os.path.lexists(location):
+        raise ValueError(
+            "WebDataset's pipe: commands are not run. Give the shards' own s3://, https:// or hf:// address."
+        )
 
 
 def _choices(text: str, pattern: str) -> Sequence[str]:
@@ -106,5 +114,5 @@ def _matches(pattern: str) -> list[str]:
     else:
         found = sorted(glob.glob(pattern, recursive=True))
     if not found:
-        raise FileNotFoundError(f"{shown(pattern)} does not exist, and matches no file.")
+        raise FileNotFoundError(f"{shown_within(pattern)} does not exist, and matches no file.")
     return found

@@ -99,6 +99,8 @@ def _loose(names: list[str], root: str, title: str, wanted: Wanted) -> Source:
 
 
 def _in_archive(names: list[str], archive: Archive, inside: str, title: str) -> Source:
+    if address := next(filter(is_url, names), None):
+        raise ValueError(f"{title} names {shown(address)}, which cannot be in {archive.name}. Give root= a folder.")
     row_of = {archive.path(row): row for row in range(len(archive.keys))}
     files: dict[str, list[str]] = {}
     for path in row_of:

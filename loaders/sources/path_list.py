@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from .folder import EXTENSIONS
 from .text_file import read_text
-from .urls import is_url
+from .urls import is_url, is_web, shown_within, without_query
 
 MAX_LIST_BYTES = 2 << 30
 MAX_HEADINGS = 20
@@ -77,6 +77,9 @@ class _ListFile:
         self._whole_names = 0  # names that seemed to start with another cell, but are files as they stand
 
     def paths(self) -> Iterator[str]:
+        if all(map(_is_address, self._rows())):
+            yield from (row.line.strip(_BLANK) for row in self._rows())
+            return
         headings = self._headings()
         sample = list(islice(self._rows(), len(headings), len(headings) + SAMPLED_ROWS))
         if not sample:
@@ -128,7 +131,7 @@ class _ListFile:
         if rows:
             raise ValueError(
                 f"{self._path}, line {rows[0].number}: the file does not start with a list of images. "
-                f"It should hold one path on each line, not {rows[0].line.strip(_BLANK)[:60]!r}."
+                f"It should hold one path on each line, not {shown_within(rows[0].line.strip(_BLANK))[:60]!r}."
             )
         return rows
 
@@ -157,7 +160,9 @@ class _ListFile:
         if headed or column.delimiter == "\t" or any(map(self._exists, cells)):
             return column
         if all(map(_IMAGE.search, cells)):
-            raise self._error(first, f"names no file, nor does {cells[0]!r}. Paths start from the list's folder")
+            raise self._error(
+                first, f"names no file, nor does {shown_within(cells[0])!r}. Paths start from the list's folder"
+            )
         return None
 
     def _check_headings(self, headings: list[Row], first: Row, column: Column | None) -> None:
@@ -212,7 +217,13 @@ class _ListFile:
         return self._error(row, "names no image. Correct it, or put `# ` before it")
 
     def _error(self, row: Row, problem: str) -> ValueError:
-        return ValueError(f"{self._path}, line {row.number}: {row.line.strip()[:80]!r} {problem}.")
+        return ValueError(f"{self._path}, line {row.number}: {shown_within(row.line.strip())[:80]!r} {problem}.")
+
+
+def _is_address(row: Row) -> bool:
+    """Alone on its line, and with a query after the extension or none."""
+    line = row.line.strip(_BLANK)
+    return is_web(line) and not _SEPARATOR.search(line) and without_query(line).lower().endswith(EXTENSIONS)
 
 
 def _column_of(line: str) -> Column | None:

@@ -11,6 +11,9 @@ import xxhash
 _SCHEME = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _WEB = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)(\?[^#]*)?", re.IGNORECASE)
 _KEYS = re.compile(r"^(?!hf:)(\w+://)[^/]*:.*@")
+_RAW_PASSWORD = re.compile(r"^(https?://)[^/?#@:\[]*:(?!\d*(?:[/?#]|$))[^@]*[/?#].*@", re.IGNORECASE)  # not escaped
+_NEXT_ADDRESS = re.compile(r"::(?=[a-z][a-z0-9+]+://)", re.IGNORECASE)
+_IN_TEXT = re.compile(r"[a-z][a-z0-9+]{1,15}://\S+", re.IGNORECASE)
 
 
 def is_url(location: str) -> bool:
@@ -23,9 +26,18 @@ def is_web(location: str) -> bool:
 
 def shown(location: str) -> str:
     """Without a password or a query, which may be a signature. A digest keeps different queries apart."""
+    if "::" in location and (parts := _NEXT_ADDRESS.split(location))[1:]:
+        return "::".join(map(shown, parts))
+    if "@" in location:
+        location = _RAW_PASSWORD.sub(r"\1", location)
     if not (web := _WEB.match(location)):
         return _KEYS.sub(r"\1", location)
     return web[1] + web[2] + (f"?{xxhash.xxh3_64_hexdigest(os.fsencode(web[3]))[:12]}" if web[3] else "")
+
+
+def shown_within(text: str) -> str:
+    """A line of the user's, with each address in it as it is shown."""
+    return _IN_TEXT.sub(lambda found: shown(found[0]), text)
 
 
 def without_query(location: str) -> str:

@@ -12,6 +12,7 @@ import loaders
 from loaders import BadImageError, ImageDataset
 from loaders.errors import OutageError
 from loaders.sources.remote import addresses, fetcher, listing, plain_get, transport
+from loaders.sources.urls import shown
 
 from .containers import write_tar, write_zip
 from .server import SECRET, serving
@@ -146,10 +147,10 @@ def test_credentials_appear_in_no_name_message_or_stored_file(server, here, file
     write_zip(here / "a.zip", [("a.jpg", b"no picture")])
     base = f"http://me:{SECRET}@127.0.0.1:{server.port}"
     data = ImageDataset(f"{base}/locked/{here.name}/a.zip?token={SECRET}", small.preprocess, cache_size=1 << 20)
-    shown = [*data.paths, *ImageDataset(f"{base}/locked/photos").paths]
+    texts = [*data.paths, *ImageDataset(f"{base}/locked/photos").paths]
     with pytest.raises(BadImageError) as raised:
         list(make("threads", data))
-    shown += traceback.format_exception(raised.value)
+    texts += traceback.format_exception(raised.value)
     for location in (
         f"{base}/down/a.tar?token={SECRET}",
         f"{base}/good/absent.csv?token={SECRET}",
@@ -159,8 +160,8 @@ def test_credentials_appear_in_no_name_message_or_stored_file(server, here, file
     ):
         with pytest.raises((OSError, ValueError)) as raised:
             ImageDataset(location)
-        shown += traceback.format_exception(raised.value)
-    assert SECRET not in "".join(shown)
+        texts += traceback.format_exception(raised.value)
+    assert SECRET not in "".join(texts)
     assert not any(SECRET.encode() in os.fsencode(p) + p.read_bytes() for p in user_cache.rglob("*") if p.is_file())
 
 
@@ -229,3 +230,30 @@ def test_https_checks_the_certificate_on_both_ways(server, here, tmp_path, jpeg,
         plain_get.forget_connections()
         assert plain_get.attempt(f"{url}/photos/ant/00.jpg", {}, 30).data == jpeg
         assert ImageDataset(f"{url}/a.tar")._source[0].read() == jpeg
+
+
+def test_credentials_are_not_repeated_from_patterns_commands_or_lists(server, tmp_path):
+    host = f"127.0.0.1:{server.port}"
+    signed = f"http://me:{SECRET}@{host}/locked/photos/ant/00.jpg?token={SECRET}"
+    assert SECRET not in shown(f"http://{host}/a.tar::{signed}")  # as `run` and `extract` record it
+    assert shown(f"http://me:a/{SECRET}@{host}/a.tar") == f"http://{host}/a.tar"
+    assert shown(f"http://{host}/a@2x.jpg") == f"http://{host}/a@2x.jpg"
+    (tmp_path / "a.txt").write_text(f"a.jpg\n{signed.replace('.jpg', '.jgp')}\n")
+    (tmp_path / "b.txt").write_text(signed.replace(".jpg", ""))
+    write_zip(tmp_path / "a.zip", [("a.csv", f"image\n{signed}\n")])
+    command = f"pipe:curl -H 'Authorization: Bearer {SECRET}' http://{host}/a.tar"
+    for location in (
+        command,
+        [command],
+        f" {signed}",
+        *(tmp_path / each for each in ("a.txt", "b.txt", "a.zip/a.csv")),
+    ):
+        with pytest.raises((OSError, ValueError)) as raised:
+            ImageDataset(location)
+        assert SECRET not in str(raised.value)
+
+
+def test_a_list_may_hold_signed_addresses(server, tmp_path, jpeg):
+    (tmp_path / "a.txt").write_text(f"# signed\r\n{server.url}/good/photos/ant/00.jpg?token={SECRET}\r\n")
+    data = ImageDataset(tmp_path / "a.txt")
+    assert [item.read() for item in data._source] == [jpeg] and SECRET not in data.paths[0]
