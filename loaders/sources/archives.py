@@ -19,10 +19,12 @@ from .index import Indexed, index_all, narrow
 from .locations import KINDS
 from .member_list import as_label, decode_field, field_of, split_field, unpacked_list
 from .members import Member, Shards, Zipped
+from .read_ahead import start_reading
 from .source import Found, Wanted
 from .urls import is_url
 
 SCANS = {"tar": tar_file.scan, "zip": zip_file.scan}
+LABELS_AT_ONCE = 1024
 
 _NOT_OPENED = (*KINDS["zip"], *KINDS["tar"])  # a plain tar within a tar is never a member, but a folder
 _NO_IMAGE = "Samples without an image are left out, such as {}."
@@ -74,8 +76,11 @@ class Archive:
         if not len(places := np.flatnonzero((rows := self._own_rows(field)) >= 0)):
             return labels
         values = labels if isinstance(labels, list) else labels.tolist()
-        for place, member in zip(places, map(self.member, rows[places].tolist()), strict=True):
-            values[place] = as_label(member.name, _read_field(member), keys)
+        for start in range(0, len(places), LABELS_AT_ONCE):
+            members = {place: self.member(rows.item(place)) for place in places[start : start + LABELS_AT_ONCE]}
+            start_reading(members.values())
+            for place, member in members.items():
+                values[place] = as_label(member.name, _read_field(member), keys)
         return values
 
     def _indexed_labels(self, number: int) -> np.ndarray | list[Any]:
@@ -98,10 +103,10 @@ class Archive:
 
     def _own_rows(self, field: str) -> np.ndarray:
         """`cat.2.cls` belongs to `cat.2.jpg` alone, although WebDataset's key for both is `cat`. -1 for none."""
-        if not self._has_dotted_names:
-            return np.full(len(self.rows), -1, np.int8)
         fields, stems = [field_of(each) for each in self.suffixes], [each.rpartition(".")[0] for each in self.suffixes]
         is_wanted = np.array([each.endswith(f".{field}") for each in fields], bool)
+        if not (self._has_dotted_names and is_wanted.any()):
+            return np.full(len(self.rows), -1, np.int8)
         rows = np.flatnonzero(is_wanted[self.kinds]).tolist()
         row_of = {(self.keys.item(row), fields[self.kinds.item(row)]): row for row in rows}
         chosen = zip(self.keys[self.rows].tolist(), self.kinds[self.rows].tolist(), strict=True)

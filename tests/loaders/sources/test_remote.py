@@ -257,3 +257,10 @@ def test_a_list_may_hold_signed_addresses(server, tmp_path, jpeg):
     (tmp_path / "a.txt").write_text(f"# signed\r\n{server.url}/good/photos/ant/00.jpg?token={SECRET}\r\n")
     data = ImageDataset(tmp_path / "a.txt")
     assert [item.read() for item in data._source] == [jpeg] and SECRET not in data.paths[0]
+
+
+def test_labels_beside_dotted_names_share_requests(server, here):
+    write_zip(here / "a.zip", [(f"cat.{n}.{end}", b"%d" % n) for n in range(40) for end in ("jpg", "cls")])
+    url = f"{server.url}/good/{here.name}/a.zip"
+    assert ImageDataset(url).labels.tolist() == [*range(40)]
+    assert requests_for(server, lambda: ImageDataset(url)) == 2
