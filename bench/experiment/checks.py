@@ -22,6 +22,7 @@ from . import descriptions, training
 from .allocation import Allocation, allocate
 from .schema import Experiment, Step
 from .settings import DEPTH, WIDTH, Settings, starting_from
+from .yaml_file import placed
 
 # The settings that must be usable whichever value a search chooses, each of them by itself.
 NAMED = ("model.name", "model.pretrained_model_file", "dataset.loader", "trainer.lr_scheduler.type")
@@ -43,8 +44,12 @@ def check(experiment: Experiment) -> None:
         with document.at(name):
             earlier = list(experiment.steps)[: list(experiment.steps).index(name)]
             models = descriptions.foreseen(step, earlier)
+            with placed("model", "pretrained_model_file"):
+                descriptions.check_weights(
+                    starting_from({}, model.settings | descriptions.own_settings(step, model)) for model in models
+                )
             possible = [
-                starting_from(starting_from(model.settings | each, step.flat(), step.searched), model.architecture)
+                starting_from(model.settings | each, descriptions.own_settings(step, model), step.searched)
                 for each in possible
                 for model in models
             ]
@@ -56,6 +61,7 @@ def check(experiment: Experiment) -> None:
             possible = _distinct([each | row for each in possible for row in rows])  # any row of a comparison may win
             for each in possible:
                 _check_settings(Settings.of(each), step, split[0])
+            _check_schedule(step, {Settings.of(each).trainer.lr_scheduler.type for each in possible})
             if (source := possible[0].get("dataset.data_path")) and (source, step.trains) not in seen:
                 _check_data(source, trains=step.trains)
                 seen.add((source, step.trains))
@@ -107,6 +113,17 @@ def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> N
                 raise Misplaced(
                     "has no effect in a step that trains. For half precision, set trainer.amp.", *key.split(".")
                 )
+
+
+def _check_schedule(step: Step, types: set[str]) -> None:
+    """`types` are those that the step may run with."""
+    if step.pipe_step.models_folder and "trainer.lr_scheduler.type" not in step.flat():
+        return  # an hps file that is not written yet may name the type
+    for name, readers in training.READ_BY.items():
+        key = f"trainer.lr_scheduler.params.{name}"
+        if (key in step.flat() or key in step.searched) and types.isdisjoint(readers):
+            message = f"{name} has no effect on {' or '.join(sorted(types))}. Choose from {', '.join(readers)}."
+            raise Misplaced(message, *(["search_space"] if key in step.searched else key.split(".")))
 
 
 def _check_data(source: str, *, trains: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -16,22 +16,21 @@ from ..encoders import yolo
 from ..search import folder as stored
 from ..search.sections import ONE_OR_MORE, Section, among
 from ..search.space import Sample
-from .settings import ARCHITECTURE, DEPTH, WIDTH, Backbone, Model, Settings, leaves, starting_from
+from .settings import ARCHITECTURE, DEPTH, WEIGHTS, WIDTH, Backbone, Model, Settings, leaves, starting_from
 from .yaml_file import MAX_BYTES, explain, placed
 
 if TYPE_CHECKING:
     from .schema import Step
 
 RUN_FOLDER = "{local_base_path}"
-IN_THIS_RUN = re.compile(re.escape(RUN_FOLDER) + r"/+output/+([^/]+)")
-FILE_NAME = re.compile(r"desc_([\w.-]+)\.json", re.IGNORECASE)
+IN_THIS_RUN = re.compile(re.escape(RUN_FOLDER) + r"/+output/+(?P<step>[^/]+)/*(?P<file>(?<=/)desc_[^/]+\.json)?")
 MAX_MODELS = 1000
 
 
 def _yolo(name: Any) -> str:
     name = str(name).strip()
     if not _describable(name.lower()):
-        raise ValueError(f"Vega's own networks, such as {name}, are not supported. Choose {yolo.CHOICES}.")
+        raise ValueError(f"{name} is not a YOLO, and Vega's own networks are not supported. Choose {yolo.CHOICES}.")
     return name if yolo.is_checkpoint(name) else name.lower()
 
 
@@ -81,11 +80,36 @@ def models(step: Step, inherited: Sample, run: Path, before: str | None) -> dict
     found = found or {"": Described({}, {})}
     every = [each.settings for each in found.values()]
     distinct = {key for each in every for key in each if any(other.get(key) != each[key] for other in every)}
+    architectures = [each.architecture for each in found.values()]
+    if distinct & set(ARCHITECTURE) or any(each != architectures[0] for each in architectures):
+        distinct.add(WEIGHTS)  # they fit one of the models at most, and would give it a head start
     shared = {key: value for key, value in inherited.items() if key not in distinct}
-    return {
-        name: starting_from(_overlaid(each, shared), step.flat() | each.architecture, step.searched)
+    chosen = {
+        name: starting_from(_overlaid(each, shared), own_settings(step, each), step.searched)
         for name, each in found.items()
     }
+    with placed("model", "pretrained_model_file"):
+        check_weights(chosen.values())
+    return chosen
+
+
+def own_settings(step: Step, described: Described) -> Sample:
+    """A description wins over the step's keys, where it gives a value."""
+    given = {key: value for key, value in described.architecture.items() if value is not None}
+    return described.architecture | step.flat() | given
+
+
+def check_weights(models: Iterable[Sample]) -> None:
+    """Without a depth or width, a file of weights brings its own layout, so two names would train the same model."""
+    names: dict[str, str] = {}
+    for each in models:
+        if WEIGHTS in each and not each.keys() & {DEPTH, WIDTH}:
+            file, name = each[WEIGHTS], Settings.of(each).model.name
+            if names.setdefault(file, name) != name:
+                raise ValueError(
+                    f"{file} can't be both {names[file]} and {name}. "
+                    "Give each model its own model.pretrained_model_file, in its hps_ID.json."
+                )
 
 
 def foreseen(step: Step, earlier: Sequence[str]) -> list[Described]:
@@ -96,8 +120,9 @@ def foreseen(step: Step, earlier: Sequence[str]) -> list[Described]:
     if not path or RUN_FOLDER not in path:
         return list(_find(step, Path()).values()) or [Described({}, {})]
     with placed(*place):
-        if not (named := IN_THIS_RUN.match(path)) or named[1] not in earlier:
-            choices = ", ".join(f"{RUN_FOLDER}/output/{name}/" for name in earlier) or "a folder outside this run"
+        named, file = IN_THIS_RUN.fullmatch(path), "" if step.pipe_step.models_folder else "desc_ID.json"
+        if not named or named["step"] not in earlier or bool(named["file"]) != bool(file):
+            choices = ", ".join(f"{RUN_FOLDER}/output/{name}/{file}" for name in earlier) or "a path outside this run"
             raise ValueError(f"{path} is not the output of an earlier step. Choose from {choices}.")
     return [Described({}, {})]
 
@@ -131,13 +156,18 @@ def _find(step: Step, run: Path) -> dict[str, Described]:
 def _in_folder(folder: Path, *, required: bool) -> dict[str, Described]:
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder. Paths start from the working directory.")
-    files = {named[1]: path for path in folder.iterdir() if (named := FILE_NAME.fullmatch(path.name))}
+    files, settings = (_by_id(folder, kind) for kind in ("desc", "hps"))
     if (required and not files) or len(files) > MAX_MODELS:
         raise ValueError(f"{folder} must hold from 1 to {MAX_MODELS:,} files named desc_ID.json, not {len(files):,}.")
     return {
-        name: Described(_architecture(files[name]), _settings(folder / f"hps_{name}.json"))
+        name: Described(_architecture(files[name]), _settings(settings[name]) if name in settings else {})
         for name in sorted(files, key=lambda name: (len(name), name))
     }
+
+
+def _by_id(folder: Path, kind: str) -> dict[str, Path]:
+    pattern = re.compile(rf"{kind}_(.+)\.json", re.IGNORECASE)
+    return {named[1]: path for path in folder.iterdir() if (named := pattern.fullmatch(path.name))}
 
 
 def _architecture(path: Path) -> Sample:
@@ -150,7 +180,7 @@ def _architecture(path: Path) -> Sample:
 
 def _settings(path: Path) -> Sample:
     """Ours have dotted keys, and Vega's are nested."""
-    content = _read(path) if path.exists() else {}
+    content = _read(path)
     try:
         return Settings.of(dict(leaves(content))).flat()
     except ValueError as error:

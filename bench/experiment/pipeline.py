@@ -16,11 +16,12 @@ from ..search.space import Sample
 from ..search.trial import describe
 from . import bench_step, descriptions, search_step, train_step
 from .schema import Experiment, Step
-from .settings import Settings
+from .settings import Dataset, Settings
 from .stage import Stage
 
 RECORD = "experiment.json"
 BEST = "best.json"  # written last, so it also says that the step is over
+REVISION = {"revision": 2}  # release 0.1 wrote none
 # These may change between a run and its resumption.
 FREE = {"task", "logger", "timeout", "requires", "parallel_fully_train"}
 
@@ -42,7 +43,10 @@ def new_folder(experiment: Experiment) -> Path:
 def run(experiment: Experiment, folder: Path) -> Sample:
     """Steps that ended in an earlier run in this folder are passed over. Returns the last step's best settings."""
     general, names = experiment.general, list(experiment.steps)
-    identity = {f"step {name}": _identity(step) for name, step in experiment.steps.items()}
+    steps, identity = experiment.steps, dict[str, Any](REVISION)
+    if (record := stored.read(folder / RECORD)) and not record.keys() & REVISION:
+        steps, identity = {name: _as_in_first_release(step) for name, step in steps.items()}, {}
+    identity |= {f"step {name}": step.model_dump(exclude_unset=True) for name, step in steps.items()}
     identity |= {f"general.{key}": value for key, value in general.model_dump(exclude=FREE).items()}
     deadline = time.monotonic() + 3600 * Quota.parse(general.quota).most("runtime")
     best: Sample = {}
@@ -51,7 +55,7 @@ def run(experiment: Experiment, folder: Path) -> Sample:
         stored.logging_to(folder / "logs" / "pipeline.log", general.logger.level),
     ):
         log.info("Running in %s", folder)
-        for number, (name, step) in enumerate(experiment.steps.items()):
+        for number, (name, step) in enumerate(steps.items()):
             output, workers = folder.absolute() / "output" / name, folder.absolute() / "workers" / name
             if (earlier := stored.read(output / BEST)) is not None:
                 log.info("Step %s has already ended", name)
@@ -81,10 +85,8 @@ def run(experiment: Experiment, folder: Path) -> Sample:
     return best
 
 
-def _identity(step: Step) -> dict[str, Any]:
-    """Release 0.1 accepted these keys if they were false, and left them out of its record."""
-    content = step.model_dump(exclude_unset=True)
-    for key in ("drop_last",) if step.trains else ("drop_last", "shuffle"):
-        if content.get("dataset", {}).get(key) is False:
-            del content["dataset"][key]
-    return content
+def _as_in_first_release(step: Step) -> Step:
+    """Release 0.1 ignored these keys if they were false, so the rest of a run that it began must ignore them too."""
+    given = step.dataset.model_dump(exclude_unset=True)
+    kept = {key: value for key, value in given.items() if value or key not in ("shuffle", "drop_last")}
+    return step if kept == given else step.model_copy(update={"dataset": Dataset.model_validate(kept)})

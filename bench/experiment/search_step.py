@@ -17,7 +17,7 @@ from ..search.space import Sample, Space
 from ..search.trial import Trial, describe
 from .allocation import allocate
 from .schema import Step
-from .settings import FOR_TRAINING, Settings
+from .settings import DEPTH, FOR_TRAINING, WEIGHTS, WIDTH, Settings
 from .stage import Stage, images, in_parallel, select
 from .trial_runner import TrialRunner
 
@@ -69,6 +69,8 @@ def run(stage: Stage) -> Sample:
         data = settings.dataset.data_path or "the embedded data set, which is synthetic"
         summary = f"{algorithm.type} on {split[0].kind}; trials {'train on' if step.trains else 'load'} {data}."
         best = found.best
+        if algorithm.keep and 0 < len(best) < algorithm.keep:
+            notes.append(f"keep is {algorithm.keep}, but only {len(best)} different sample(s) ran to the end.")
         document = page.document(
             stage.name, summary, found.candidates, best, algorithm.objectives, notes + _rejections(found)
         )
@@ -80,6 +82,8 @@ def run(stage: Stage) -> Sample:
         reason = next(filter(None, reasons), "the quota's runtime was spent")
         raise ValueError(f"no trial finished: {reason.rstrip('.')}. See {stage.output / reports.PAGE}.")
     reports.show_document(document)
+    for stale in stage.output.glob("desc_*.json"):  # of a run that was killed here; the next step would train them
+        stale.unlink()
     for trial in best:
         select(stage, trial, str(trial.worker))
         if algorithm.type == "PBTHpo":
@@ -117,6 +121,8 @@ def _notes(step: Step, settings: Settings) -> list[str]:
             notes.append("pixel-cache is timed warm, as in a job's later epochs.")
         if unused := [key for key in FOR_TRAINING if key in step.flat()]:
             notes.append(f"Only steps that train use {' and '.join(unused)}.")
+    elif "model.name" in step.searched and flat[WEIGHTS] and not any(values(key)[0] for key in (DEPTH, WIDTH)):
+        notes.append(f"{flat[WEIGHTS]} brings its own layout, so every value of model.name trained the same model.")
     if algorithm.type in ("AshaHpo", "BohbHpo") and not algorithm.prunes:
         notes.append("With several objectives, no trial is stopped early.")
     if algorithm.type == "BossHpo":

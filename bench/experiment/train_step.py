@@ -34,9 +34,7 @@ def run(stage: Stage, models: Mapping[str, Sample]) -> Sample:
     job = replace(stage.job, fixed={})
     in_parallel(trainings.work, [TrialRunner(job, allocation) for allocation in split], trainings.stopped.set)
     trials = {name: trainings.ended[name] for name in models}
-    metric = (
-        stage.step.evaluator.host_evaluator if stage.step.evaluator else Settings.of(stage.fixed).trainer
-    ).metric.type
+    metric = _metric(stage)
     good = {name: trial for name, trial in trials.items() if trial.outcome == "finished"}
     weights = {}
     for name, trial in good.items():
@@ -100,6 +98,13 @@ class _Trainings:
                 words = in_words(latest, ("throughput", "mAP50", "mAP"))
                 log.info("%s, epoch %d of %d: %s", _title(name), epoch, epochs, words)
         return Trial(worker, settings, "finished", epochs, time.monotonic() - started, figures)
+
+
+def _metric(stage: Stage) -> str:
+    evaluator = stage.step.evaluator
+    if evaluator and "metric" in evaluator.host_evaluator.model_fields_set:
+        return evaluator.host_evaluator.metric.type
+    return Settings.of(stage.fixed).trainer.metric.type
 
 
 def _title(name: str) -> str:

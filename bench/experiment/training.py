@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from ..encoders import yolo
 from ..results.schema import Results, Window
 from ..search.sections import Misplaced
 from ..system.ranks import joined
@@ -21,6 +22,8 @@ from .settings import SCHEDULERS, Scheduler, Settings
 # What training decides by itself, so a search that trains can't vary it.
 UNUSED = ("dataset.prefetch_factor", "dataset.pin_memory", "dataset.decoder", "model.precision", "model.compile")
 NEEDED = {"StepLR": "step_size", "MultiStepLR": "milestones", "ExponentialLR": "gamma"}
+# The parameters that only some schedules read.
+READ_BY = {"gamma": tuple(NEEDED), "step_size": ("StepLR",), "milestones": ("MultiStepLR",)}
 
 
 def train_settings(
@@ -35,7 +38,7 @@ def train_settings(
         "grad_clip": trainer.grad_clip,
     }
     name, weights = settings.encoder.name, model.pretrained_model_file
-    if name == model.name:  # the file's own layout counts, unless a depth or width is asked for
+    if name in yolo.NAMES or not yolo.is_name(name):  # the file's layout counts, unless a depth or width is asked for
         name, weights = weights or name, None
     half = "bfloat16" if allocation.kind == "cpu" else "float16"
     return TrainSettings(
