@@ -91,8 +91,9 @@ class FeatureCache:
         try:
             yield from self._answer(loader, encoding, tasks)
         finally:
-            self._entries.flush()
-            self._digests.flush()
+            if self._close.alive:  # at exit, an iterator may be dropped after the modules that flushing needs
+                self._entries.flush()
+                self._digests.flush()
 
     def _answer(self, loader: Loader, encoding: Encoding, tasks: Iterator[Task]) -> Iterator[Loaded]:
         source, device = encoding.source, loader._options.device

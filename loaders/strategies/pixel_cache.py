@@ -24,17 +24,21 @@ class _OnStore:
     def __init__(self, job: Job, options: Options) -> None:
         self._stores = job.use_store(partial(PixelStore, options.cache_dir or ""), options)
         self._threads = on_threads(job, options)
+        self._is_open = False
 
     def load(self, tasks: Iterator[Task]) -> Iterator[Loaded]:
+        self._is_open = True
         for store in self._stores:
             store.refresh()
         try:
             yield from self._threads.load(tasks)
         finally:
-            for store in self._stores:
-                store.flush()
+            if self._is_open:  # at exit, an iterator may be dropped after the modules that flushing needs
+                for store in self._stores:
+                    store.flush()
 
     def close(self) -> None:
+        self._is_open = False
         with ExitStack() as stack:
             for store in self._stores:
                 stack.callback(store.close)

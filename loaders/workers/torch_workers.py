@@ -40,7 +40,7 @@ class WatchedDataLoader(DataLoader[Any]):
 class _Iterator(_MultiProcessingDataLoaderIter):
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._pid = os.getpid()
-        self._failed = False
+        self._failed = self._stopped = False
         super().__init__(loader)
         signal_handling._remove_worker_pids(id(self))  # `_get_data` watches them instead
         self._worker_pids_set = False
@@ -64,7 +64,8 @@ class _Iterator(_MultiProcessingDataLoaderIter):
         raise WorkerError(f"No batch came within the timeout of {self._timeout:g} s.")
 
     def _shutdown_workers(self) -> None:
-        if os is None or self._pid != os.getpid():  # modules may be gone when the interpreter drops an iterator
+        # Modules may be gone when the interpreter drops an iterator.
+        if self._stopped or os is None or self._pid != os.getpid():
             return
         if self._failed:
             self._kill()
@@ -74,6 +75,7 @@ class _Iterator(_MultiProcessingDataLoaderIter):
             super()._shutdown_workers()
         finally:
             self._kill()  # a stopped worker outlives SIGTERM, and would block exit
+        self._stopped = True
 
     def _kill(self) -> None:
         for worker in getattr(self, "_workers", ()):

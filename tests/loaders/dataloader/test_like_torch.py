@@ -85,7 +85,7 @@ def outcomes(loader_class, dataset, order, options, first_epoch):
     try:
         loader = loader_class(dataset, **{**options, **ORDERS[order](dataset, generator)})
     except ValueError as error:
-        return [str(error)]
+        return [str(error).partition(" at 0x")[0]]
     found = [attempt(partial(len, loader))]
     for limit in (first_epoch, 30, 2):
         batches = iter(loader)
