@@ -23,6 +23,8 @@ THREADS = 8
 CHECKSUM_BYTES = 8
 NOTED_BYTES = 64 << 20  # of unpacked data. Less is not worth a warning
 
+HAS_CREDENTIALS = "has credentials"  # a key with which a scan keeps its arrays off the disk
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -103,6 +105,8 @@ def _build(blob: Blob, scan: Scan, path: Path, side: Path) -> Arrays:
             raise changed(blob.name)
     if not unpacked.size:
         side.unlink()
+    if arrays.pop(HAS_CREDENTIALS, None) is not None:
+        return arrays
     data = save(arrays)
     with user_cache.writing(path) as file:
         file.write(xxhash.xxh3_64_digest(data) + data)

@@ -17,11 +17,11 @@ import xxhash
 from . import columns
 from .blobs import Blob, RemoteBlob
 from .columns import ArrowColumn, Chosen
-from .index import Arrays, Indexed, Unpacked, index_all, narrow
+from .index import HAS_CREDENTIALS, Arrays, Indexed, Unpacked, index_all, narrow
 from .members import MAX_INFLATED_BYTES, TOO_LARGE, Absent, Member, Shards
 from .named_files import locate
 from .source import Found, Item, Source, Wanted
-from .urls import parent, shown
+from .urls import is_url, parent, shown
 
 ROWS_AT_ONCE = 16
 NO_BYTES = -1  # as a size
@@ -124,7 +124,10 @@ def _scan_mapped(kind: str, wanted: Wanted, title: str, finder: _Finder) -> Arra
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     offsets, sizes = np.array(ranges, np.int64).reshape(-1, 2).T
-    return {"offset": narrow(offsets), "size": narrow(sizes), "columns": np.frombuffer(sink.getvalue(), np.uint8)}
+    arrays = {"offset": narrow(offsets), "size": narrow(sizes), "columns": np.frombuffer(sink.getvalue(), np.uint8)}
+    if any(path and is_url(path.strip()) and shown(path.strip()) != path.strip() for path in paths):
+        arrays[HAS_CREDENTIALS] = np.empty(0)
+    return arrays
 
 
 def _check_sizes(metadata: Any, title: str) -> None:

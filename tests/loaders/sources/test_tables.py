@@ -269,3 +269,10 @@ def test_manifests_that_are_not_read_say_what_to_give(folder):
 def test_the_first_of_a_list_of_encoded_images_may_be_null(jpeg):
     with pytest.raises(BadImageError, match="bytes#0: its image is null"):
         ImageDataset([None, jpeg])[0]
+
+
+def test_a_table_of_signed_addresses_leaves_none_in_the_cache(tmp_path, server, jpeg, monkeypatch):
+    monkeypatch.setenv("LOADERBENCH_CACHE", str(cache := tmp_path / "cache"))
+    table = pa.table({"image": [f"{server.url}/good/photos/ant/00.jpg?token=hush"]})
+    assert ImageDataset(write_parquet(tmp_path / "a.parquet", table))._source[0].read() == jpeg
+    assert not any(b"hush" in path.read_bytes() for path in cache.rglob("*") if path.is_file())
