@@ -179,7 +179,7 @@ def test_a_batch_is_moved_and_its_host_fields_stay(make, small, by):
     features = FeatureBatch(**{"features" if name == "images" else name: each for name, each in vars(batch).items()})
     for each, count in [(batch, 2), (features, 2), (DetectionBatch(*torch.zeros(8, 4), batch.paths), 4)]:
         moved = move(each, "meta")
-        *tensors, paths = vars(moved).values()
+        *tensors, paths = (value for name, value in vars(moved).items() if name != "fields")
         assert [tensor.device.type for tensor in tensors] == ["meta"] * count + ["cpu"] * (len(tensors) - count)
         assert (type(moved), paths) == (type(each), batch.paths)
     assert (len(batch), len(features), batch.images.device.type) == (2, 2, "cpu")
