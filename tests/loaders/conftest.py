@@ -1,5 +1,6 @@
 """Fixtures of the contract suite. A new strategy or decoder is covered as soon as it has a name."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -138,3 +139,9 @@ def python(tmp_path):
         return subprocess.run(command, capture_output=True, text=True, timeout=110, env=environment, check=False)
 
     return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def earlier_workers_are_gone():
+    """A loader that another module left in a cycle would end its workers while a test here is counting processes."""
+    gc.collect()

@@ -86,13 +86,15 @@ def outcomes(loader_class, dataset, order, options, first_epoch):
         loader = loader_class(dataset, **{**options, **ORDERS[order](dataset, generator)})
     except ValueError as error:
         return [str(error).partition(" at 0x")[0]]
-    found = [attempt(partial(len, loader))]
+    found, iterators = [attempt(partial(len, loader))], []
     for limit in (first_epoch, 30, 2):
-        batches = iter(loader)
+        iterators.append(batches := iter(loader))
         for _ in range(limit):
             found.append(attempt(batches.__next__))
             if found[-1] is StopIteration:
                 break
+    for batches in iterators:  # after an error, torch's iterator is in a cycle, and its workers would outlive the test
+        getattr(batches, "_shutdown_workers", list)()
     return [*found, torch.rand(()), torch.rand((), generator=generator)]
 
 
