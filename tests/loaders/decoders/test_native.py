@@ -214,18 +214,19 @@ def test_a_worker_is_said_to_be_on_the_large_picture_while_it_decodes_that(work,
 
 
 def test_a_program_may_end_while_another_thread_decodes(python, tmp_path):
+    """Python then frees that thread's state, with our memory. It holds no tensor, over which torch would abort."""
     (tmp_path / "large.jpg").write_bytes(saved(picture(1500, 2000, 0)))
     source = """
-        import sys, threading, loaders
+        import pathlib, sys, threading
+        from loaders.native import kernel
 
-        data = loaders.ImageDataset([sys.argv[1]] * 10_000, loaders.Preprocess(8))
-        started = threading.Event()
+        file, started = pathlib.Path(sys.argv[1]).read_bytes(), threading.Event()
 
-        def load():
-            for _ in loaders.create("threads", data, batch_size=2, num_workers=0):
+        def decode():
+            while kernel.decode_jpeg(file, 1, None):
                 started.set()
 
-        threading.Thread(target=load, daemon=True).start()
+        threading.Thread(target=decode, daemon=True).start()
         assert started.wait(60)
     """
     result = python(source, tmp_path / "large.jpg")
