@@ -291,7 +291,11 @@ class Loader:
             if self._served != (token, os.getpid()):
                 self._served = token, os.getpid()
                 answers = self._strategy.load(feed())
-            ready = list(islice(answers, 1))
+            try:
+                ready = list(islice(answers, 1))
+            except Exception:
+                self._check_open()  # another thread may have closed it meanwhile, as the program's end does
+                raise
             if not ready:
                 return
             owed.popleft()

@@ -149,6 +149,25 @@ def test_a_closed_loader_says_so(make, strategy, small):
             use()
 
 
+def test_a_loader_closed_in_the_middle_of_a_step_says_so_too(make, own_strategy, small):
+    """Another thread may close it at any moment. Here the sampler does, which is asked for indices during a step."""
+
+    class Closing(list):
+        def __iter__(self):
+            for index in super().__iter__():
+                if closing.is_set():
+                    loader.close()
+                yield index
+
+    closing = threading.Event()
+    loader = make(own_strategy, small, sampler=Closing([0] * 500))
+    batches = iter(loader)
+    next(batches)
+    closing.set()
+    with pytest.raises(ValueError, match="This loader is closed"):
+        list(batches)
+
+
 def test_a_forked_child_leaves_its_parents_workers_alone(make, own_strategy, small, fork):
     loader = make(own_strategy, small)
     batches = iter(loader)
