@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,8 +12,11 @@ from ..sources.local import MAX_FILE_BYTES
 from ..sources.read_ahead import stamps_of, start_reading
 from ..sources.source import Item, Stamp
 from ..stores.table import Table
+from . import md5
 
 T = TypeVar("T")
+
+MOST_HELD_BYTES = 32 << 20  # by each thread, to hash them together
 
 
 class Content(NamedTuple):
@@ -24,7 +26,8 @@ class Content(NamedTuple):
 
     def unchanged(self) -> bool:
         """Whether everything read from the file since it was hashed was this content."""
-        return self.stamp.holds(self.item) and (self.stamp.proof or _hash(self.item, self.stamp) == self)
+        item, stamp, _ = self
+        return stamp.holds(item) and (stamp.proof or _hash_all({0: (item, stamp)})[0] == self)
 
 
 Contents = list[Content | None]  # None for a file that cannot be read, or is being written
@@ -65,12 +68,16 @@ def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) 
 
 def _hash_all(files: dict[int, tuple[Item, Stamp]]) -> dict[int, Content | None]:
     start_reading(item for item, _ in files.values())
-    return {at: _hash(*file) for at, file in files.items()}
-
-
-def _hash(item: Item, stamp: Stamp) -> Content | None:
-    with suppress(OSError):
-        md5 = hashlib.md5(item.read(), usedforsecurity=False)
-        if stamp.holds(item):
-            return Content(item, stamp, md5.digest())
-    return None
+    contents: dict[int, Content | None] = dict.fromkeys(files)
+    read: dict[int, bytes] = {}
+    held = 0
+    for left, (at, (item, stamp)) in zip(reversed(range(len(files))), files.items(), strict=True):
+        with suppress(OSError):
+            data = item.read()
+            if stamp.holds(item):
+                read[at], held = bytes(data), held + len(data)
+        if held >= MOST_HELD_BYTES or not left:
+            for place, digest in zip(read, md5.of_each(list(read.values())), strict=True):
+                contents[place] = Content(*files[place], digest)
+            read, held = {}, 0
+    return contents

@@ -45,6 +45,9 @@ def run_steps(
     Where this gives False, the JPEG is irregular and the images may be partly written.
     """
 
+def md5(files: tuple[bytes, ...], /) -> list[bytes]:
+    """Their digests. It works on eight at a time, and is quickest with the longest first."""
+
 def instruction_sets() -> list[str]:
     """Those that this CPU runs, the fastest first."""
 

@@ -6,6 +6,11 @@ const Kernels *chosen;
 
 int refuse(const char *message) { return PyErr_SetString(PyExc_ValueError, message), 0; }
 
+void *allocate(Py_ssize_t count, size_t size) {
+    void *memory = calloc(count + 1, size);
+    return memory ? memory : PyErr_NoMemory();
+}
+
 int get_bytes(PyObject *array, Py_buffer *view, int flags) {
     if (PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | flags) < 0) return 0;
     return (view->ndim == 3 && view->itemsize == 1) || refuse("the pixels must be a 3-dimensional array of bytes");
@@ -31,6 +36,10 @@ void release(Borrowed *b) {
 }
 
 PyObject *as_object(Outcome outcome) { return outcome == NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(outcome == DONE); }
+
+void put(PyObject **list, Py_ssize_t index, PyObject *item) {
+    if (!item || PyList_SetItem(*list, index, item) < 0) Py_CLEAR(*list);
+}
 
 static void drop_workspace(PyObject *capsule) { free_workspace(PyCapsule_GetPointer(capsule, WORKSPACE_KEY)); }
 

@@ -7,6 +7,7 @@
 #include "jpeg/colour.h"
 #include "jpeg/entropy.h"
 #include "jpeg/idct.h"
+#include "md5/files.h"
 #include "resize.h"
 #include "steps/loops.h"
 
@@ -35,6 +36,8 @@ struct Kernels {
 
     void (*look_up)(uint8_t *levels, const uint8_t table[256], ptrdiff_t n); /* in place */
     const Loops *loops;
+
+    Md5Blocks *md5_blocks;
 };
 
 extern const Kernels PORTABLE, AVX2, AVX512, AVX512_VBMI, NEON;

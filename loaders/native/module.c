@@ -156,7 +156,7 @@ static PyObject *decode_and_resize(PyObject *module, PyObject *args) {
         !get_output(to, 4, levels, &b, &first) || !(workspace = own_workspace(&b)))
         goto done;
     const Py_ssize_t count = PyTuple_Size(given);
-    if (!(requests = calloc(count + 1, sizeof *requests))) PyErr_NoMemory();
+    requests = allocate(count, sizeof *requests);
     for (Py_ssize_t i = 0; requests && i < count; i++) {
         Request *r = requests + i;
         r->out = first;
@@ -169,13 +169,34 @@ static PyObject *decode_and_resize(PyObject *module, PyObject *args) {
     for (Py_ssize_t i = 0; i < count; i++) requests[i].outcome = run_request(requests + i, &crop, workspace->decoder, kernels);
     Py_END_ALLOW_THREADS
     outcomes = PyList_New(count);
-    for (Py_ssize_t i = 0; outcomes && i < count; i++) {
-        PyObject *outcome = as_object(requests[i].outcome);
-        if (!outcome || PyList_SetItem(outcomes, i, outcome) < 0) Py_CLEAR(outcomes);
-    }
+    for (Py_ssize_t i = 0; outcomes && i < count; i++) put(&outcomes, i, as_object(requests[i].outcome));
 done:
     free(requests), release(&b);
     return outcomes;
+}
+
+/* ---- MD5 ---- */
+
+static PyObject *md5(PyObject *module, PyObject *args) {
+    PyObject *given;
+    const Kernels *kernels = chosen;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &given)) return NULL;
+    const Py_ssize_t count = PyTuple_Size(given);
+    Md5File *files = allocate(count, sizeof *files);
+    for (Py_ssize_t i = 0; files && i < count; i++) {
+        char *bytes;
+        Py_ssize_t size;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(given, i), &bytes, &size) < 0) return free(files), NULL;
+        files[i].bytes = (const uint8_t *)bytes, files[i].size = size;
+    }
+    if (!files) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    md5_files(files, count, kernels->md5_blocks);
+    Py_END_ALLOW_THREADS
+    PyObject *digests = PyList_New(count);
+    for (Py_ssize_t i = 0; digests && i < count; i++) put(&digests, i, PyBytes_FromStringAndSize((char *)files[i].digest, 16));
+    free(files);
+    return digests;
 }
 
 /* ---- Instruction sets ---- */
@@ -211,6 +232,7 @@ static PyMethodDef methods[] = {
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
     {"decode_and_resize", decode_and_resize, METH_VARARGS, NULL},
     {"run_steps", run_steps, METH_VARARGS, NULL},
+    {"md5", md5, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"instructions", instructions, METH_NOARGS, NULL},
     {"use", use, METH_VARARGS, NULL},

@@ -11,11 +11,6 @@ typedef struct {
     Outcome outcome;
 } Request;
 
-static void *allocate(Py_ssize_t count, size_t size) {
-    void *memory = calloc(count + 1, size);
-    return memory ? memory : PyErr_NoMemory();
-}
-
 static int get_operation(PyObject *tuple, Operation *op) {
     const Py_ssize_t count = PyTuple_Check(tuple) ? PyTuple_Size(tuple) - 1 : -1;
     const char *name = count < 0 ? "" : PyUnicode_AsUTF8AndSize(PyTuple_GetItem(tuple, 0), NULL);
@@ -86,10 +81,7 @@ PyObject *run_steps(PyObject *module, PyObject *args) {
     for (Request *r = requests; r < requests + count; r++) r->outcome = run_programs(&r->source, r->programs, r->outputs, views, workspace, kernels);
     Py_END_ALLOW_THREADS
     outcomes = PyList_New(count);
-    for (Py_ssize_t i = 0; outcomes && i < count; i++) {
-        PyObject *outcome = as_object(requests[i].outcome);
-        if (!outcome || PyList_SetItem(outcomes, i, outcome) < 0) Py_CLEAR(outcomes);
-    }
+    for (Py_ssize_t i = 0; outcomes && i < count; i++) put(&outcomes, i, as_object(requests[i].outcome));
 done:
     for (Py_ssize_t i = 0; requests && i < count; i++) free_request(requests + i, views);
     for (Py_ssize_t v = 0; batches && v < views; v++) release(batches + v);

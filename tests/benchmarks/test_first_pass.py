@@ -1,6 +1,5 @@
 """Where the extra time of a cache's first pass goes, in microseconds for each image, beside what it cannot avoid."""
 
-import hashlib
 import os
 import shutil
 import time
@@ -12,6 +11,7 @@ import pytest
 
 import loaders
 from bench.encoders.simulated import SimulatedAccelerator
+from loaders.features import md5
 
 ROUNDS = 15
 
@@ -41,10 +41,11 @@ def test_first_pass(benchmark, photos, tmp_path, store):
 
     def unavoidable():
         """Writing the pixels, or the MD5s."""
+        if store == "feature-cache":
+            return [md5.of_each(files[start : start + 16]) for start in range(0, len(files), 16)]
         pixels = bytes(3 * 256 * 256)
         with open(tmp_path / "cache" / "bare", "ab", buffering=0) as bare:
-            for file in files:
-                bare.write(pixels) if store == "pixel-cache" else hashlib.md5(file, usedforsecurity=False).digest()
+            return [bare.write(pixels) for _ in files]
 
     def one_round():
         times = [

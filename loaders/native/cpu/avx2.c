@@ -54,5 +54,5 @@ INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
 
 #include "../vector/all.h"
 
-const Kernels AVX2 = {"avx2", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, finish_floats, look_up, &LOOPS};
+const Kernels AVX2 = {"avx2", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, finish_floats, look_up, &LOOPS, md5_blocks};
 #endif

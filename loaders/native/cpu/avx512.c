@@ -54,6 +54,6 @@ INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
 #include "../vector/all.h"
 #include "avx512_vbmi.h"
 
-const Kernels AVX512 = {"avx512", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, finish_floats, look_up, &LOOPS};
-const Kernels AVX512_VBMI = {"avx512-vbmi", has_vbmi, run_lanes, idct, to_rgb, make_groups, across_vbmi, down, floats, finish_floats, look_up, &LOOPS};
+const Kernels AVX512 = {"avx512", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, finish_floats, look_up, &LOOPS, md5_blocks};
+const Kernels AVX512_VBMI = {"avx512-vbmi", has_vbmi, run_lanes, idct, to_rgb, make_groups, across_vbmi, down, floats, finish_floats, look_up, &LOOPS, md5_blocks};
 #endif

@@ -90,5 +90,5 @@ static void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, 
 
 #include "../vector/all.h"
 
-const Kernels NEON = {"neon", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS};
+const Kernels NEON = {"neon", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS, md5_blocks};
 #endif

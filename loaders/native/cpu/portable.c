@@ -103,6 +103,7 @@ static void look_up(uint8_t *levels, const uint8_t table[256], ptrdiff_t n) {
 
 #define TARGET
 #define INLINE ALWAYS_INLINE
+#include "../md5/blocks.h"
 #include "../steps/plain_loops.h"
 
-const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS};
+const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS, md5_blocks};

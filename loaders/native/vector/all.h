@@ -16,6 +16,7 @@ INLINE void transpose32(Vector v[4]) {
     v[0] = zip_low64(a, b), v[1] = zip_high64(a, b), v[2] = zip_low64(c, d), v[3] = zip_high64(c, d);
 }
 
+#include "../md5/blocks.h"
 #include "../steps/plain_loops.h"
 #include "colour.h"
 #include "idct.h"
