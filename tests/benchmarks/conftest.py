@@ -44,6 +44,11 @@ def target(benchmark):
     return record
 
 
+def pytest_benchmark_update_machine_info(machine_info):
+    """Saved figures are published, so they do not name the host."""
+    del machine_info["node"]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_benchmark_group_stats(config):
     """The plugin's own table ranks cases by their seconds, which only says something against an earlier run."""

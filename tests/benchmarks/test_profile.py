@@ -29,7 +29,7 @@ def profiled(out, *command, options=()):
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("ranks", [1, 2], ids=["one_rank", "two_ranks"])
-def test_known_wait(benchmark, tmp_path, ranks, workers):
+def test_known_wait(benchmark, target, tmp_path, ranks, workers):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 
     def measure(share):
@@ -37,14 +37,16 @@ def test_known_wait(benchmark, tmp_path, ranks, workers):
         lines, entries = profiled(tmp_path, *command, options=["--no-advice"])
         own = {each["rank"]: each["share"] for each in map(json.loads, lines)}
         assert [(entry["rank"], entry["images"]) for entry in entries] == [(rank, 1600) for rank in range(ranks)]
-        found = [f"{entry['data_wait_share']:.1%} (the job's own clock: {own[entry['rank']]:.1%})" for entry in entries]
-        benchmark.extra_info[f"a wait of {share:.0%}, to within 5 points"] = ", ".join(found)
+        for rank, entry in enumerate(entries):
+            name = f"a wait of {share:.0%} on rank {rank}"
+            target(name, entry["data_wait_share"], least=max(share - 0.05, 0), most=share + 0.05)
+            benchmark.extra_info[f"{name}, by the job's own clock"] = own[rank]
 
     benchmark.pedantic(lambda: [measure(share) for share in (0, 0.25, 0.75)])
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_slowdown(benchmark, tmp_path, workers):
+def test_slowdown(benchmark, target, tmp_path, workers):
     """The loop's own time, in which the hooks also copy the data set."""
     command = [JOBS / "known_wait.py", 0.25, workers, 8]
 
@@ -53,12 +55,13 @@ def test_slowdown(benchmark, tmp_path, workers):
         return json.loads(watched[0])["seconds"] / json.loads(plain[0])["seconds"] - 1
 
     rounds = benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)])
-    benchmark.extra_info["slowdown, under 2%"] = f"{median(rounds):.2%} ({min(rounds):.2%} to {max(rounds):.2%})"
+    target("slowdown", median(rounds), most=0.02)
+    benchmark.extra_info["rounds"] = f"{min(rounds):.2%} to {max(rounds):.2%}"
 
 
 @pytest.mark.parametrize("step_seconds", [0.03, 0], ids=["simulated", "cpu"])
 @pytest.mark.parametrize("job", ["lightning_fit", "timm_loop"])
-def test_advice(benchmark, tmp_path, photos, job, step_seconds):
+def test_advice(benchmark, target, tmp_path, photos, job, step_seconds):
     """The script is edited as the profile says, and both versions then run without the profiler."""
     for number in range(IMAGES):
         link = tmp_path / "photos" / str(number % 2) / f"{number}.jpg"
@@ -77,4 +80,4 @@ def test_advice(benchmark, tmp_path, photos, job, step_seconds):
     gain = median(benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)]))
     benchmark.extra_info |= {"data wait": entry["data_wait_share"], "advice": advice["after"]}
     benchmark.extra_info |= {"predicted gain": advice["gain"], "real gain": gain}
-    benchmark.extra_info["real over predicted, from 0.8 to 1.2"] = gain / advice["gain"]
+    target("real over predicted", gain / advice["gain"], least=0.8, most=1.2)
