@@ -1,1 +1,1 @@
-"""The work of `loaderbench extract`. docs/caches.md describes what it writes."""
+"""The work of `loaderbench extract`. docs/extract.md describes what it writes."""

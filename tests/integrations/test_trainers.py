@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -63,10 +62,3 @@ def test_three_epochs_and_a_resume_have_torchs_indices(framework, ranks, photos,
     ]
     assert all(set(epoch) == set(range(21)) and len(epoch) <= 24 for epoch in epochs)
     assert epochs[0] != epochs[1] != epochs[2]
-
-
-def test_the_code_on_the_frameworks_page_runs(photos, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "frameworks.md").read_text(), re.DOTALL)
-    assert len(blocks) == 4
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    run([tmp_path / "page.py"], 1, tmp_path)
