@@ -38,7 +38,7 @@ def contents(folder):
 
 
 def test_it_learns_as_well_as_on_ultralytics_loader(settings, tmp_path):
-    """The short version of the runs in docs/detection.md. On so few images, seeds end between 0.8 and 1."""
+    """The short version of the runs in docs/train.md. On so few images, seeds end between 0.8 and 1."""
     yaml = synthetic.ensure(100, tmp_path).yaml
     quick = {"epochs": 12, "batch_size": 8, "learning_rate": 0.01, "loaders": ("pixel-cache", "ultralytics-ram")}
     ours, theirs = (row.fed for row in train(replace(settings, data=yaml, **quick)).rows)
