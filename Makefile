@@ -9,6 +9,9 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 # The release of torch-npu, if not the installed or the usual one. It must suit the CANN toolkit (docs/devices.md).
 NPU_TORCH ?=
+# The interpreters of `make matrix`: the oldest that pyproject.toml allows, and the newest on PATH that torch is built for.
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= $(firstword $(foreach minor,15 14 13 12 11,$(shell python3.$(minor) -c 'print("python3.$(minor)")' 2>/dev/null)) $(PYTHON))
 
 # "auto" must choose a build of torch before there is a torch to ask, so it goes by the vendors' tools.
 found = $(if $(shell command -v $(1)),$(2))
@@ -29,7 +32,7 @@ BIN = $(VENV)/bin
 INTERPRETER = $(or $(wildcard $(BIN)/python),$(PYTHON))
 # "auto" may end on the CPU, so it does not insist on a CUDA build.
 INSTALL = $(INTERPRETER) -m bench.install $(VENV) $(if $(filter auto-cuda,$(ASKED)-$(KIND)),cpu,$(KIND))
-KERNEL = $(wildcard loaders/native/*.[ch] loaders/native/*/*.[ch])
+KERNEL = $(wildcard setup.py loaders/native/*.[ch] loaders/native/*/*.[ch])
 
 # The shell reads these from its environment, so a folder's name is never taken for a command.
 override DATA := $(value DATA)
@@ -39,6 +42,7 @@ export DEVICE ENCODER DATA TORCH_INDEX NPU_TORCH
 RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA")
 
 .PHONY: help bench doctor test integrations lint asan fuzz neon accelerator ipex pillow-simd torch
+.PHONY: wheel installed matrix matrix-oldest matrix-newest
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -46,6 +50,7 @@ help: ## List the targets
 	@echo 'Variables: DEVICE=auto|cpu|cuda|xpu|npu  ENCODER=yolov8n  DATA=folder  ARGS="more options"'
 	@echo '           PYTHON=an interpreter, whose torch is used if it has one  VENV=.venv'
 	@echo '           TORCH_INDEX=a wheel index for torch  NPU_TORCH=a release of torch-npu'
+	@echo '           OLDEST_PYTHON=python3.10  NEWEST_PYTHON=the newest on PATH'
 
 bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DATA
 	$(BIN)/loaderbench $(RUN) $(ARGS)
@@ -91,6 +96,25 @@ pillow-simd: .venv-simd/.ready ## Build Pillow-SIMD, then run the loader tests a
 	.venv-simd/bin/python -m pytest tests/loaders
 	.venv-simd/bin/loaderbench $(RUN) $(ARGS)
 
+# `build` makes the wheel from the sdist, which shows that the sdist is whole. auditwheel refuses a wheel without the C.
+wheel: .venv-wheel/.ready ## Build an sdist and a manylinux wheel in dist/
+	rm -rf build/wheel dist/loaderbench-*
+	.venv-wheel/bin/python -m build --outdir build/wheel
+	PATH="$$PWD/.venv-wheel/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist/
+
+installed: wheel $(VENV)/.bench .venv-newest/.ready ## Use the wheel on two Pythons, and the last commit from a git URL, outside the checkout
+	bash tests/installed/check.sh $(BIN)/python dist/loaderbench-*.whl
+	bash tests/installed/check.sh .venv-newest/bin/python dist/loaderbench-*.whl
+	bash tests/installed/check.sh $(BIN)/python "git+file://$$PWD@$$(git rev-parse HEAD)"
+
+matrix: matrix-oldest matrix-newest ## Run the library's tests on the oldest and the newest Python, torch, Pillow and numpy
+
+matrix-oldest matrix-newest: matrix-%: .venv-%/.ready
+	$(<D)/bin/python --version
+	$(<D)/bin/python -m pip list --disable-pip-version-check | grep -iE '^($(LIBRARY)) '
+	OMP_WAIT_POLICY=PASSIVE $(<D)/bin/python -m pytest -m "not integration" $(or $(ARGS),tests/loaders)
+
 # It returns at once if this torch has been checked for these variables.
 torch:
 	@$(INTERPRETER) -c 'import sys; sys.version_info < (3, 10) and sys.exit("loaderbench: Found Python %d.%d, and 3.10 or later is needed. Set PYTHON to one." % sys.version_info[:2])'
@@ -117,6 +141,24 @@ $(VENV)/.dev: pyproject.toml $(KERNEL) | torch
 	$(@D)/bin/python -m pip install --quiet -e ".[dev]"
 	$(@D)/bin/python -m pip uninstall --quiet --yes pillow pillow-simd
 	CC="$(CC) -march=native" $(@D)/bin/python -m pip install --quiet --no-cache-dir --no-deps pillow-simd
+	touch $@
+
+.venv-wheel/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet build auditwheel patchelf
+	touch $@
+
+LIBRARY = torch|torchvision|numpy|pillow|simplejpeg
+OLDEST = $(shell sed -nE 's/^ *"($(LIBRARY))>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
+
+.venv-oldest/.ready: pyproject.toml $(KERNEL)
+	test -e $(@D)/bin/python || $(OLDEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -e ".[test]" $(OLDEST)
+	touch $@
+
+.venv-newest/.ready: pyproject.toml $(KERNEL)
+	test -e $(@D)/bin/python || $(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade -e ".[test,heic]" $(subst |, ,$(LIBRARY))
 	touch $@
 
 -include results/publish.mk

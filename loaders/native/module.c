@@ -16,6 +16,9 @@ static int check_factor(int factor) {
     return factor == 1 || factor == 2 || factor == 4 || factor == 8 || refuse("the factor must be 1, 2, 4 or 8");
 }
 
+/* Not Py_RETURN_NONE: in some headers from 3.12 on it takes no reference, and that build would crash Python 3.11. */
+static PyObject *none(void) { return Py_NewRef(Py_None); }
+
 /* Raises what has been set, or else returns whether the work is done. */
 static PyObject *finish(Borrowed *borrowed, Outcome outcome) {
     release(borrowed);
@@ -72,7 +75,7 @@ static int get_picture(PyObject *array, const Header *h, int factor, Py_buffer *
 
 static PyObject *jpeg_header(PyObject *module, PyObject *file) {
     Header h;
-    if (!PyBytes_Check(file) || !get_header(file, &h)) Py_RETURN_NONE;
+    if (!PyBytes_Check(file) || !get_header(file, &h)) return none();
     return Py_BuildValue("iiO", h.height, h.width, h.has_metadata ? Py_True : Py_False);
 }
 
@@ -220,7 +223,7 @@ static PyObject *use(PyObject *module, PyObject *args) {
     for (const Kernels *const *each = ALL_KERNELS; *each; each++)
         if (!strcmp((*each)->name, name) && (*each)->runs_here()) {
             chosen = *each;
-            Py_RETURN_NONE;
+            return none();
         }
     return PyErr_Format(PyExc_ValueError, "the instruction set must be one that this CPU runs, not %s", name);
 }
