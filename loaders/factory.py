@@ -11,10 +11,10 @@ from typing import Any, Literal
 import torch
 from torch.utils.data import IterableDataset
 
-from . import devices
+from . import devices, native
 from .checks import one_of
 from .cpus import default_workers
-from .datasets.image_jobs import job_for_images
+from .datasets.image_jobs import RecipeJob, job_for_images
 from .datasets.jobs import Job
 from .datasets.selection import Selection
 from .datasets.unwrap import layers
@@ -99,7 +99,10 @@ def create(
         stored_size=stored_size,
     )
     one_of("decoder", options.decoder, DECODERS)
-    return Loader(partial(_set_up, name, dataset, options), options)
+    loader = Loader(partial(_set_up, name, dataset, options), options)
+    if options.decoder != "pillow" and isinstance(loader._job, RecipeJob):
+        native.warn_if_missing()
+    return loader
 
 
 def _set_up(name: str, dataset: Any, options: Options) -> Setup:

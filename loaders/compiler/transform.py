@@ -35,6 +35,7 @@ def compile(transform: Transform | Sequence[Transform]) -> CompiledTransform:
         transform: a torchvision (v1 or v2) or timm pipeline, or any other callable on a Pillow image. A list of them
             gives a list of views from one decode. Its settings are read now, and later changes to it do not count.
     """
+    native.warn_if_missing()
     return transform if isinstance(transform, CompiledTransform) else CompiledTransform(transform)
 
 

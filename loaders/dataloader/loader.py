@@ -15,7 +15,7 @@ import torch
 import torch.utils.data
 from torch.utils.data import IterableDataset, default_collate
 
-from .. import current_sample, seeds
+from .. import current_sample, native, seeds
 from . import position
 from .explanation import explain
 from .fast_dataset import FastDataset
@@ -42,6 +42,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             and is_known(self.dataset)
         ):
             vars(self)["dataset"] = FastDataset(self.dataset)
+            native.warn_if_missing()
         self.__position = Position(is_finished=True)  # of the latest iterator
         self.__restored: Mapping[str, Any] | None = None
         self.__persisting: object = None  # how the persistent workers were started

@@ -1,13 +1,29 @@
 """All our C. `kernel` is the compiled module, or None where it could not be compiled."""
 
+import multiprocessing
 import os
+import warnings
+from importlib.util import find_spec
 
 from ..checks import one_of
 
+why_missing = "it was not compiled"
 try:
     from . import _kernel as kernel
-except ImportError:
+except ImportError as error:
     kernel = None  # type: ignore[assignment]
+    if find_spec(f"{__name__}._kernel"):
+        why_missing = f"it cannot be loaded ({error})"
+
+COST = (
+    "A Preprocess runs at about half its speed. Compiled recipes and loaders.DataLoader run your own transform, "
+    "so they are no faster than torch."
+)
+FIX = (
+    "Install a wheel of loaderbench, or install a C compiler and Python's headers and then repeat your pip install "
+    "with --force-reinstall --no-deps --no-cache-dir."
+)
+_has_warned = False
 
 VARIABLE = "LOADERBENCH_INSTRUCTIONS"
 
@@ -22,3 +38,13 @@ decodes_jpeg = bool(kernel and (_forced or kernel.instructions() != "portable"))
 def instructions() -> str:
     """What the C uses here: "avx512-vbmi", "avx512", "avx2", "neon" or "portable"; or "torch" if there is no C."""
     return kernel.instructions() if kernel else "torch"
+
+
+def warn_if_missing() -> None:
+    """Once in a program, at the line that called the caller."""
+    global _has_warned
+    # A spawned worker imports the script and unpickles the transform again, after its parent has warned.
+    is_starting_worker = getattr(multiprocessing.current_process(), "_inheriting", False)
+    if not (kernel or _has_warned or is_starting_worker):
+        _has_warned = True
+        warnings.warn(f"loaderbench's native code is missing: {why_missing}. {COST} {FIX}", RuntimeWarning, 3)

@@ -1,0 +1,77 @@
+"""What a user is told when the C was not compiled, or cannot be loaded."""
+
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+from torchvision import datasets, transforms
+
+import loaders
+from loaders import native
+from loaders.decoders import resize
+
+USES = {
+    "create": lambda photos: loaders.create("threads", loaders.ImageDataset(photos, loaders.Preprocess(8))),
+    "DataLoader": lambda photos: loaders.DataLoader(datasets.ImageFolder(photos, transforms.ToTensor())),
+    "compile": lambda photos: loaders.compile(transforms.ToTensor()),
+}
+
+
+@pytest.fixture
+def warned(monkeypatch):
+    monkeypatch.setattr(native, "_has_warned", False)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield lambda: [each for each in caught if "native code" in str(each.message)]
+
+
+@pytest.fixture
+def missing(monkeypatch):
+    monkeypatch.setattr(native, "kernel", None)
+    monkeypatch.setattr(resize, "kernel", None)
+    monkeypatch.setattr(native, "decodes_jpeg", False)
+
+
+@pytest.mark.parametrize("first", USES)
+def test_the_first_use_warns_with_the_cost_and_the_fix_and_no_other_does(missing, warned, photos, first):
+    USES[first](photos)
+    [warning] = warned()
+    assert warning.filename == __file__
+    assert "half its speed" in str(warning.message) and "C compiler" in str(warning.message)
+    for use in USES.values():
+        use(photos)
+    assert warned() == [warning]
+
+
+def test_loaders_that_lose_nothing_do_not_warn(missing, warned, small):
+    loaders.create("prefetch", small)
+    loaders.create("threads", range(4))
+    loaders.DataLoader(range(4))
+    assert not warned()
+
+
+def test_nothing_is_said_when_the_native_code_is_there(warned, photos):
+    for use in USES.values():
+        use(photos)
+    assert not warned()
+
+
+def test_a_library_that_cannot_be_loaded_is_named_once_however_many_workers_start(python, photos, tmp_path):
+    ignored = shutil.ignore_patterns("_kernel*", "__pycache__")
+    shutil.copytree(Path(loaders.__file__).parent, tmp_path / "loaders", ignore=ignored)
+    (tmp_path / "loaders/native/_kernel.abi3.so").write_bytes(b"for another CPU")
+    script = """
+        import sys, loaders
+        from torchvision import transforms
+
+        recipe = loaders.compile(transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()]))
+        if __name__ == "__main__":
+            data = loaders.ImageDataset(sys.argv[1], transform=recipe)
+            with loaders.create("pipeline", data, num_workers=1, multiprocessing_context="spawn") as loader:
+                print(len(list(loader)))
+    """
+    done = python(script, photos)
+    assert done.stdout == "21\n", done.stderr
+    [line] = [line for line in done.stderr.splitlines() if "native code is missing" in line]
+    assert "cannot be loaded" in line and "_kernel.abi3.so" in line
