@@ -1,6 +1,6 @@
 """The one way from `bench` into the library's private modules. Nothing here is public."""
 
-from . import cache_contents, devices
+from . import cache_contents, devices, native
 from .checks import one_of, whole_number
 from .contracts import as_array
 from .cpus import cgroups, default_workers, usable_cpus

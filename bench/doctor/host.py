@@ -11,7 +11,7 @@ from pathlib import Path
 import PIL.features
 import torch
 
-from loaders.internals import decodes_jpeg, default_workers, instructions, usable_cpus
+from loaders.internals import default_workers, native, usable_cpus
 
 from ..system import machine
 from .finding import Finding
@@ -46,16 +46,26 @@ def shared_memory() -> Iterator[Finding]:
         yield Finding("shared memory", "problem", detail, fix)
 
 
+def native_code() -> Iterator[Finding]:
+    if not native.kernel:
+        yield Finding("resize kernel", "problem", f"missing: {native.why_missing}. {native.COST}", native.FIX)
+        return
+    used, offered = native.instructions(), native.kernel.instruction_sets()
+    if used == offered[0]:
+        yield Finding("instruction set", "ok", f"{used}, the fastest that runs here ({', '.join(offered)})")
+    else:
+        yield Finding("instruction set", "note", f"{used}, though {offered[0]} runs here", f"Unset {native.VARIABLE}.")
+    yield Finding("resize kernel", "ok", f"{used}; torch uses {torch.backends.cpu.get_cpu_capability()}")
+
+
 def decoders() -> Iterator[Finding]:
-    if (kernel := instructions()) == "torch":
-        fix = "Install a C compiler and Python's headers, then reinstall loaderbench."
-        yield Finding("resize kernel", "problem", "not compiled, so libjpeg-turbo and torch's resize are used", fix)
+    yield from native_code()
+    if native.decodes_jpeg:
+        detail = f"native, with {native.instructions()}; `run` says how many of your files it declines"
+        yield Finding("JPEG decoder", "ok", detail)
     else:
-        yield Finding("resize kernel", "ok", f"{kernel}; torch uses {torch.backends.cpu.get_cpu_capability()}")
-    if decodes_jpeg:
-        yield Finding("JPEG decoder", "ok", f"native, with {kernel}; `run` says how many of your files it declines")
-    else:
-        yield Finding("JPEG decoder", "note", "libjpeg-turbo, since ours needs AVX2 or NEON, and a compiler")
+        fix = "Ours needs a CPU with AVX2 or NEON, and native code that GCC or Clang has built."
+        yield Finding("JPEG decoder", "note", "libjpeg-turbo, which gives the same pixels more slowly", fix)
     if turbo := PIL.features.version("libjpeg_turbo"):
         yield Finding("Pillow's JPEG", "ok", f"libjpeg-turbo {turbo}")
     else:

@@ -105,3 +105,15 @@ def test_dockers_default_shared_memory_and_a_missing_kernel_are_problems(monkeyp
     found = named([*host.shared_memory(), *host.decoders()])
     assert found["shared memory"].state == found["resize kernel"].state == "problem"
     assert "--shm-size" in found["shared memory"].fix and "compiler" in found["resize kernel"].fix
+
+
+def test_the_instruction_set_in_use_is_shown_and_a_slower_one_is_a_note():
+    usual, offered = native.instructions(), native.kernel.instruction_sets()
+    try:
+        for name in offered:
+            native.kernel.use(name)
+            finding = named(host.decoders())["instruction set"]
+            assert finding.detail.startswith(f"{name},")
+            assert finding.fix == (None if name == offered[0] else "Unset LOADERBENCH_INSTRUCTIONS.")
+    finally:
+        native.kernel.use(usual)
