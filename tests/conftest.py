@@ -1,10 +1,26 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 TESTS = Path(__file__).parent
+# The packages of our extras, and those that only the tests use.
+OPTIONAL = {
+    "botocore",
+    "cryptography",
+    "cv2",
+    "datasets",
+    "moto",
+    "openpyxl",
+    "pandas",
+    "pi_heif",
+    "polars",
+    "pyarrow",
+    "timm",
+    "ultralytics",
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -24,6 +40,38 @@ def user_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOADERBENCH_CACHE", str(folder := tmp_path_factory.mktemp("user-cache")))
         yield folder
+
+
+def skip_if_optional(error):
+    while error and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__
+    if error and error.name in OPTIONAL and not find_spec(error.name):
+        pytest.skip(f"{error.name} is not installed", allow_module_level=True)
+
+
+class Module(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            skip_if_optional(error)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        skip_if_optional(error)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 def pytest_addoption(parser):

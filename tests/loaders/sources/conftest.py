@@ -34,6 +34,7 @@ def server(running_server, monkeypatch):
 
 @pytest.fixture(scope="session")
 def running_moto():
+    pytest.importorskip("moto")
     with pytest.MonkeyPatch.context() as patch:
         point_clients_at("http://127.0.0.1:9", patch)  # for the server's own process, which asks for nothing
         process = subprocess.Popen([sys.executable, "-c", MOTO], stdout=subprocess.PIPE)
