@@ -1,5 +1,6 @@
 """The commands that make would run. The vendors' wheel indexes are never contacted."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -78,6 +79,9 @@ def test_data_reaches_the_command_as_text(make, tmp_path, folder):
     "target, steps",
     [
         ("asan", ["bash tests/asan.sh .venv/bin/python"]),
+        ("wheel", ["venv .venv-wheel", "-m build", "auditwheel repair"]),
+        ("installed", ["auditwheel repair", "check.sh .venv/bin/python dist/", "check.sh .venv-newest/", "git+file://"]),
+        ("matrix", ["python3.10 -m venv", ".venv-oldest/bin/python -m pytest", "--upgrade", ".venv-newest/bin/python -m pytest"]),
         ("accelerator", ["LOADERBENCH_DEVICE=", "-m accelerator", "loaderbench run"]),
         ("ipex", ["venv .venv-ipex", "torch==2.8.0 intel-extension-for-pytorch==2.8.0", "test_ipex.py"]),
         ("pillow-simd", ["--yes pillow", "--no-deps pillow-simd", "tests/loaders", ".venv-simd/bin/loaderbench run"]),
@@ -86,3 +90,12 @@ def test_data_reaches_the_command_as_text(make, tmp_path, folder):
 def test_each_target_is_listed_and_runs_its_steps_in_order(make, target, steps):
     assert sorted(steps, key=make("-n", target).index) == steps
     assert f"\n{target} " in make("help")
+
+
+def test_the_oldest_environment_has_the_oldest_versions_that_are_declared(make, tmp_path):
+    declared = shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    text, commands = Path(declared).read_text(), make("-n", "matrix-oldest")
+    pins = dict(re.findall(r"(\w+)==([\d.]+)", commands))
+    assert {"torch", "torchvision", "numpy", "pillow"} <= set(pins)
+    assert all(f'"{name}>={version}"' in text for name, version in pins.items())
+    assert 'requires-python = ">={}"'.format(re.search(r"python([\d.]+) -m venv", commands)[1]) in text

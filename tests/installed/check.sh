@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Install loaderbench into a new environment, and use it from a folder outside the checkout.
+# Usage: tests/installed/check.sh PYTHON WHEEL_OR_URL. PYTHON lends the dependencies, since torch is several GB.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+unset PYTHONPATH
+
+# Python reads no .pth file of a folder that is added in this way, so an editable install of the checkout stays unseen.
+packages='import sysconfig; print(sysconfig.get_path("platlib"))'
+"$1" -m venv "$work/env"
+"$1" -c "$packages" > "$("$work/env/bin/python" -c "$packages")/dependencies.pth"
+
+(
+    # A wheel is installed and used with no compiler, nor any other program, on PATH.
+    if [[ $2 == *.whl ]]; then PATH=$work/env/bin; else PATH=$work/env/bin:$PATH; fi
+    python -m pip install --quiet --disable-pip-version-check --no-deps --ignore-installed "$2"
+    cd "$work"
+    python "$here/native_code.py"
+    python "$here/readme_examples.py" "$here/../../README.md"
+    loaderbench run --data photos --device cpu --loaders prefetch,threads --images 32 --repeats 1 --out report
+    test -s report/report.html
+)
