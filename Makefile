@@ -9,9 +9,9 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 # The release of torch-npu, if not the installed or the usual one. It must suit the CANN toolkit (docs/devices.md).
 NPU_TORCH ?=
-# The interpreters of `make matrix`: the oldest that pyproject.toml allows, and the newest on PATH that torch is built for.
+# The interpreters of `make matrix`: the oldest that pyproject.toml allows, and the newest on PATH that simplejpeg is built for.
 OLDEST_PYTHON ?= python3.10
-NEWEST_PYTHON ?= $(firstword $(foreach minor,15 14 13 12 11,$(shell python3.$(minor) -c 'print("python3.$(minor)")' 2>/dev/null)) $(PYTHON))
+NEWEST_PYTHON ?= $(firstword $(foreach minor,14 13 12 11,$(shell python3.$(minor) -c 'print("python3.$(minor)")' 2>/dev/null)) $(PYTHON))
 
 # "auto" must choose a build of torch before there is a torch to ask, so it goes by the vendors' tools.
 found = $(if $(shell command -v $(1)),$(2))
@@ -97,9 +97,10 @@ pillow-simd: .venv-simd/.ready ## Build Pillow-SIMD, then run the loader tests a
 	.venv-simd/bin/loaderbench $(RUN) $(ARGS)
 
 # `build` makes the wheel from the sdist, which shows that the sdist is whole. auditwheel refuses a wheel without the C.
+# Python's own link command may write its folder into the library, as a place to search.
 wheel: .venv-wheel/.ready ## Build an sdist and a manylinux wheel in dist/
 	rm -rf build/wheel dist/loaderbench-*
-	.venv-wheel/bin/python -m build --outdir build/wheel
+	LDSHARED="$(CC) -shared" .venv-wheel/bin/python -m build --outdir build/wheel
 	PATH="$$PWD/.venv-wheel/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist/
 

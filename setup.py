@@ -1,6 +1,7 @@
 """Build the C extension. pyproject.toml can't, because the flags depend on the compiler and the ABI on the Python."""
 
 import os
+import re
 import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -12,6 +13,7 @@ from setuptools.command.build_ext import build_ext
 NATIVE = Path("loaders/native")
 # The buffer protocol joined the stable ABI in 3.11. A free-threaded Python does not have that ABI.
 IS_STABLE = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
+BUILT_WITHOUT_STABLE_ABI = re.compile(r"(cpython-|cp)(310|3\d+t)-")
 
 # A multiplication fused with an addition would round differently from one CPU to the next.
 # The two -fno options let loops of floats be vectorised, and change no result.
@@ -27,9 +29,14 @@ class BuildKernel(build_ext):
         super().run()
 
     def remove_earlier_builds(self, folder: Path) -> None:
-        """Python prefers a library that is named for its own version, and would go on importing the old code."""
-        for suffix in EXTENSION_SUFFIXES if IS_STABLE else EXTENSION_SUFFIXES[:1]:
-            (folder / f"_kernel{suffix}").unlink(missing_ok=True)
+        """Python prefers a library that is named for its own version, and would go on importing the old code.
+
+        A stable build replaces those of all the Pythons that it serves. The others' builds stay.
+        """
+        (folder / f"_kernel{EXTENSION_SUFFIXES[0]}").unlink(missing_ok=True)
+        for library in folder.glob("_kernel.*") if IS_STABLE else ():
+            if library.suffix in (".so", ".pyd") and not BUILT_WITHOUT_STABLE_ABI.search(library.name):
+                library.unlink()
 
     def build_extension(self, extension: Extension) -> None:
         is_msvc = self.compiler.compiler_type == "msvc"

@@ -80,8 +80,19 @@ def test_data_reaches_the_command_as_text(make, tmp_path, folder):
     [
         ("asan", ["bash tests/asan.sh .venv/bin/python"]),
         ("wheel", ["venv .venv-wheel", "-m build", "auditwheel repair"]),
-        ("installed", ["auditwheel repair", "check.sh .venv/bin/python dist/", "check.sh .venv-newest/", "git+file://"]),
-        ("matrix", ["python3.10 -m venv", ".venv-oldest/bin/python -m pytest", "--upgrade", ".venv-newest/bin/python -m pytest"]),
+        (
+            "installed",
+            ["auditwheel repair", "check.sh .venv/bin/python dist/", "check.sh .venv-newest/", "git+file://"],
+        ),
+        (
+            "matrix",
+            [
+                "python3.10 -m venv",
+                ".venv-oldest/bin/python -m pytest",
+                "--upgrade",
+                ".venv-newest/bin/python -m pytest",
+            ],
+        ),
         ("accelerator", ["LOADERBENCH_DEVICE=", "-m accelerator", "loaderbench run"]),
         ("ipex", ["venv .venv-ipex", "torch==2.8.0 intel-extension-for-pytorch==2.8.0", "test_ipex.py"]),
         ("pillow-simd", ["--yes pillow", "--no-deps pillow-simd", "tests/loaders", ".venv-simd/bin/loaderbench run"]),

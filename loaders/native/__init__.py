@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 from ..checks import one_of
 
-why_missing = "it was not compiled"
+# The folder shows when a script is importing an uncompiled checkout instead of the installed package.
+why_missing = f"it was not compiled in {os.path.dirname(__file__)}"
 try:
     from . import _kernel as kernel
 except ImportError as error:

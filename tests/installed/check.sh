@@ -8,18 +8,19 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYTHONPATH
 
-# Python reads no .pth file of a folder that is added in this way, so an editable install of the checkout stays unseen.
-packages='import sysconfig; print(sysconfig.get_path("platlib"))'
 "$1" -m venv "$work/env"
-"$1" -c "$packages" > "$("$work/env/bin/python" -c "$packages")/dependencies.pth"
+packages=$("$work/env/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+lender=$("$1" -c 'import sys; print(sys.executable)')
 
 (
     # A wheel is installed and used with no compiler, nor any other program, on PATH.
     if [[ $2 == *.whl ]]; then PATH=$work/env/bin; else PATH=$work/env/bin:$PATH; fi
-    python -m pip install --quiet --disable-pip-version-check --no-deps --ignore-installed "$2"
+    python -m pip install --quiet --disable-pip-version-check --no-deps "$2"
     cd "$work"
+    "$lender" "$here/borrow_dependencies.py" "$packages"
     python "$here/native_code.py"
     python "$here/readme_examples.py" "$here/../../README.md"
-    loaderbench run --data photos --device cpu --loaders prefetch,threads --images 32 --repeats 1 --out report
+    loaderbench doctor
+    loaderbench run --data photos --device cpu --loaders prefetch,pipeline,threads --images 32 --repeats 1 --out report
     test -s report/report.html
 )

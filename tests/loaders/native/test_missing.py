@@ -57,10 +57,12 @@ def test_nothing_is_said_when_the_native_code_is_there(warned, photos):
     assert not warned()
 
 
-def test_a_library_that_cannot_be_loaded_is_named_once_however_many_workers_start(python, photos, tmp_path):
+@pytest.mark.parametrize("is_built", [True, False])
+def test_the_cause_and_its_place_are_named_once_however_many_workers_start(python, photos, tmp_path, is_built):
     ignored = shutil.ignore_patterns("_kernel*", "__pycache__")
     shutil.copytree(Path(loaders.__file__).parent, tmp_path / "loaders", ignore=ignored)
-    (tmp_path / "loaders/native/_kernel.abi3.so").write_bytes(b"for another CPU")
+    if is_built:
+        (tmp_path / "loaders/native/_kernel.abi3.so").write_bytes(b"for another CPU")
     script = """
         import sys, loaders
         from torchvision import transforms
@@ -74,4 +76,4 @@ def test_a_library_that_cannot_be_loaded_is_named_once_however_many_workers_star
     done = python(script, photos)
     assert done.stdout == "21\n", done.stderr
     [line] = [line for line in done.stderr.splitlines() if "native code is missing" in line]
-    assert "cannot be loaded" in line and "_kernel.abi3.so" in line
+    assert ("cannot be loaded" if is_built else "not compiled") in line and str(tmp_path / "loaders/native") in line
