@@ -7,6 +7,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYTHONPATH
+export OMP_WAIT_POLICY=PASSIVE
 
 "$1" -m venv "$work/env"
 packages=$("$work/env/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
@@ -21,6 +22,6 @@ lender=$("$1" -c 'import sys; print(sys.executable)')
     python "$here/native_code.py"
     python "$here/readme_examples.py" "$here/../../README.md"
     loaderbench doctor
-    loaderbench run --data photos --device cpu --loaders prefetch,pipeline,threads --images 32 --repeats 1 --out report
+    loaderbench run --data photos --device cpu --loaders pipeline,threads --batch-size 4 --seconds 0.2 --repeats 1 --out report
     test -s report/report.html
 )

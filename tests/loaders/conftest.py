@@ -18,6 +18,10 @@ from loaders.decoders import DECODERS
 
 ON_DATALOADER = ("baseline", "prefetch")
 
+# From 3.14 on, each worker would import torch anew and miss a test's patches. Tests of the other methods name them.
+if sys.version_info >= (3, 14) and sys.platform == "linux":
+    multiprocessing.set_start_method("fork", force=True)
+
 
 @pytest.fixture(scope="module", params=loaders.names())
 def strategy(request):

@@ -6,11 +6,17 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 
 from loaders import FeatureCache, cache_contents
 
 COMPATIBILITY = Path(__file__).parents[2] / "compatibility"
 PHOTOS = COMPATIBILITY / "release-0.1.0/photos"
+
+pytestmark = pytest.mark.skipif(
+    not hasattr(torch.backends.mkldnn, "conv"),
+    reason="the stored fingerprints hold the switches of a later torch",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -204,6 +204,8 @@ IRREGULAR = {
 
 @pytest.mark.parametrize("name", IRREGULAR)
 def test_irregular_files_are_declined(accepts, name):
+    if name == "rgb":
+        pytest.importorskip("PIL", minversion="10.2")  # for keep_rgb
     assert not accepts(IRREGULAR[name])
 
 

@@ -124,7 +124,9 @@ def test_plain_jpegs_are_decoded_in_one_call(tmp_path, calls):
     ],
     ids=["progressive", "cmyk", "rgb", "png", "trailer", "steep", "strip"],
 )
-def test_files_that_the_gpu_cannot_take_never_reach_it(tmp_path, calls, file):
+def test_files_that_the_gpu_cannot_take_never_reach_it(tmp_path, calls, file, request):
+    if request.node.callspec.id == "rgb":
+        pytest.importorskip("PIL", minversion="10.2")  # for keep_rgb
     paths = write(tmp_path, [photo(1), file, photo(2)])
     assert distance(paths, loaders.Preprocess(24, fit="crop" if len(file) < 1000 else "stretch")) <= 0.5
     assert calls == [2]
