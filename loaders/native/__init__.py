@@ -1,6 +1,5 @@
 """All our C. `kernel` is the compiled module, or None where it could not be compiled."""
 
-import multiprocessing
 import os
 import warnings
 from importlib.util import find_spec
@@ -24,7 +23,8 @@ FIX = (
     "Install a wheel of loaderbench, or install a C compiler and Python's headers and then repeat your pip install "
     "with --force-reinstall --no-deps --no-cache-dir."
 )
-_has_warned = False
+# In the environment, so that spawned workers, which import the script and unpickle the transform again, inherit it.
+_HAS_WARNED = "_LOADERBENCH_WARNED_OF_NATIVE_CODE"
 
 VARIABLE = "LOADERBENCH_INSTRUCTIONS"
 
@@ -43,9 +43,6 @@ def instructions() -> str:
 
 def warn_if_missing() -> None:
     """Once in a program, at the line that called the caller."""
-    global _has_warned
-    # A spawned worker imports the script and unpickles the transform again, after its parent has warned.
-    is_starting_worker = getattr(multiprocessing.current_process(), "_inheriting", False)
-    if not (kernel or _has_warned or is_starting_worker):
-        _has_warned = True
+    if not (kernel or os.environ.get(_HAS_WARNED)):
+        os.environ[_HAS_WARNED] = "1"
         warnings.warn(f"loaderbench's native code is missing: {why_missing}. {COST} {FIX}", RuntimeWarning, 3)

@@ -18,9 +18,13 @@ USES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def nothing_said_yet(monkeypatch):
+    monkeypatch.setenv(native._HAS_WARNED, "")
+
+
 @pytest.fixture
-def warned(monkeypatch):
-    monkeypatch.setattr(native, "_has_warned", False)
+def warned():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield lambda: [each for each in caught if "native code" in str(each.message)]
