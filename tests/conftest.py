@@ -11,7 +11,6 @@ OPTIONAL = {
     "botocore",
     "cryptography",
     "cv2",
-    "datasets",
     "moto",
     "openpyxl",
     "pandas",

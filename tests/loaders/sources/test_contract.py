@@ -109,6 +109,7 @@ def source(request, written, small):
             frame = pd.read_csv(f"{at}/ids.csv").set_axis(range(21, 0, -1))
             return ImageDataset(frame, image="id", label="kind", fields=["text"], root=f"{at}/photos", **options)
         if name == "hugging face":
+            pytest.importorskip("datasets.arrow_dataset")  # `datasets` alone would find our folder of that name
             import datasets
 
             table = pa.ipc.open_stream(f"{at}/data.arrow").read_all()

@@ -199,6 +199,7 @@ def test_shards_that_disagree_are_refused(tmp_path, jpeg):
 
 
 def test_what_hugging_face_saves_and_filters(tmp_path, server, small):
+    pytest.importorskip("datasets.arrow_dataset")  # `datasets` alone would find our folder of that name
     import datasets
 
     features = datasets.Features({"picture": datasets.Image(), "kind": datasets.ClassLabel(names=small.classes)})
