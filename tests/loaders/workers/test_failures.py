@@ -1,18 +1,21 @@
 """No hangs: dead and stuck workers, Ctrl-C and a killed parent."""
 
+import ctypes
+import errno
 import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from loaders import ImageDataset, WorkerError
 from loaders.sources import local
+
+PIDFD_OPEN = 434  # conda builds Python without os.pidfd_open
 
 
 def worker_pids():
@@ -21,8 +24,9 @@ def worker_pids():
 
 def assert_all_end(pids):
     for pid in pids:
-        with suppress(ProcessLookupError):
-            descriptor = os.pidfd_open(pid)
+        if (descriptor := ctypes.CDLL(None, use_errno=True).syscall(PIDFD_OPEN, pid, 0)) < 0:
+            assert ctypes.get_errno() == errno.ESRCH
+        else:
             ended = multiprocessing.connection.wait([descriptor], 10)
             os.close(descriptor)
             assert ended

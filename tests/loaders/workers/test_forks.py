@@ -34,6 +34,7 @@ def test_a_batch_handed_to_a_forked_child_stays_intact(make, photos, fork, kind)
     assert pipe.recv()
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python was built without it, as conda's is")
 def test_buffers_are_reused_again_once_the_children_are_gone(make, small, fork):
     loader = make("pipeline", small, batch_size=2)
     for _ in loader:
