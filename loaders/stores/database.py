@@ -90,7 +90,7 @@ class Database:
         with suppress(IndexError):
             return idle.pop()
         self._file.parent.mkdir(exist_ok=True)
-        connection = sqlite3.connect(self._file, LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._file, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             _prepare(connection)
         except BaseException:
