@@ -58,6 +58,13 @@ class CompiledTransform:
         self._originals = [copies[id(each)] for each in given]
         self._pipeline = Pipeline([steps[id(each)] for each in given])
         self._renderer = Renderer(self._pipeline, has_views=self._has_views)
+        # Steps that were meant for a Compose: those before ToTensor give Pillow images, and ToTensor itself does not.
+        if {end.form.is_tensor for end in self._pipeline.ends if end.form} == {True, False}:
+            warnings.warn(
+                f"compile got a list, so it makes {len(given)} views of each image, of which only some are tensors. "
+                "To run these transforms one after another, put them in a Compose.",
+                stacklevel=3,
+            )
 
     @property
     def native(self) -> bool:

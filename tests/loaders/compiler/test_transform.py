@@ -107,6 +107,26 @@ def test_views_differ_and_share_one_decode(photo):
     assert len(given_files) + kernel.decode_jpeg.call_count == 1
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v1.RandomResizedCrop(8), v1.ToTensor()],
+        [v1.Resize(8), v1.ToTensor(), v1.Normalize([0.5], [0.5])],
+        [v2.CenterCrop(8), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)],
+    ],
+)
+def test_a_list_of_steps_that_lacks_its_compose_gives_a_warning(steps):
+    with pytest.warns(UserWarning, match=f"makes {len(steps)} views.*put them in a Compose") as caught:
+        loaders.compile(steps)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("views", [[FIXED, RANDOM], [v1.Resize(8), v1.CenterCrop(8)], [FIXED, lambda image: image]])
+def test_a_list_of_views_gives_no_warning(views, photo):
+    assert len(loaders.compile(views)(photo)) == 2
+
+
 class Brighter(v1.RandomInvert):
     def forward(self, image):
         return image.point(lambda level: level + 9)
