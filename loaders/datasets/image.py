@@ -71,9 +71,11 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         cache_size: int | None = None,
     ) -> None:
         if not isinstance(preprocess, Preprocess | None):
-            raise TypeError(f"preprocess must be a Preprocess, not {preprocess!r}. Pass a callable as transform=.")
+            raise _wrong_type("preprocess", "a Preprocess, such as Preprocess(224)", preprocess)
         if not isinstance(augment, Augment | None):
-            raise TypeError(f"augment must be an Augment, not {augment!r}. Pass a callable as transform=.")
+            raise _wrong_type("augment", "an Augment, such as Augment(flip=True)", augment)
+        if transform is not None and not callable(transform):
+            raise _wrong_type("transform", "a callable, such as a Compose", transform)
         if transform is not None and (preprocess or augment):
             raise ValueError("transform takes the place of preprocess and augment. Give one or the other.")
         if augment and not preprocess:
@@ -158,6 +160,15 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
 def as_target(label: Any) -> Any:
     """A row or a float stays NumPy's, so that it is collated as float32."""
     return label.copy() if label.ndim or label.dtype.kind == "f" else int(label)
+
+
+def _wrong_type(argument: str, wanted: str, given: object) -> TypeError:
+    """The three arguments that make an image are easily mixed up, so it says where the value belongs."""
+    if isinstance(given, Preprocess | Augment):
+        fix = f" Pass it as {'preprocess' if isinstance(given, Preprocess) else 'augment'}=."
+    else:
+        fix = " Pass a callable as transform=, and use loaders.compile to speed it up." if callable(given) else ""
+    return TypeError(f"{argument} must be {wanted}, not {type(given).__name__}.{fix}")
 
 
 def _names(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
