@@ -6,6 +6,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import textwrap
 
 import typer
 
@@ -26,6 +27,15 @@ for _name in (module.name for module in pkgutil.iter_modules(commands.__path__))
     app.command(context_settings=getattr(_module, "SETTINGS", None))(getattr(_module, _name))
 
 
+def _with_fix(usage_error: str) -> str:
+    message = " ".join(usage_error.split()).removesuffix(".")
+    if "unexpected extra argument" in message:
+        # The shell may have made thousands of names from a pattern of shards.
+        message = textwrap.shorten(message, 200, placeholder=" ...)")
+        return f'{message}. Put a pattern or a name with spaces in quotes, as in "train-*.tar".'
+    return f"{message}{'' if message.endswith(('?', '?)')) else '.'} See --help."
+
+
 def main() -> None:
     """Run the command. Bad input ends in one line; LOADERBENCH_DEBUG=1 shows the traceback."""
     try:
@@ -34,7 +44,7 @@ def main() -> None:
         if os.environ.get("LOADERBENCH_DEBUG"):
             raise
         if hasattr(error, "format_message"):  # a usage error, which typer would draw as a box
-            print(f"loaderbench: {' '.join(error.format_message().split())}", file=sys.stderr)
+            print(f"loaderbench: {_with_fix(error.format_message())}", file=sys.stderr)
             sys.exit(2)
         if isinstance(error, ValueError | OSError | ImportError) or type(error).__name__ == "WorkerError":
             sys.exit(f"loaderbench: {' '.join(str(error).splitlines())}")
