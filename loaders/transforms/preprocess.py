@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -99,6 +100,12 @@ class Preprocess:
             raise ValueError(f"std must be above 0, not {std!r}.")
         if dtype == torch.uint8 and (any(self.mean) or self.std != (1, 1, 1)):
             raise ValueError("dtype=torch.uint8 gives raw pixels. Leave out mean and std, or choose a float dtype.")
+        if max(self.mean) > 1:  # MMCV, DALI and Caffe give theirs in levels of 255
+            warnings.warn(
+                f"mean is {mean!r}, but it is subtracted from values between 0 and 1. "
+                "If mean and std are meant for values up to 255, divide both by 255.",
+                stacklevel=2,
+            )
 
     def __repr__(self) -> str:
         """`extract` knows a folder's preprocessing by this text, so an added option shows only when it is set."""
