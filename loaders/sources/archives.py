@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import BadImageError
-from . import tar_file, targets, zip_file
+from . import path_labels, tar_file, targets, zip_file
 from .blobs import RemoteBlob
 from .classes import of_folders
 from .folder import EXTENSIONS
@@ -192,10 +192,10 @@ def find_in_archives(locations: Sequence[str], kind: str, inside: str, wanted: W
             raise ValueError(f"No image of {title} has a member {name!r}. {_contents(archives)}")
     shards = Shards(archives, is_remote=any(archive.is_remote for archive in archives))
     fields = {name: Field(name, archives, shards) for name in wanted.fields}
-    return Found(shards, *_targets([archive for archive in archives if archive], inside, title, wanted), fields)
+    return Found(shards, *_targets([archive for archive in archives if archive], kind, inside, title, wanted), fields)
 
 
-def _targets(archives: list[Archive], inside: str, title: str, wanted: Wanted) -> targets.Targets:
+def _targets(archives: list[Archive], kind: str, inside: str, title: str, wanted: Wanted) -> targets.Targets:
     names = wanted.labels or ["cls"]
     columns = [_joined([each.label_of_each(*label) for each in archives]) for label in enumerate(names)]
     where = f"The labels ({', '.join(names)}) of {title}"
@@ -206,10 +206,12 @@ def _targets(archives: list[Archive], inside: str, title: str, wanted: Wanted) -
         return targets.of_columns(columns, where, wanted.classes)
     if not isinstance(columns[0], list) or columns[0].count(None) < len(columns[0]):
         return targets.of_values(columns[0], where, wanted.classes)
-    return _by_folder(archives, inside, title, wanted.classes)
+    return _by_folder(archives, kind, inside, title, wanted.classes)
 
 
-def _by_folder(archives: list[Archive], inside: str, title: str, classes: list[str] | None) -> targets.Targets:
+def _by_folder(
+    archives: list[Archive], kind: str, inside: str, title: str, classes: list[str] | None
+) -> targets.Targets:
     """Folders that wrap all the images are passed through. A tar within a tar counts as a folder."""
     places = [archive.folder_of_each() for archive in archives]
     used = [[archive.folders[at] for at in np.unique(each)] for archive, each in zip(archives, places, strict=True)]
@@ -224,6 +226,14 @@ def _by_folder(archives: list[Archive], inside: str, title: str, classes: list[s
         depth = max((at for at, name in enumerate(wrappers) if name in classes), default=depth)  # a split of one class
     name_of = {folder: each[depth] for folder, each in parts.items() if len(each) > depth}
     names = sorted(set(name_of.values()))
+    containers = [archive.name for archive in archives]
+    # An archive for each class may or may not wrap its images in a folder of its own name.
+    own = zip(path_labels.names_of(containers), used, strict=True)
+    if (archives[1:] or not inside) and all(name_of.get(each, name) == name for name, inner in own for each in inner):
+        is_flat = not all(each in name_of for inner in used for each in inner)
+        found = path_labels.of_containers(containers, list(map(len, archives)), kind, classes)
+        if is_flat and (found.labels[0] >= 0 or (found.doubts and not names)):
+            return found
     numbers, doubts = of_folders("/".join([title, *wrappers[:depth]]), names, classes)
     if classes and wrappers and not names:
         doubts.append(f"All images of {title} get the label -1, as their folder {wrappers[-1]!r} is not in classes=.")
@@ -232,6 +242,8 @@ def _by_folder(archives: list[Archive], inside: str, title: str, classes: list[s
         np.array([label_of.get(name_of.get(folder, "/"), -1) for folder in archive.folders], np.int64)[each]
         for archive, each in zip(archives, places, strict=True)
     ]
+    if names and (flat := [name for name, each in zip(containers, labels, strict=True) if each.max() < 0]):
+        doubts.append(f"The images of {flat[0]} get the label -1: unlike the others, they are in no class folder.")
     return targets.Targets(np.concatenate(labels), names if classes is None else classes, doubts)
 
 

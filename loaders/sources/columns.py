@@ -24,9 +24,15 @@ class Chosen(NamedTuple):
 
 
 def choose(
-    title: str, columns: Sequence[str], wanted: Wanted, holds_images: Callable[[str], bool], typed: Sequence[str] = ()
+    title: str,
+    own: Sequence[str],
+    wanted: Wanted,
+    holds_images: Callable[[str], bool],
+    typed: Sequence[str] = (),
+    partitions: Sequence[str] = (),
 ) -> Chosen:
-    """`typed` are the columns that are declared to hold classes."""
+    """`typed` are the columns that are declared to hold classes, and `partitions` those in folders' names."""
+    columns = [*own, *(name for name in partitions if name not in own)]
 
     def named(name: str) -> str:
         found = [each for each in columns if each == name] or [each for each in columns if same(each, name)]
@@ -37,12 +43,14 @@ def choose(
     def usual(names: Sequence[str], among: Sequence[str]) -> list[str]:
         return [each for name in names for each in among if same(each, name)][:1]
 
-    likely = [] if wanted.image else [each for each in columns if holds_images(each)]
-    images = [wanted.image] if wanted.image else usual(IMAGE_NAMES, likely or columns) or likely
+    likely = [] if wanted.image else [each for each in own if holds_images(each)]
+    images = [wanted.image] if wanted.image else usual(IMAGE_NAMES, likely or own) or likely
     # The pictures may be named by bare ids, so that only their masks' paths have an extension.
     if len(images) != 1 or (not wanted.image and any(word in images[0].lower() for word in NOT_PICTURES)):
         raise ValueError(f"Say with image= which column of {title} holds the pictures. {listed(columns)}")
-    labels = wanted.labels or usual(LABEL_NAMES, columns) or (typed if len(typed) == 1 else [])
+    labels = wanted.labels or usual(LABEL_NAMES, own) or (typed if len(typed) == 1 else usual(LABEL_NAMES, columns))
+    if named(images[0]) not in own:
+        raise ValueError(f"{title} has {images[0]!r} only in a folder's name, so that cannot hold the pictures.")
     return Chosen(named(images[0]), list(map(named, labels)), {name: named(name) for name in wanted.fields})
 
 

@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from . import columns
+from . import columns, path_labels
 from .blobs import Blob, RemoteBlob
 from .columns import ArrowColumn, Chosen
 from .index import HAS_CREDENTIALS, Arrays, Indexed, Unpacked, index_all, narrow
 from .members import MAX_INFLATED_BYTES, TOO_LARGE, Absent, Member, Shards
 from .named_files import locate
 from .source import Found, Item, Source, Wanted
+from .spreadsheet import as_labels
+from .targets import Targets
 from .urls import is_url, parent, shown
 
 ROWS_AT_ONCE = 16
@@ -48,8 +50,10 @@ def find_in_tables(locations: Sequence[str], kind: str, wanted: Wanted) -> Found
     except ImportError:
         raise ValueError(f'Reading {shown(locations[0])} needs pyarrow, which the "parquet" extra installs.') from None
 
-    settings = kind, wanted.image, wanted.labels, wanted.fields
-    indexes = index_all(locations, partial(_scan, kind, wanted), settings, wanted.downloads)
+    partitions = [path_labels.partitions_of(shown(location)) for location in locations]
+    keys = sorted({key for each in partitions for key in each})
+    settings = kind, wanted.image, wanted.labels, wanted.fields, keys
+    indexes = index_all(locations, partial(_scan, kind, wanted, keys), settings, wanted.downloads)
     tables = [pa.ipc.open_stream(pa.py_buffer(each.arrays.pop("columns"))).read_all() for each in indexes]
     title, (chosen, names) = indexes[0].blob.name, _notes(tables[0])
     shards, is_remote = [], any(isinstance(each.blob, RemoteBlob) for each in indexes)
@@ -62,6 +66,12 @@ def find_in_tables(locations: Sequence[str], kind: str, wanted: Wanted) -> Found
             named = locate(paths.to_pylist(), root, indexed.blob.name, wanted)
             is_remote |= getattr(named, "is_remote", False)
         shards.append(Rows(indexed, named))
+    for key in {*chosen.labels, *chosen.fields.values()} & {*keys}:
+        values = pa.array(as_labels([each.get(key, "") for each in partitions], ",", wanted.classes or ()))
+        tables = [
+            table if f".{key}" in table.column_names else table.append_column(f".{key}", pa.repeat(value, len(table)))
+            for table, value in zip(tables, values, strict=True)
+        ]
     try:
         whole = pa.concat_tables([table.drop_columns("path") for table in tables], promote_options="permissive")
     except pa.ArrowException as error:
@@ -70,7 +80,22 @@ def find_in_tables(locations: Sequence[str], kind: str, wanted: Wanted) -> Found
         raise ValueError(f"{title} has no rows. Give at least one image.")
     labels = {name: columns.values_of(whole.column(f".{name}")) for name in chosen.labels}
     fields = {name: ArrowColumn(whole, f".{column}") for name, column in chosen.fields.items()}
-    return Found(Shards(shards, is_remote=is_remote), *columns.targets_of(title, count, labels, wanted, names), fields)
+    if labels:
+        targets = columns.targets_of(title, count, labels, wanted, names)
+    else:
+        targets = _by_path([each.blob.name for each in indexes], list(map(len, shards)), kind, partitions, wanted)
+    return Found(Shards(shards, is_remote=is_remote), *targets, fields)
+
+
+def _by_path(
+    files: list[str], counts: list[int], kind: str, partitions: list[dict[str, str]], wanted: Wanted
+) -> Targets:
+    found = path_labels.of_containers(files, counts, kind, wanted.classes)
+    differing = [key for key, value in partitions[0].items() if any(each.get(key) != value for each in partitions)]
+    if differing and found.labels[0] < 0:
+        doubt = f"All images of {files[0]} and the other files get the label -1. Their folders give the column "
+        return found._replace(doubts=[f"{doubt}{differing[0]!r}: if that is the target, pass label={differing[0]!r}."])
+    return found
 
 
 def _notes(table: Any) -> tuple[Chosen, dict[str, list[str]]]:
@@ -78,12 +103,12 @@ def _notes(table: Any) -> tuple[Chosen, dict[str, list[str]]]:
     return Chosen(*chosen), names
 
 
-def _scan(kind: str, wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
+def _scan(kind: str, wanted: Wanted, partitions: list[str], blob: Blob, unpacked: Unpacked) -> Arrays:
     import pyarrow as pa
 
     with blob.mapped() as mapped:
         try:
-            return _scan_mapped(kind, wanted, blob.name, _Finder(mapped, pa.py_buffer(mapped), unpacked))
+            return _scan_mapped(kind, wanted, partitions, blob.name, _Finder(mapped, pa.py_buffer(mapped), unpacked))
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
@@ -91,7 +116,7 @@ def _scan(kind: str, wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
             raise ValueError(f"{blob.name} is cut short or damaged, or is not {kind.title()}: {cause}") from None
 
 
-def _scan_mapped(kind: str, wanted: Wanted, title: str, finder: _Finder) -> Arrays:
+def _scan_mapped(kind: str, wanted: Wanted, partitions: list[str], title: str, finder: _Finder) -> Arrays:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -103,8 +128,9 @@ def _scan_mapped(kind: str, wanted: Wanted, title: str, finder: _Finder) -> Arra
         reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(finder.buffer)
         schema = reader.schema
     names = columns.class_names(schema)
-    chosen = columns.choose(title, schema.names, wanted, lambda name: _has_bytes(schema.field(name).type), list(names))
-    others = list(dict.fromkeys([*chosen.labels, *chosen.fields.values()]))
+    with_bytes = [field.name for field in schema if _has_bytes(field.type)]
+    chosen = columns.choose(title, schema.names, wanted, with_bytes.__contains__, list(names), partitions)
+    others = [name for name in dict.fromkeys([*chosen.labels, *chosen.fields.values()]) if name in schema.names]
     if kind == "parquet":
         _check_sizes(reader.metadata, title)
         batches = reader.iter_batches(ROWS_AT_ONCE, columns=list({chosen.image, *others}), use_threads=False)

@@ -303,3 +303,53 @@ def test_a_split_with_one_class_has_its_label_or_a_warning(tmp_path):
     assert labels("dog/may/1.jpg", "dog/june/1.jpg") == [1, 1]
     with pytest.warns(UserWarning, match="get the label -1, as their folder 'bird' is not in classes="):
         assert labels("val/bird/1.jpg") == [-1]
+
+
+def archives_of(folder, given):
+    """`a.zip:x/` is an archive with one image, in the folder `x`."""
+    paths = []
+    for name, _, inside in (each.partition(":") for each in given.split()):
+        (folder / name).parent.mkdir(exist_ok=True)
+        paths.append((write_zip if name.endswith("zip") else write_tar)(folder / name, [(f"{inside}1.jpg", b"")]))
+    return paths
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("given", "options", "classes", "labels"),
+    [
+        ("dogs.zip cats.zip", {}, ["cats", "dogs"], [1, 0]),
+        ("cats.zip:images/ dogs.zip:images/", {}, ["cats", "dogs"], [0, 1]),
+        ("cats.zip dogs.zip:dogs/", {}, ["cats", "dogs"], [0, 1]),
+        ("cat/0.tar cat/1.tar dog/0.tar", {}, ["cat", "dog"], [0, 0, 1]),
+        ("n01440764.tar n01443537.tar.gz", {}, ["n01440764", "n01443537"], [0, 1]),
+        ("0.zip 1.zip", {"classes": ["1", "0"]}, ["1", "0"], [1, 0]),
+        ("dogs.zip", {"classes": ["cats", "dogs"]}, ["cats", "dogs"], [1]),
+        ("first.zip:owl/ second.zip:ant/", {}, ["ant", "owl"], [1, 0]),
+        ("dogs.zip", {}, [], [-1]),
+        ("train-000-9f3ab2c1.tar train-007-0be4d7aa.tar", {}, [], [-1, -1]),
+    ],
+)
+def test_an_archive_for_each_class_gives_its_name_as_the_label(tmp_path, given, options, classes, labels):
+    data = ImageDataset(archives_of(tmp_path, given), **options)
+    assert (data.classes, data.labels.tolist()) == (classes, labels)
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "message"),
+    [
+        ("0.zip 1.zip", {}, "label -1.*'0' and '1' are the classes"),
+        ("cats-0.tar dogs-0.tar", {}, "label -1.*'cats-0' and 'dogs-0' are the classes"),
+        ("cats.tar dogs.tar", {"classes": ["cat", "dog"]}, "label -1.*'cats' and 'dogs' are the classes"),
+        ("a.zip:ant/ b.zip:owl/ c.zip", {}, r"c\.zip get the label -1"),
+        ("train.zip test.zip", {}, "look like splits"),
+    ],
+)
+def test_archives_whose_classes_are_unclear_give_a_warning(tmp_path, given, options, message):
+    with pytest.warns(UserWarning, match=message):
+        ImageDataset(archives_of(tmp_path, given), **options)
+
+
+def test_an_archive_that_is_not_among_the_classes_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="not among classes=: 'dogs'"):
+        ImageDataset(archives_of(tmp_path, "cats.zip dogs.zip"), classes=["cats"])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from torch.utils.data import ConcatDataset
@@ -277,3 +278,42 @@ def test_a_table_of_signed_addresses_leaves_none_in_the_cache(tmp_path, server, 
     table = pa.table({"image": [f"{server.url}/good/photos/ant/00.jpg?token=hush"]})
     assert ImageDataset(write_parquet(tmp_path / "a.parquet", table))._source[0].read() == jpeg
     assert not any(b"hush" in path.read_bytes() for path in cache.rglob("*") if path.is_file())
+
+
+def partitioned(folder, **columns):
+    """Each row's image is its number, so that it can be found again."""
+    images = [b"%d" % row for row in range(len(next(iter(columns.values()))))]
+    pq.write_to_dataset(pa.table({"image": images, **columns}), folder, partition_cols=list(columns))
+    return folder
+
+
+def by_row(data, values):
+    return [value for _, value in sorted((data._source[at].read(), values[at]) for at in range(len(data)))]
+
+
+@pytest.mark.parametrize("place", ["{root}", "{url}/good", "s3://good"])
+def test_columns_in_folders_names_are_read(server, tmp_path, place):
+    partitioned(server.root / tmp_path.name, label=["owl", "a/b é", "owl", None], year=[2, 10, 10, 2])
+    location = f"{place.format(root=server.root, url=server.url)}/{tmp_path.name}"
+    with pytest.warns(UserWarning, match="missing for 1 of 4"):
+        data = ImageDataset(location, fields="year")
+    assert (data.classes, by_row(data, data.labels)) == (["a/b é", "owl"], [1, 0, 1, -1])
+    assert by_row(data, data._fields["year"]) == by_row(data, ImageDataset(location, label="year").labels)
+    assert by_row(data, data._fields["year"]) == [2, 10, 10, 2]
+
+
+def test_tables_that_may_be_named_by_class_say_so(tmp_path):
+    with pytest.warns(UserWarning, match="get the label -1.*pass label='breed'"):
+        ImageDataset(partitioned(tmp_path / "hive", breed=[1, 2]))
+    for name in ("cats", "dogs"):
+        write_parquet(tmp_path / f"{name}.parquet", pa.table({"image": [b"1"]}))
+    with pytest.warns(UserWarning, match="get the label -1.*'cats' and 'dogs' are the classes"):
+        assert ImageDataset(tmp_path / "*.parquet").labels.tolist() == [-1, -1]
+    assert ImageDataset(tmp_path / "*.parquet", classes=["dogs", "cats"]).labels.tolist() == [1, 0]
+
+
+def test_a_files_own_labels_come_before_a_folders_name(tmp_path):
+    (tmp_path / "label=v2").mkdir()
+    for column in ("label", "cls"):
+        path = write_parquet(tmp_path / f"label=v2/{column}.parquet", pa.table({"image": [b"1"], column: [7]}))
+        assert ImageDataset(path).labels.tolist() == [7]
