@@ -7,14 +7,14 @@ not needed to load it. The images of a compressed column are unpacked into the c
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from . import columns, path_labels
+from . import columns, inflation, path_labels
 from .blobs import Blob, RemoteBlob
 from .columns import ArrowColumn, Chosen
 from .index import HAS_CREDENTIALS, Arrays, Indexed, Unpacked, index_all, narrow
@@ -26,6 +26,8 @@ from .targets import Targets
 from .urls import is_url, parent, shown
 
 ROWS_AT_ONCE = 16
+MAX_RATIO = 8  # encoded images hardly compress, so a large page or record batch of them stays well below it
+MAX_KEPT_RATIO = 64  # text compresses far better
 NO_BYTES = -1  # as a size
 
 
@@ -108,7 +110,9 @@ def _scan(kind: str, wanted: Wanted, partitions: list[str], blob: Blob, unpacked
 
     with blob.mapped() as mapped:
         try:
-            return _scan_mapped(kind, wanted, partitions, blob.name, _Finder(mapped, pa.py_buffer(mapped), unpacked))
+            return _scan_mapped(
+                kind, wanted, partitions, blob.name, _Finder(blob.name, mapped, pa.py_buffer(mapped), unpacked)
+            )
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
@@ -131,18 +135,28 @@ def _scan_mapped(kind: str, wanted: Wanted, partitions: list[str], title: str, f
     with_bytes = [field.name for field in schema if _has_bytes(field.type)]
     chosen = columns.choose(title, schema.names, wanted, with_bytes.__contains__, list(names), partitions)
     others = [name for name in dict.fromkeys([*chosen.labels, *chosen.fields.values()]) if name in schema.names]
+    read = list({chosen.image, *others})
     if kind == "parquet":
-        _check_sizes(reader.metadata, title)
-        batches = reader.iter_batches(ROWS_AT_ONCE, columns=list({chosen.image, *others}), use_threads=False)
+        largest = _largest(inflation.pages(finder.mapped, reader.metadata, read), title)
+        # Each row may repeat a dictionary's value, and that may fill its page.
+        rows = min(ROWS_AT_ONCE, max(1, 4 * MAX_INFLATED_BYTES // largest))
+        batches = reader.iter_batches(rows, columns=read, use_threads=False)
     else:
+        _largest(inflation.record_batches(finder.buffer, is_stream=is_stream), title)
         batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
 
-    ranges, paths, kept = [], [], []
+    ranges: list[tuple[int, int]] = []
+    paths, kept, kept_bytes = [], [], 0
     for batch in batches:
+        batch.select(read).validate(full=True)  # pyarrow ends the process at a damaged offset
         kept.append(batch.select(others))
+        kept_bytes += kept[-1].nbytes
         for data, path in _images(batch.column(chosen.image), title):
-            ranges.append((0, NO_BYTES) if data is None else (finder.offset_of(data), data.size))
+            ranges.append((0, NO_BYTES) if data is None else (finder.offset_of(data, len(ranges)), data.size))
             paths.append(path)
+            kept_bytes += len(path or "")
+            if kept_bytes > max(MAX_INFLATED_BYTES, MAX_KEPT_RATIO * finder.buffer.size):
+                raise ValueError(f"{title} has a table of labels, fields and paths, and {TOO_LARGE}.")
     rest = pa.Table.from_batches(kept) if kept else schema.empty_table()
     notes = json.dumps([chosen, {name: names[name] for name in chosen.labels if name in names}])
     table = pa.table({"path": pa.array(paths, pa.string()), **{f".{name}": rest.column(name) for name in others}})
@@ -156,13 +170,17 @@ def _scan_mapped(kind: str, wanted: Wanted, partitions: list[str], title: str, f
     return arrays
 
 
-def _check_sizes(metadata: Any, title: str) -> None:
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            if chunk.total_uncompressed_size > max(
-                MAX_INFLATED_BYTES * chunk.num_values, 2 * chunk.total_compressed_size
-            ):
-                raise ValueError(f"{title} has a value in the column {chunk.path_in_schema}, and {TOO_LARGE}.")
+def _largest(parts: Iterable[inflation.Part], title: str) -> int:
+    """Each is inflated whole, so one over the limit is refused before any is."""
+    largest = 1
+    for name, packed, inflated in parts:
+        if inflated > max(MAX_INFLATED_BYTES, MAX_RATIO * packed):
+            raise ValueError(
+                f"{title} has {name} of {packed:,} bytes, and {TOO_LARGE}. If no value is that large, write the file "
+                "without compression, or with fewer rows at a time."
+            )
+        largest = max(largest, inflated)
+    return largest
 
 
 def _has_bytes(kind: Any) -> bool:
@@ -177,16 +195,19 @@ def _images(column: Any, title: str) -> Iterator[tuple[Any, str | None]]:
     """Each row's bytes as an Arrow buffer, or else its path, or neither."""
     import pyarrow as pa
 
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    rows = range(len(column))
+    if pa.types.is_dictionary(column.type):  # decoding it would copy a value for each row that has it
+        rows, column = column.indices.to_pylist(), column.dictionary
     if pa.types.is_nested(column.type) and not _has_bytes(column.type):
         raise ValueError(f"The images of {title} must be encoded bytes, paths or ids, not {column.type}.")
     data, paths = (column, None) if _has_bytes(column.type) else (None, column)
     if pa.types.is_struct(column.type):
         parts = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
         data, paths = parts["bytes"], parts.get("path")
-    for row in range(len(column)):
-        if data is not None and data[row].is_valid:
+    for row in rows:
+        if row is None:
+            yield None, None
+        elif data is not None and data[row].is_valid:
             yield data[row].as_buffer(), None
         else:
             yield None, str(paths[row].as_py()) if paths is not None and paths[row].is_valid else None
@@ -195,21 +216,21 @@ def _images(column: Any, title: str) -> Iterator[tuple[Any, str | None]]:
 class _Finder:
     """Looks for each value in the file's own bytes. Any place with equal bytes is right, whatever the encoding."""
 
-    def __init__(self, mapped: Any, buffer: Any, unpacked: Unpacked) -> None:
+    def __init__(self, title: str, mapped: Any, buffer: Any, unpacked: Unpacked) -> None:
         self.mapped, self.buffer = mapped, buffer
-        self._unpacked = unpacked
+        self._title, self._unpacked = title, unpacked
         self._position: int | None = 0  # None once a value was not there, since each such search reads the whole file
         self._known: dict[bytes, int] = {}  # a dictionary holds equal values once
 
-    def offset_of(self, value: Any) -> int:
+    def offset_of(self, value: Any, row: int) -> int:
         if 0 <= (offset := value.address - self.buffer.address) <= self.buffer.size - value.size:
             return offset  # Arrow's format is read without a copy
         data = value.to_pybytes()
         if (key := xxhash.xxh3_128_digest(data)) not in self._known:
-            self._known[key] = self._search(data)
+            self._known[key] = self._search(data, row)
         return self._known[key]
 
-    def _search(self, data: bytes) -> int:
+    def _search(self, data: bytes, row: int) -> int:
         if self._position is not None:
             offset = self._position + 4  # Parquet puts the length before each
             if (
@@ -218,5 +239,7 @@ class _Finder:
             ):
                 self._position = offset + len(data)
                 return offset
+        if len(data) > MAX_INFLATED_BYTES:
+            raise ValueError(f"{self._title}#{row}: {TOO_LARGE}.")
         self._position = None
         return self._unpacked.add(data)

@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from torch.utils.data import ConcatDataset
 
 import loaders
 from loaders import BadImageError, ImageDataset
+from loaders.sources import parquet_file
 
 from .containers import hub_table, write_arrow, write_parquet, write_zip
 
@@ -317,3 +319,76 @@ def test_a_files_own_labels_come_before_a_folders_name(tmp_path):
     for column in ("label", "cls"):
         path = write_parquet(tmp_path / f"label=v2/{column}.parquet", pa.table({"image": [b"1"], column: [7]}))
         assert ImageDataset(path).labels.tolist() == [7]
+
+
+PACKED = {
+    "parquet": (write_parquet, {"compression": "zstd"}),
+    "dictionary": (write_parquet, {"compression": "snappy", "use_dictionary": True}),
+    "pages of version 2": (write_parquet, {"compression": "gzip", "data_page_version": "2.0"}),
+    "stream": (write_arrow, {"compression": "zstd"}),
+    "file": (write_arrow, {"compression": "lz4", "new": pa.ipc.new_file}),
+}
+
+
+@pytest.fixture(params=PACKED)
+def packed(request, tmp_path, monkeypatch):
+    """Writes a compressed table, where the limit is 1 MiB."""
+    monkeypatch.setattr(parquet_file, "MAX_INFLATED_BYTES", 1 << 20)
+    write, options = PACKED[request.param]
+    return lambda **columns: write(tmp_path / f"a.{write.__name__[6:]}", pa.table(columns), **options)
+
+
+@pytest.mark.parametrize("column", ["image", "note"])
+@pytest.mark.parametrize("is_dictionary", [False, True])
+def test_one_value_past_the_limit_is_refused_before_any_row_is_read(packed, monkeypatch, column, is_dictionary):
+    small = [b"%d" % n for n in range(1500)]
+    large = pa.array([*small[1:], bytes(2 << 20)])
+    path = packed(**{"image": small, "note": small, column: large.dictionary_encode() if is_dictionary else large})
+    monkeypatch.setattr(parquet_file, "_images", lambda *_: pytest.fail("A row was read."))
+    with pytest.raises(ValueError, match=rf"{path.name} has a (page|record batch|dictionary).*which is the limit"):
+        ImageDataset(path, fields="note")
+
+
+def test_images_that_hardly_compress_are_held_to_the_limit_one_by_one(packed):
+    images = [random.Random(n).randbytes(400_000) + bytes(200_000) for n in range(5)]
+    assert [item.read() for item in ImageDataset(packed(image=images))._source] == images
+    with pytest.raises(ValueError, match=r"#2: it inflates to over"):
+        ImageDataset(packed(image=[*images[:2], images[2] * 2]))
+
+
+def test_a_field_that_repeats_a_large_value_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_file, "MAX_INFLATED_BYTES", 1 << 20)
+    table = pa.table({"image": [b"1"] * 100, "note": ["a" * 50_000] * 100})
+    path = write_parquet(tmp_path / "a.parquet", table, compression="zstd", use_dictionary=True)
+    assert len(ImageDataset(path)) == 100
+    with pytest.raises(ValueError, match=r"labels, fields and paths.*which is the limit"):
+        ImageDataset(path, fields="note")
+
+
+@pytest.mark.parametrize(("write", "name"), [("write_parquet", "a.parquet"), ("write_ipc", "a.arrow")])
+def test_what_polars_compresses_is_read(tmp_path, files, write, name):
+    getattr(pl.DataFrame({"image": [*files.values(), None]}), write)(tmp_path / name, compression="zstd")
+    data = ImageDataset(tmp_path / name)
+    assert [data._source[row].read() for row in range(len(data) - 1)] == list(files.values())
+
+
+def test_a_dictionary_of_images_may_have_gaps(tmp_path):
+    table = pa.table({"image": pa.array([b"b", b"a", b"b", None]).dictionary_encode()})
+    data = ImageDataset(write_arrow(tmp_path / "a.arrow", table))
+    assert [data._source[row].read() for row in range(3)] == [b"b", b"a", b"b"]
+    with pytest.raises(BadImageError, match="#3: its image is null"):
+        data[3]
+
+
+def test_a_damaged_offset_in_an_arrow_file_is_an_error_and_no_crash(tmp_path):
+    whole = write_arrow(path := tmp_path / "a.arrow", pa.table({"image": [b"a" * 7, b"b" * 9]})).read_bytes()
+    path.write_bytes(whole.replace(np.int32([0, 7, 16]).tobytes(), np.int32([0, 99, 16]).tobytes()))
+    with pytest.raises(ValueError, match=r"a\.arrow is cut short or damaged"):
+        ImageDataset(path)
+
+
+def test_a_damaged_page_header_is_named(tmp_path):
+    whole = write_parquet(path := tmp_path / "a.parquet", pa.table({"image": [b"1"]})).read_bytes()
+    path.write_bytes(whole[:4] + b"\xff" * 8 + whole[12:])
+    with pytest.raises(ValueError, match=r"a\.parquet is cut short or damaged.*column image has no valid header"):
+        ImageDataset(path)
