@@ -28,20 +28,23 @@ class RemoteFile(NamedTuple):
 
     @property
     def span(self) -> Span:
-        return Span(self.url, int(self.facts[1]), 0, -1, self.downloads)
+        size, version = self.facts.tolist()
+        return Span(self.url, version, 0, -1, self.downloads, max(0, size))
 
     def read(self) -> bytes:
+        span = self.span
         try:
-            data, version = fetcher.take(self.span)
+            data, version = fetcher.take(span)
         except OSError as error:
             if isinstance(error, OutageError) or is_shortage(error):
                 raise
             if self.is_listed and isinstance(error, ConnectionError):
                 raise OutageError(f"{self.name} cannot be read: {error.strerror}.") from None
             raise BadImageError(self.name, str(error.strerror)) from error
-        if self.facts[1] not in (0, version):
-            raise fetcher.changed(self.name)
-        self.facts[:] = len(data), version
+        if not span.version:  # or the fetcher has checked it
+            if self.facts[1] not in (0, version):
+                raise fetcher.changed(self.name)
+            self.facts[:] = len(data), version
         return data
 
     def stamp(self) -> Stamp | None:

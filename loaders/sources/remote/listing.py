@@ -59,7 +59,7 @@ def _on_hub(folder: str) -> Iterator[Entry]:
         answer = get(folder, request=partial(Request, url, headers if url.startswith(hub) else {}))
         for each in json.loads(answer.data):
             if each["type"] == "file":
-                yield Entry(each["path"].removeprefix(place.path))
+                yield Entry(each["path"].removeprefix(place.path), each.get("size", -1))
         following = re.search(r'<([^>]+)>;\s*rel="next"', answer.headers.get("Link", ""))
         url = following[1] if following else ""
 

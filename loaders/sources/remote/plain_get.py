@@ -10,6 +10,7 @@ import os
 import re
 import socket
 import ssl
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -50,8 +51,10 @@ class _Server:
             return _tls().wrap_socket(connection, server_hostname=name) if is_secure else connection
 
 
-def attempt(url: str, headers: dict[str, str], timeout: float) -> Response | None:
-    """None for a failure of any kind, and for any other answer."""
+def attempt(
+    url: str, headers: dict[str, str], timeout: float, reserve: Callable[[int], None] | None = None
+) -> Response | None:
+    """None for a failure of any kind, and for any other answer. `reserve` is told the body's length first."""
     if not (found := _URL.fullmatch(url)) or not all(map(_VALUE.fullmatch, headers.values())):
         return None
     if not (server := _server(found[1])).is_plain:
@@ -62,7 +65,7 @@ def attempt(url: str, headers: dict[str, str], timeout: float) -> Response | Non
     try:
         connection = server.connection(timeout)
         connection.sendall(message.encode())
-        response = _receive(connection, server, is_range="Range" in headers)
+        response = _receive(connection, server, reserve, is_range="Range" in headers)
         if response and response.headers.get("connection", "").lower() != "close":
             server.idle.append(connection)
             connection = None
@@ -74,7 +77,9 @@ def attempt(url: str, headers: dict[str, str], timeout: float) -> Response | Non
             connection.close()
 
 
-def _receive(connection: socket.socket, server: _Server, *, is_range: bool) -> Response | None:
+def _receive(
+    connection: socket.socket, server: _Server, reserve: Callable[[int], None] | None, *, is_range: bool
+) -> Response | None:
     received = b""
     while (end := received.find(b"\r\n\r\n")) < 0:
         if len(received) > MAX_HEAD or not (more := connection.recv(RECEIVED_AT_ONCE)):
@@ -94,6 +99,8 @@ def _receive(connection: socket.socket, server: _Server, *, is_range: bool) -> R
         return None
     if (length := int(headers["content-length"])) > MAX_BODY:
         return None
+    if reserve:
+        reserve(length)
     parts: list[bytes | memoryview] = [memoryview(received)[end + 4 :]]
     left = length - len(parts[0])
     while left > 0 and (more := connection.recv(min(left, RECEIVED_AT_ONCE))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import random
 import re
@@ -32,6 +33,8 @@ _TRANSIENT = {408, 425, 429, 500, 502, 503, 504}
 _RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
 
+Reserve = Callable[[int], None]  # is told how long a body is before it is read, and may raise to give it up
+
 _reused: dict[str, tuple[Request, float]] = {}
 _jitter = random.SystemRandom()  # the global generator belongs to the user's transforms
 
@@ -60,6 +63,7 @@ def get(
     *,
     request: Callable[[], Request] | None = None,
     into: BinaryIO | None = None,
+    reserve: Reserve | None = None,
 ) -> Answer:
     """`span` is an offset and a size. Raises FileNotFoundError, PermissionError or ConnectionError."""
     try:
@@ -69,7 +73,7 @@ def get(
 
     for attempt in range(TRIES):
         try:
-            return _once(url, span, request or partial(request_for, url), into)
+            return _once(url, span, request or partial(request_for, url), into, reserve)
         except _TryAgain as again:
             cause, pause = again.args
         except (LocationValueError, UnicodeError):
@@ -90,13 +94,13 @@ def forget_requests() -> None:
     forget_signers()
 
 
-def get_quickly(url: str, span: tuple[int, int] | None) -> Answer:
+def get_quickly(url: str, span: tuple[int, int] | None, reserve: Reserve | None) -> Answer:
     """`get` for images, whose first try takes a shorter way."""
     request = _recent(url) or request_for(url)
-    plain = plain_get.attempt(request.url, _headers(request, span), SILENT_SECONDS)
+    plain = plain_get.attempt(request.url, _headers(request, span), SILENT_SECONDS, reserve)
     if plain and _is_whole(answer := _described(plain.headers, len(plain.data), plain.data), span):
         return answer
-    return get(url, span)
+    return get(url, span, reserve=reserve)
 
 
 def _recent(url: str) -> Request | None:
@@ -109,7 +113,9 @@ def _headers(request: Request, span: tuple[int, int] | None) -> dict[str, str]:
     return {"User-Agent": "loaderbench", **request.headers, **wanted}
 
 
-def _once(url: str, span: tuple[int, int] | None, make: Callable[[], Request], into: BinaryIO | None) -> Answer:
+def _once(
+    url: str, span: tuple[int, int] | None, make: Callable[[], Request], into: BinaryIO | None, reserve: Reserve | None
+) -> Answer:
     recent = _recent(url) if span else None
     request, is_reused = recent or make(), bool(recent)
     for _ in range(MAX_REDIRECTS):
@@ -128,7 +134,7 @@ def _once(url: str, span: tuple[int, int] | None, make: Callable[[], Request], i
                 if len(_reused) >= MOST_REUSED:
                     _reused.clear()
                 _reused[url] = request, time.monotonic() + REUSE_SECONDS
-            return _body(url, response, span, into)
+            return _body(url, response, span, into, reserve)
         finally:
             response.close()  # a connection whose body was read has gone back to the pool already
             response.release_conn()
@@ -150,7 +156,9 @@ def _check_status(url: str, response: Any, is_reused: bool) -> None:
     raise PermissionError(errno.EACCES, f"it was refused (HTTP {status}); check your credentials", shown(url))
 
 
-def _body(url: str, response: Any, span: tuple[int, int] | None, into: BinaryIO | None) -> Answer:
+def _body(
+    url: str, response: Any, span: tuple[int, int] | None, into: BinaryIO | None, reserve: Reserve | None
+) -> Answer:
     headers, length = response.headers, response.length_remaining
     if response.status == 416:  # it is empty, or has shrunk
         return Answer(b"", 0, version_of(headers.get("etag"), 0), True, headers)
@@ -162,9 +170,22 @@ def _body(url: str, response: Any, span: tuple[int, int] | None, into: BinaryIO 
         into.truncate()
         into.writelines(response.stream(1 << 20))
         return answer
-    if not span and answer.size > MAX_FILE_BYTES:
-        raise OSError(errno.EINVAL, f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB", shown(url))
-    data = response.read(MAX_FILE_BYTES) if length is None else response.read()
+
+    def expect(size: int) -> None:
+        if size > max(MAX_FILE_BYTES, span[1] if span else 0):
+            raise OSError(errno.EINVAL, f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB", shown(url))
+        if reserve:
+            reserve(size)
+
+    if length is None or "content-encoding" in headers:  # its size shows only as it comes
+        body = io.BytesIO()
+        for part in response.stream(1 << 20):
+            expect(body.tell() + len(part))
+            body.write(part)
+        data = body.getvalue()
+    else:
+        expect(length)
+        data = response.read()
     if not _is_whole(answer := answer._replace(data=data), span):
         raise _TryAgain("a body that was cut", 0)
     return answer

@@ -5,6 +5,7 @@ A path's first part, which is also the bucket, says how it behaves:
     good      as it should                        slow     20 ms later
     flaky     one answer in twenty fails or is cut    down     always 503
     whole     without ranges                      locked   only with the password or the token `s3cret`
+    chunked   without a stated length
 
 It runs in a process of its own, so that workers can be forked and its CPU time can be told apart.
 """
@@ -74,6 +75,10 @@ class Connection(asyncio.Protocol):
             names = ["../", "?C=N", *(each.name + "/" * each.is_dir() for each in os.scandir(path))]
             page = "".join(f'<a href="{quote(name, "/?=")}">x</a>' for name in names)
             self.send(200, page.encode(), **{"Content-Type": "text/html"})
+        elif os.path.isfile(path) and mode == "chunked":
+            data = Path(path).read_bytes()
+            head = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
+            self.transport.write(b"%b%x\r\n%b\r\n0\r\n\r\n" % (head, len(data), data))
         elif os.path.isfile(path):
             self.send_file(path, None if mode == "whole" else self.headers.get("range"))
         else:

@@ -1,7 +1,9 @@
 import os
 import pickle
 import shutil
+import threading
 import traceback
+import tracemalloc
 from datetime import datetime
 from ipaddress import ip_address
 
@@ -85,14 +87,67 @@ def test_neighbouring_ranges_share_a_request(server, here, small, make):
     assert requests_for(server, lambda: list(loader)) == 3
 
 
-def test_reads_that_were_started_hold_a_bounded_amount(server, small, monkeypatch):
-    monkeypatch.setattr(fetcher, "_fetcher", fetcher._Fetcher())
-    monkeypatch.setattr(fetcher, "MAX_HELD", 5 * fetcher.GUESSED_BYTES)
-    items = list(ImageDataset("s3://good/photos")._source)
-    fetcher.start(item.span for item in items)
-    assert len(fetcher._fetcher._started) == 5
-    assert [item.read() for item in items] == [item.read() for item in small._source]
-    assert fetcher._fetcher._held == 0
+class WatchedFetcher(fetcher._Fetcher):
+    def __init__(self):
+        super().__init__()
+        self.answered = threading.Condition()
+
+    def _answer(self, read):
+        super()._answer(read)
+        with self.answered:
+            self.answered.notify_all()
+
+    def come_to_rest(self):
+        with self.answered:
+            assert self.answered.wait_for(lambda: not self._running, 60)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """A fetcher of this test's own, with room for 8 MiB. The stand-in's other modes don't affect the short way."""
+    monkeypatch.setattr(fetcher, "_fetcher", watched := WatchedFetcher())
+    monkeypatch.setattr(fetcher, "MAX_HELD", 8 << 20)
+    plain_get.forget_connections()
+    yield watched
+    plain_get.forget_connections()
+
+
+@pytest.mark.parametrize("place", ["s3://good", "hf://datasets/a/b", "{url}/good", "{url}/chunked"])
+def test_large_objects_are_read_ahead_within_a_bound_on_bytes(server, here, reads, place):
+    (here / "large").mkdir()
+    for number in range(12):
+        (here / f"large/{number:02}.jpg").write_bytes(bytes([number]) * (3 << 20))
+    items = list(ImageDataset(f"{place.format(url=server.url)}/{here.name}/large/")._source)
+    items[0].stamp()  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        fetcher.start(item.span for item in items)
+        for number, item in enumerate(items):
+            reads.come_to_rest()
+            assert tracemalloc.get_traced_memory()[0] < 9 << 20
+            assert any(read.is_done for read in reads._started.values())  # room that is freed is used again
+            assert item.read() == bytes([number]) * (3 << 20)
+    finally:
+        tracemalloc.stop()
+    reads.come_to_rest()
+    assert reads._held == 0
+
+
+def test_an_object_that_is_larger_than_the_bound_is_read_when_it_is_taken(server, here, reads):
+    (here / "a.jpg").write_bytes(data := bytes(9 << 20))
+    (item,) = ImageDataset([f"{server.url}/good/{here.name}/a.jpg"])._source
+    fetcher.start([item.span])
+    reads.come_to_rest()
+    assert reads._held == 0 and item.read() == data
+
+
+def test_reads_that_nobody_takes_give_their_room_back(server, reads, monkeypatch):
+    fetcher.start(item.span for item in ImageDataset("s3://good/photos")._source)
+    reads.come_to_rest()
+    assert reads._held > 0
+    monkeypatch.setattr(fetcher, "KEPT_SECONDS", -1)
+    fetcher.start([])
+    assert reads._held == 0 and not reads._started
 
 
 @pytest.mark.parametrize("place", ["s3://good/{}/a.tar", "s3://good/{}/photos", "{url}/good/{}/photos"])
