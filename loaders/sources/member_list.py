@@ -20,6 +20,8 @@ from .members import MAX_INFLATED_BYTES, TOO_LARGE
 from .source import Wanted
 from .targets import number_in
 
+SHORT_LABEL_BYTES = 16
+
 _NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _TEXTS = ("txt", "text", "caption", "transcript")
 
@@ -75,6 +77,7 @@ class MemberList:
         self._fields: list[str] = []  # for each suffix
         self._rows = array("q")  # key, suffix, offset, size
         self._zipped = array("q")
+        self._parsed: dict[tuple[int, int, bytes], Any] = {}  # short labels, which most samples share with others
 
     def add(self, name: str, offset: int, size: int, read: Callable[[], bytes], zipped: Iterable[int] = ()) -> None:
         folder, slash, base = name.rpartition("/")
@@ -92,13 +95,20 @@ class MemberList:
             if size > MAX_INFLATED_BYTES:
                 raise ValueError(f"{self.container}/{name} is over {MAX_INFLATED_BYTES >> 20} MiB, a field's limit.")
             data = read()
-            for (label, keys), values in zip(self._labels, self._values, strict=True):
+            for number, (label, _) in enumerate(self._labels):
                 if label == field:
-                    values[key] = as_label(f"{self.container}/{name}", data, keys)
+                    self._values[number][key] = self._label(number, kind, name, data)
             if field in self._copied and offset >= 0:
                 offset, size = self.unpacked.add(data), len(data)
         self._rows.extend((key, kind, offset, size))
         self._zipped.extend(zipped)
+
+    def _label(self, number: int, kind: int, name: str, data: bytes) -> Any:
+        if (value := self._parsed.get((number, kind, data))) is None:
+            value = as_label(f"{self.container}/{name}", data, self._labels[number][1])
+            if len(data) <= SHORT_LABEL_BYTES:
+                self._parsed[number, kind, data] = value
+        return value
 
     def arrays(self) -> Arrays:
         key, suffix, offset, size = np.array(self._rows, np.int64).reshape(-1, 4).T

@@ -9,6 +9,7 @@ import bz2
 import gzip
 import lzma
 import posixpath
+import re
 import warnings
 import zlib
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from .source import Wanted
 BLOCK = 512
 MAX_HEADER_BYTES = 1 << 20  # of a long name or a PAX header
 MAX_NESTING = 4
+SMALLEST_READ, LARGEST_READ = 8 << 10, 1 << 20
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -31,7 +33,10 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7z": lzma.open,
 }
 _END = bytes(BLOCK)
-_FILE, _LINK, _ABOUT_NEXT = b"0\x007", b"12", b"xXLK"
+_FILE, _LINK, _NO_DATA, _ABOUT_NEXT = map(frozenset, (b"0\x007", b"12", b"123456", b"xXLK"))
+_SYMBOLIC, _SPARSE, _GLOBAL = b"2Sg"
+_LONG_NAMES = {ord("L"): b"path", ord("K"): b"linkpath"}
+_ONLY_TIMES = re.compile(rb"(?:\d+ [acm]time=[-\d.]+\n)*")  # all that most PAX headers tell
 
 
 def scan(wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
@@ -59,6 +64,7 @@ class _Reader:
         self._file, self._members, self._is_compressed = file, members, is_compressed
         self._last = ""
         self._depth = 0
+        self._start, self._window = 0, b""  # what was last read from the file
 
     def damaged(self, problem: str) -> ValueError:
         place = f"at or after its member {self._last}" if self._last else "at its start, or is not a tar"
@@ -69,24 +75,29 @@ class _Reader:
         told: dict[bytes, bytes] = {}  # about the next member
         ranges: dict[str, tuple[int, int]] = {}
         links: dict[str, str] = {}
+        sizes: dict[bytes, int] = {}  # of the headers that are about the next member, which are mostly alike
         while (header := self._bytes(position, BLOCK, end)) != _END:
-            if not _is_header(header):
-                raise self.damaged("is damaged")
-            kind, position = header[156:157], position + BLOCK
-            size = self._size(header, told if kind not in _ABOUT_NEXT else {})
+            kind, position = header[156], position + BLOCK
             if kind in _ABOUT_NEXT:
-                if size > MAX_HEADER_BYTES:
-                    raise self.damaged("has a header of over 1 MiB")
-                told |= self._told(kind, self._bytes(position, size, end))
-            elif kind != b"g":
+                if (size := sizes.get(header)) is None:
+                    sizes = {} if len(sizes) > 16 else sizes
+                    if (size := sizes.setdefault(header, self._size(header, {}))) > MAX_HEADER_BYTES:
+                        raise self.damaged("has a header of over 1 MiB")
+                data = self._bytes(position, size, end)
+                if kind in _LONG_NAMES or not _ONLY_TIMES.fullmatch(data):
+                    told |= self._told(kind, data)
+            elif kind == _GLOBAL:
+                size = self._size(header, {})
+            else:
+                size = self._size(header, told)
                 name = _name(header, told)
                 self._last = folder + name
-                if kind == b"S" or b"GNU.sparse" in told:
+                if kind == _SPARSE or b"GNU.sparse" in told:
                     raise ValueError(f"{self._members.container}/{self._last} is sparse. Make the tar without -S.")
                 if kind in _LINK:
                     target = _text(told.get(b"linkpath") or header[157:257])
-                    links[name] = _clean(posixpath.join(posixpath.dirname(name) if kind == b"2" else "", target))
-                if kind in b"123456":
+                    links[name] = _clean(posixpath.join(posixpath.dirname(name) if kind == _SYMBOLIC else "", target))
+                if kind in _NO_DATA:
                     size = 0
                 elif kind in _FILE and name and (found := self._member(self._last, position, size, end)):
                     ranges[name] = found
@@ -143,12 +154,28 @@ class _Reader:
                 )
 
     def _bytes(self, position: int, size: int, end: int | None) -> bytes:
-        self._file.seek(position)
-        if (end is not None and position + size > end) or len(data := self._file.read(size)) < size:
+        if end is not None and position + size > end:
             raise self.damaged("is cut short")
-        return data
+        if (at := position - self._start) < 0 or at + size > len(self._window):
+            self._move_window(position, size)
+            at = 0
+        return self._window[at : at + size]
+
+    def _move_window(self, position: int, size: int) -> None:
+        """It grows while members are small. Each read hands the GIL to another shard's thread, and must win it back."""
+        at, length = position - self._start, len(self._window)
+        is_near = 0 <= at <= length + SMALLEST_READ
+        ahead = min(LARGEST_READ, 2 * length) if is_near else 0
+        kept = self._window[at:] if is_near else b""
+        self._file.seek(position + len(kept))
+        wanted = size if self._is_compressed else max(size, ahead, SMALLEST_READ)
+        self._start, self._window = position, kept + self._file.read(wanted - len(kept))
+        if len(self._window) < size:
+            raise self.damaged("is cut short")
 
     def _size(self, header: bytes, told: dict[bytes, bytes]) -> int:
+        if not _is_header(header):
+            raise self.damaged("is damaged")
         try:
             if b"size" in told:
                 size = int(told[b"size"])
@@ -162,9 +189,9 @@ class _Reader:
             raise self.damaged("is damaged")
         return size
 
-    def _told(self, kind: bytes, data: bytes) -> dict[bytes, bytes]:
-        if kind in b"LK":
-            return {b"path" if kind == b"L" else b"linkpath": data}
+    def _told(self, kind: int, data: bytes) -> dict[bytes, bytes]:
+        if kind in _LONG_NAMES:
+            return {_LONG_NAMES[kind]: data}
         told, at = {}, 0
         while at < len(data) and data[at]:
             length = data[at : at + 20].partition(b" ")[0]

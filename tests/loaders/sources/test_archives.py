@@ -1,6 +1,7 @@
 import gzip
 import io
 import pickle
+import random
 import tarfile
 import tracemalloc
 import zipfile
@@ -13,7 +14,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from loaders import BadImageError, ImageDataset
 from loaders.errors import OutageError
-from loaders.sources import member_list, members, tar_file
+from loaders.sources import blobs, member_list, members, tar_file
 
 from .containers import tar_bytes, write_tar, write_zip
 
@@ -163,6 +164,37 @@ def test_a_tar_that_is_cut_anywhere_is_refused(tmp_path, mode, files):
         with pytest.raises(ValueError, match=r"a\.tar is cut short") as raised:
             ImageDataset(tmp_path / "a.tar")
     assert "ant/01.jpg" in str(raised.value)
+
+
+class CountedFile(io.BytesIO):
+    def read(self, size):
+        self.sizes.append(len(data := super().read(size)))
+        return data
+
+
+@pytest.mark.parametrize(("size", "most_reads", "most_bytes"), [(1, 20, 3 << 20), (100_000, 520, 5 << 20)])
+def test_indexing_reads_small_members_together_and_skips_large_ones(
+    tmp_path, monkeypatch, size, most_reads, most_bytes
+):
+    given = [(f"{n}.{end}", data) for n in range(500) for end, data in [("cls", b"%d" % n), ("jpg", bytes(size))]]
+    file = CountedFile(write_tar(tmp_path / "a.tar", given).read_bytes())
+    file.sizes = []
+    monkeypatch.setattr(blobs.LocalBlob, "open", lambda _: file)
+    assert ImageDataset(tmp_path / "a.tar").labels.tolist() == [*range(500)]
+    assert len(file.sizes) <= most_reads and sum(file.sizes) <= most_bytes
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_members_of_any_size_are_found_across_the_readers_windows(tmp_path, mode):
+    sizes = random.Random(0).choices([0, 1, 511, 512, 7000, 8192, 20_000, 70_000], k=300)
+    given = [
+        (f"{'long' * (n % 60)}{n}.{end}", data)
+        for n, size in enumerate(sizes)
+        for end, data in [("jpg", bytes([n % 256]) * size), ("cls", b"%d" % (n % 7) + b" " * (size // 3))]
+    ]
+    data = ImageDataset(write_tar(tmp_path / "a.tar", given, mode))
+    assert list(zip(names(data), contents(data), strict=True)) == given[::2]
+    assert data.labels.tolist() == [n % 7 for n in range(300)]
 
 
 def test_other_faults_of_a_tar_are_named(tmp_path):
