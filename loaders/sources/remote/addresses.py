@@ -10,6 +10,7 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -70,6 +71,17 @@ def request_for(url: str) -> Request:
     login, _, host = parts.netloc.rpartition("@")
     secret = base64.b64encode(unquote(login).encode()).decode()
     return Request(parts._replace(netloc=host).geturl(), {"Authorization": f"Basic {secret}"})
+
+
+def ready_request(url: str) -> Request | None:
+    """That for an object in a bucket whose signer is at hand."""
+    if not url.startswith("s3://"):
+        return None
+    bucket, _, key = url[len("s3://") :].partition("/")
+    sign, expiry = _signers.get(bucket, (None, 0))
+    with suppress(UnicodeError):
+        return Request(sign(key), {}) if sign and time.monotonic() < expiry else None
+    return None
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:

@@ -22,7 +22,8 @@ from typing import NamedTuple
 from ...errors import OutageError
 from ..source import Downloads
 from ..urls import shown
-from .transport import CONNECTIONS, Reserve, get, get_quickly
+from .plain_get import Message
+from .transport import CONNECTIONS, Reserve, get, get_quickly, prepare
 
 MAX_GAP = 32 << 10  # bytes between two spans that are cheaper to fetch than a second request
 MAX_MERGED = 2 << 20
@@ -57,19 +58,22 @@ def take(span: Span) -> Fetched:
     return _fetcher.take(span)
 
 
-def _fetch(spans: list[Span], reserve: Reserve | None = None) -> dict[Span, Fetched]:
+def _fetch(spans: list[Span], reserve: Reserve | None = None, message: Message | None = None) -> dict[Span, Fetched]:
     """Spans of one object, in order, by one request at most."""
     url, version, _, _, downloads, _ = spans[0]
     if downloads and not version:
         _, size, version, _, _ = get(url, (0, 1))
         if reserve:
             reserve(size)
-    kept = ((span, downloads.get(url, span.offset, span.size, version)) for span in spans) if downloads else ()
-    found = {span: Fetched(data, version) for span, data in kept if data is not None}
-    if not (missing := [span for span in spans if span not in found]):
-        return found
+    found: dict[Span, Fetched] = {}
+    missing = spans
+    if downloads:
+        kept = ((span, downloads.get(url, span.offset, span.size, version)) for span in spans)
+        found = {span: Fetched(data, version) for span, data in kept if data is not None}
+        if not (missing := [span for span in spans if span not in found]):
+            return found
     first, is_whole = missing[0].offset, missing[0].size < 0
-    answer = get_quickly(url, None if is_whole else (first, _length(missing)), reserve)
+    answer = get_quickly(url, _range(missing), reserve, message)
     if version not in (0, answer.version):
         raise changed(shown(url))
     if not (is_whole or answer.is_range):
@@ -91,7 +95,10 @@ class _Read:
 
     def __init__(self, spans: list[Span], now: float) -> None:
         self.spans, self.time = spans, now
-        self.size = spans[0].whole_size if spans[0].size < 0 else _length(spans)  # 0 if it is not known
+        first, wanted = spans[0], _range(spans)
+        self.size = wanted[1] if wanted else first.whole_size  # 0 if it is not known
+        # Made in one loop with its batch's others, it takes a quarter of the time that a thread takes on waking.
+        self.message = None if first.downloads else prepare(first.url, wanted)
         self.untaken = len(spans)
         self.held = 0  # its share of the fetcher's
         self.is_running = self.is_done = self.is_awaited = False
@@ -187,7 +194,7 @@ class _Fetcher:
     def _answer(self, read: _Read) -> None:
         result: dict[Span, Fetched] | BaseException | None
         try:
-            result = _fetch(read.spans, partial(self._reserve, read))
+            result = _fetch(read.spans, partial(self._reserve, read), read.message)
         except _NoRoom:  # it is not kept, since its traceback holds what had come of the body
             result = None
         except BaseException as error:
@@ -210,8 +217,10 @@ class _Fetcher:
             self._hold(read, 0)
 
 
-def _length(spans: list[Span]) -> int:
-    return max(span.offset + span.size for span in spans) - spans[0].offset
+def _range(spans: list[Span]) -> tuple[int, int] | None:
+    """The offset and the size that cover them. None for a whole object."""
+    first = spans[0]
+    return None if first.size < 0 else (first.offset, max(span.offset + span.size for span in spans) - first.offset)
 
 
 def _merged(spans: list[Span]) -> Iterator[list[Span]]:

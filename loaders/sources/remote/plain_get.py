@@ -6,10 +6,13 @@ it under the GIL, and this takes a fifth of that.
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import socket
 import ssl
+import struct
+import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -23,6 +26,12 @@ _URL = re.compile(r"(https?://[\w.:-]+)(/[!$-~]*)", re.ASCII)
 _VALUE = re.compile(r"[ -~]*")
 
 
+class Message(NamedTuple):
+    origin: str
+    data: bytes
+    is_range: bool
+
+
 class Response(NamedTuple):
     headers: dict[str, str]  # in lower case
     data: bytes
@@ -33,7 +42,6 @@ class _Server:
         from urllib.request import getproxies, proxy_bypass
 
         self._parts = urlsplit(origin)
-        self.host = self._parts.netloc.removesuffix(":443" if self._parts.scheme == "https" else ":80")
         self.is_plain = self._parts.scheme not in getproxies() or bool(proxy_bypass(self._parts.netloc))
         self.idle: list[socket.socket] = []
 
@@ -48,24 +56,35 @@ class _Server:
             is_secure, name = self._parts.scheme == "https", self._parts.hostname
             connection = socket.create_connection((name, self._parts.port or (443 if is_secure else 80)), timeout)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return _tls().wrap_socket(connection, server_hostname=name) if is_secure else connection
+            if is_secure:
+                return _tls().wrap_socket(connection, server_hostname=name)
+            if sys.platform == "linux":  # Python's own timeout polls before each call, and hands the GIL over for both
+                for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                    connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", math.ceil(timeout), 0))
+                connection.settimeout(None)
+            return connection
 
 
-def attempt(
-    url: str, headers: dict[str, str], timeout: float, reserve: Callable[[int], None] | None = None
-) -> Response | None:
-    """None for a failure of any kind, and for any other answer. `reserve` is told the body's length first."""
+def message_for(url: str, headers: dict[str, str]) -> Message | None:
+    """None if any part of it would have to be escaped."""
     if not (found := _URL.fullmatch(url)) or not all(map(_VALUE.fullmatch, headers.values())):
         return None
-    if not (server := _server(found[1])).is_plain:
-        return None
+    scheme, _, host = found[1].partition("://")
+    host = host.removesuffix(":443" if scheme == "https" else ":80")
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    message = f"GET {found[2]} HTTP/1.1\r\nHost: {server.host}\r\nAccept-Encoding: identity\r\n{lines}\r\n"
+    text = f"GET {found[2]} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: identity\r\n{lines}\r\n"
+    return Message(found[1], text.encode(), "Range" in headers)
+
+
+def attempt(message: Message, timeout: float, reserve: Callable[[int], None] | None = None) -> Response | None:
+    """None for a failure of any kind, and for any other answer. `reserve` is told the body's length first."""
+    if not (server := _server(message.origin)).is_plain:
+        return None
     connection = None
     try:
         connection = server.connection(timeout)
-        connection.sendall(message.encode())
-        response = _receive(connection, server, reserve, is_range="Range" in headers)
+        connection.sendall(message.data)
+        response = _receive(connection, server, reserve, is_range=message.is_range)
         if response and response.headers.get("connection", "").lower() != "close":
             server.idle.append(connection)
             connection = None

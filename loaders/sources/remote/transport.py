@@ -18,7 +18,7 @@ import xxhash
 from ..local import MAX_FILE_BYTES
 from ..urls import is_web, shown
 from . import plain_get
-from .addresses import Request, forget_signers, learn_region, request_for
+from .addresses import Request, forget_signers, learn_region, ready_request, request_for
 
 TRIES = 8
 FIRST_PAUSE = 0.05  # seconds. It doubles each time
@@ -94,10 +94,20 @@ def forget_requests() -> None:
     forget_signers()
 
 
-def get_quickly(url: str, span: tuple[int, int] | None, reserve: Reserve | None) -> Answer:
+def prepare(url: str, span: tuple[int, int] | None) -> plain_get.Message | None:
+    """For `get_quickly`, if it can be made at once. It never waits for credentials, and never raises."""
+    request = _recent(url) or ready_request(url)
+    return request and plain_get.message_for(request.url, _headers(request, span))
+
+
+def get_quickly(
+    url: str, span: tuple[int, int] | None, reserve: Reserve | None, message: plain_get.Message | None
+) -> Answer:
     """`get` for images, whose first try takes a shorter way."""
-    request = _recent(url) or request_for(url)
-    plain = plain_get.attempt(request.url, _headers(request, span), SILENT_SECONDS, reserve)
+    if not message:
+        request = _recent(url) or request_for(url)
+        message = plain_get.message_for(request.url, _headers(request, span))
+    plain = message and plain_get.attempt(message, SILENT_SECONDS, reserve)
     if plain and _is_whole(answer := _described(plain.headers, len(plain.data), plain.data), span):
         return answer
     return get(url, span, reserve=reserve)

@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+import socket
 import threading
 import traceback
 import tracemalloc
@@ -133,6 +134,13 @@ def test_large_objects_are_read_ahead_within_a_bound_on_bytes(server, here, read
     assert reads._held == 0
 
 
+def test_a_body_of_no_stated_length_is_held_to_the_limit(server, monkeypatch):
+    monkeypatch.setattr(transport, "MAX_FILE_BYTES", 100)
+    with pytest.raises(BadImageError, match="over the limit"):
+        ImageDataset([f"{server.url}/chunked/photos/ant/00.jpg"])._source[0].read()
+    plain_get.forget_connections()
+
+
 def test_an_object_that_is_larger_than_the_bound_is_read_when_it_is_taken(server, here, reads):
     (here / "a.jpg").write_bytes(data := bytes(9 << 20))
     (item,) = ImageDataset([f"{server.url}/good/{here.name}/a.jpg"])._source
@@ -254,15 +262,46 @@ def test_objects_are_signed_exactly_as_botocore_signs_them(server, monkeypatch, 
         assert sign(key) == addresses.signed("s3://good/", "get_object", Key=key).url
 
 
+def attempt(url, headers, timeout=30):
+    message = plain_get.message_for(url, headers)
+    return message and plain_get.attempt(message, timeout)
+
+
+@pytest.mark.timeout(60)
+def test_the_short_way_gives_up_on_a_silent_server(server):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert attempt(f"http://127.0.0.1:{silent.getsockname()[1]}/a.jpg", {}, timeout=0.1) is None
+
+
+def test_a_request_that_was_prepared_and_is_then_refused_is_made_afresh(server, reads, jpeg, monkeypatch):
+    item = ImageDataset("s3://good/photos")._source[0]
+    expired = plain_get.message_for(f"{server.url}/locked/photos/ant/00.jpg", {})
+    monkeypatch.setattr(fetcher, "prepare", lambda *_: expired)
+
+    def read():
+        fetcher.start([item.span])
+        assert item.read() == jpeg
+
+    assert requests_for(server, read) == 2
+
+
+def test_a_batchs_requests_are_signed_before_their_threads_wake(server, reads, files, monkeypatch):
+    first, *others = ImageDataset("s3://good/photos")._source
+    first.read()
+    monkeypatch.setattr(transport, "request_for", lambda url: pytest.fail(f"{url} was signed late."))
+    fetcher.start(item.span for item in others)
+    assert [item.read() for item in others] == list(files.values())[1:]
+
+
 def test_plain_answers_take_the_short_way_and_others_do_not(server, jpeg):
     plain_get.forget_connections()
-    assert plain_get.attempt(f"{server.url}/good/photos/ant/00.jpg", {}, 30).data == jpeg
+    assert attempt(f"{server.url}/good/photos/ant/00.jpg", {}).data == jpeg
     for path, headers in [
         ("good/absent", {}),
         ("good/photos/ant/00.jpg", {"A": "1\r\nB: 2"}),
         ("whole/photos/ant/00.jpg", {"Range": "bytes=0-9"}),
     ]:
-        assert plain_get.attempt(f"{server.url}/{path}", headers, 30) is None
+        assert attempt(f"{server.url}/{path}", headers) is None
     plain_get.forget_connections()
 
 
@@ -283,7 +322,7 @@ def test_https_checks_the_certificate_on_both_ways(server, here, tmp_path, jpeg,
             ImageDataset([f"{url}/photos/ant/00.jpg"])[0]
         monkeypatch.setenv("SSL_CERT_FILE", str(pem))
         plain_get.forget_connections()
-        assert plain_get.attempt(f"{url}/photos/ant/00.jpg", {}, 30).data == jpeg
+        assert attempt(f"{url}/photos/ant/00.jpg", {}).data == jpeg
         assert ImageDataset(f"{url}/a.tar")._source[0].read() == jpeg
 
 
