@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from ..sources.members import Names
 from ..sources.read_ahead import start_reading
 from ..sources.source import Item
 from .image import ImageDataset
@@ -58,7 +59,7 @@ class Selection:
 
     @property
     def names(self) -> Sequence[str]:
-        return self._sources[0].names if self._is_one_whole else _Names(self)
+        return self._sources[0].names if self._is_one_whole else Names(self.size, self.__getitem__)
 
     def __getitem__(self, index: int) -> Item:
         return self.items([index])[1][0]
@@ -116,23 +117,6 @@ class Selection:
         numbers = self._numbers_of(indices)
         parts = self._starts.searchsorted(numbers, side="right") - 1
         return parts, numbers - self._starts[parts]
-
-
-class _Names(Sequence[str]):
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-
-    def __len__(self) -> int:
-        return self._selection.size
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[str]: ...
-    def __getitem__(self, index: int | slice) -> str | Sequence[str]:
-        if isinstance(index, slice):
-            return [self[at] for at in range(len(self))[index]]
-        return self._selection[index].name
 
 
 def is_plain(dataset: object, wrapper: type) -> bool:

@@ -16,11 +16,11 @@ from .blobs import RemoteBlob
 from .classes import of_folders
 from .folder import EXTENSIONS
 from .index import Indexed, index_all, narrow
-from .locations import KINDS
+from .locations import KINDS, kind_of
 from .member_list import as_label, decode_field, field_of, split_field, unpacked_list
 from .members import Member, Shards, Zipped
 from .read_ahead import start_reading
-from .source import Found, Wanted
+from .source import Downloads, Found, Wanted
 from .urls import is_url
 
 SCANS = {"tar": tar_file.scan, "zip": zip_file.scan}
@@ -167,15 +167,20 @@ def _read_field(member: Member) -> bytes:
         raise ValueError(f"{error.path}: {error.reason}.") from None
 
 
-def open_archives(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> list[Archive]:
+def _open(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> list[Archive]:
     """`inside` is a folder within each, with its last slash, or empty."""
     copied = sorted({split_field(name)[0] for name in wanted.fields}) if any(map(is_url, locations)) else []
     found = index_all(locations, partial(SCANS[kind], wanted), (kind, wanted.labels, copied), wanted.downloads)
     return [Archive(indexed, inside) for indexed in found]
 
 
+def open_whole(location: str, downloads: Downloads | None) -> Archive:
+    """For a caller that picks members by their paths."""
+    return _open([location], str(kind_of(location)), "", Wanted(downloads=downloads))[0]
+
+
 def find_in_archives(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> Found:
-    archives = open_archives(locations, kind, inside, wanted)
+    archives = _open(locations, kind, inside, wanted)
     title = archives[0].name + (f"/{inside.rstrip('/')}" if inside else "")
     image = wanted.image and wanted.image.lower().lstrip(".")
     for name in [*filter(None, [image]), *wanted.labels]:

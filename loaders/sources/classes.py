@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from .folder import EXTENSIONS, Walk, is_litter, scan
 from .local import LocalFiles
 from .paths import Paths
 from .source import Found
+from .targets import places_among
 
 OUR_MARKS = ("extract.json", "feature-cache/format-*", "pixel-cache/format-*")
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -74,16 +74,13 @@ def _is_ours(folder: Path) -> bool:
 
 
 def _numbers(folder: str, names: list[str], classes: list[str]) -> list[int]:
-    # A folder that was made on a Mac may spell é as two characters.
-    numbers = {normalize("NFC", name): number for number, name in enumerate(classes)}
-    numbers |= {name: number for number, name in enumerate(classes)}
-    keys = [name if name in numbers else normalize("NFC", name) for name in names]
-    if unknown := [key for key in keys if key not in numbers]:
+    numbers = places_among(classes, names)
+    if unknown := [name for name, number in zip(names, numbers, strict=True) if number < 0]:
         raise ValueError(
             f"{folder} has {len(unknown):,} folder(s) that are not among classes=: {_some(unknown)}. "
             f"Add them to classes, which has {_some(classes) or 'no names'}, or move them out."
         )
-    return [numbers[key] for key in keys]
+    return numbers
 
 
 def _unread_classes(folder: str, empty: list[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import BadImageError
 from . import columns
-from .archives import open_archives
+from .archives import open_whole
 from .columns import ArrowColumn
 from .encoded import BYTES, Encoded
 from .local import read
@@ -112,7 +112,7 @@ def _contents(location: str, wanted: Wanted) -> tuple[bytes, str]:
     try:
         if not inside:
             return get(location).data if is_url(location) else read(location, MAX_LIST_BYTES), parent(location)
-        (opened,) = open_archives([archive], str(kind_of(archive)), "", Wanted(downloads=wanted.downloads))
+        opened = open_whole(archive, wanted.downloads)
         row = next((row for row in range(len(opened.keys)) if opened.path(row) == inside), None)
         if row is None:
             raise FileNotFoundError(f"{opened.name} has no member {inside}.")

@@ -7,12 +7,12 @@ import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from .archives import Archive, open_archives
+from .archives import Archive, open_whole
 from .folder import EXTENSIONS
 from .local import LocalFiles
 from .locations import ARCHIVES, kind_of, split_archive
@@ -28,36 +28,26 @@ TRIED_IDS = 3  # on a web server, which need not list its files
 USUAL_EXTENSIONS = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".webp")
 
 
-class WithGaps:
-    """A source in which the rows that name no file are bad files."""
+class _WithGaps:
+    """Some items of a source, by their places in it. A place of -1 is a bad file, which `absent` describes."""
 
-    def __init__(self, source: Source, places: np.ndarray, title: str) -> None:
-        self.is_remote = getattr(source, "is_remote", False)
-        self._source, self._places, self._title = source, places, title
+    def __init__(
+        self, item: Callable[[int], Item], places: np.ndarray, absent: Callable[[int], Item], *, is_remote: bool
+    ) -> None:
+        self.is_remote = is_remote
+        self._item, self._places, self._absent = item, places, absent
 
     @property
     def names(self) -> Sequence[str]:
         return Names(len(self._places), self.__getitem__)
 
     def __getitem__(self, index: int) -> Item:
-        if (place := self._places.item(index)) < 0:
-            return Absent(f"{self._title}#{index % len(self._places)}", "its image is null or empty")
-        return self._source[place]
+        place = self._places.item(index)
+        return self._absent(index % len(self._places)) if place < 0 else self._item(place)
 
 
-class _InArchive:
-    def __init__(self, archive: Archive, rows: list[int], missing: dict[int, str]) -> None:
-        self.is_remote = archive.is_remote
-        self._archive, self._rows, self._missing = archive, np.array(rows), missing
-
-    @property
-    def names(self) -> Sequence[str]:
-        return Names(len(self._rows), self.__getitem__)
-
-    def __getitem__(self, index: int) -> Item:
-        if (row := self._rows.item(index)) < 0:
-            return Absent(f"{self._archive.name}/{self._missing[index % len(self._rows)]}", "it is not in the archive")
-        return self._archive.member(row)
+def _unnamed(title: str, row: int) -> Absent:
+    return Absent(f"{title}#{row}", "its image is null or empty")
 
 
 def locate(cells: Iterable[Any], root: str, title: str, wanted: Wanted) -> Source:
@@ -65,15 +55,15 @@ def locate(cells: Iterable[Any], root: str, title: str, wanted: Wanted) -> Sourc
     if not (names := [name for name in given if name]):
         raise ValueError(f"{title} names no image. Check image=.")
     archive, inside = split_archive(root)
-    if (kind := kind_of(archive)) in ARCHIVES and not os.path.isdir(archive):
-        (opened,) = open_archives([archive], str(kind), "", Wanted(downloads=wanted.downloads))
-        source = _in_archive(names, opened, inside, title)
+    if kind_of(archive) in ARCHIVES and not os.path.isdir(archive):
+        source = _in_archive(names, open_whole(archive, wanted.downloads), inside, title)
     else:
         source = _loose(names, root, title, wanted)
     if len(names) == len(given):
         return source
     is_named = np.array(list(map(bool, given)))
-    return WithGaps(source, np.where(is_named, np.cumsum(is_named) - 1, -1), title)
+    places, is_remote = np.where(is_named, np.cumsum(is_named) - 1, -1), getattr(source, "is_remote", False)
+    return _WithGaps(source.__getitem__, places, partial(_unnamed, title), is_remote=is_remote)
 
 
 def _name_in(cell: Any, title: str) -> str:
@@ -111,7 +101,9 @@ def _in_archive(names: list[str], archive: Archive, inside: str, title: str) -> 
     rows = [row_of.get(name, -1) for name in names]
     if max(rows) < 0:
         raise _none_found(title, place, names[0])
-    return _InArchive(archive, rows, {at: name for at, name in enumerate(names) if rows[at] < 0})
+    gaps = (at for at, row in enumerate(rows) if row < 0)
+    missing = {at: Absent(f"{archive.name}/{names[at]}", "it is not in the archive") for at in gaps}
+    return _WithGaps(archive.member, np.array(rows), missing.__getitem__, is_remote=archive.is_remote)
 
 
 def _with_extensions(names: list[str], files_in: Callable[[str], Iterable[str]], title: str, place: str) -> list[str]:

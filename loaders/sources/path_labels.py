@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from unicodedata import normalize
 from urllib.parse import unquote
 
 import numpy as np
 
 from .classes import of_folders
 from .locations import KINDS
-from .targets import Targets, none_for
+from .targets import Targets, none_for, places_among
 from .urls import absolute, is_web, without_query
 
 _ENDING = re.compile(f"(?:{'|'.join(re.escape(end) for ends in KINDS.values() for end in ends)})$", re.IGNORECASE)
@@ -42,7 +41,7 @@ def of_containers(containers: Sequence[str], counts: Sequence[int], kind: str, c
     if classes is None:
         are_classes = kind in ("tar", "zip") and len(used) > 1 and all(map(_CLASS_NAME.fullmatch, used))
     else:
-        are_classes = not {normalize("NFC", name) for name in used}.isdisjoint(normalize("NFC", c) for c in classes)
+        are_classes = max(places_among(classes, used)) >= 0
     if are_classes:
         folder = os.path.commonprefix([os.path.dirname(each) + "/" for each in containers]).rpartition("/")[0]  # noqa: RUF071
         numbers, doubts = of_folders(folder or os.curdir, used, classes)

@@ -32,6 +32,13 @@ def none_for(count: int, classes: list[str] | None) -> Targets:
     return Targets(np.full(count, -1, np.int64), classes or [])
 
 
+def places_among(classes: Sequence[str], names: Sequence[str]) -> list[int]:
+    """-1 for a name that is no class. One that was written on a Mac may spell é as two characters."""
+    places = {normalize("NFC", name): place for place, name in enumerate(classes)}
+    places |= {name: place for place, name in enumerate(classes)}
+    return [places.get(name, places.get(normalize("NFC", name), -1)) for name in names]
+
+
 def of_columns(columns: Sequence[Any], where: str, classes: list[str] | None) -> Targets:
     """Several columns of numbers make a row for each image."""
     found = [of_values(column, where, None) for column in columns]
@@ -93,11 +100,7 @@ def _of_names(names: list[str | None], where: str, classes: list[str] | None) ->
     if classes is None:
         classes = used
         doubts += _unlikely_classes(used, where)
-    numbers = {normalize("NFC", name): number for number, name in enumerate(classes)}
-    numbers |= {name: number for number, name in enumerate(classes)}
-    label_of: dict[str | None, int] = {
-        name: numbers.get(name, numbers.get(normalize("NFC", name), -1)) for name in used
-    }
+    label_of: dict[str | None, int] = dict(zip(used, places_among(classes, used), strict=True))
     if unknown := [name for name in used if label_of[name] < 0]:
         raise ValueError(
             f"{where} have {len(unknown):,} value(s) that are not among the classes, such as {unknown[0]!r}. "
