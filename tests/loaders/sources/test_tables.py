@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 
 import numpy as np
@@ -392,3 +393,12 @@ def test_a_damaged_page_header_is_named(tmp_path):
     path.write_bytes(whole[:4] + b"\xff" * 8 + whole[12:])
     with pytest.raises(ValueError, match=r"a\.parquet is cut short or damaged.*column image has no valid header"):
         ImageDataset(path)
+
+
+def test_a_manifests_gaps_keep_their_rows_and_reasons_in_a_worker(tmp_path):
+    path = write_zip(tmp_path / "a.zip", [("a.jpg", b"1"), ("c.jpg", b"3")])
+    data = ImageDataset(pd.DataFrame({"image": ["c", None, "b", "a"]}), root=path)
+    source = pickle.loads(pickle.dumps(data))._source
+    assert list(source.names) == [f"{path}/c.jpg", "DataFrame#1", f"{path}/b.jpg", f"{path}/a.jpg"]
+    assert (source[0].read(), source[-1].read()) == (b"3", b"1")
+    assert (source[1].reason, source[2].reason) == ("its image is null or empty", "it is not in the archive")
