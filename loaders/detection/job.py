@@ -40,11 +40,7 @@ class DetectionJob(Job):
 
         super().__init__(dataset, options)
         self.draws = False
-        self._subsets = []
-        while type(dataset) is Subset:
-            self._subsets.append(dataset.indices)
-            dataset = dataset.dataset
-        self.whole: DetectionDataset = dataset
+        self.whole, self._subsets = _unwrapped(dataset)
         self._made_with = self.whole.preprocess
         self.recipes = [Recipe.of(self.whole.preprocess)]
         self.outputs = (self.recipe.output,)
@@ -54,6 +50,10 @@ class DetectionJob(Job):
     @property
     def recipe(self) -> Recipe:
         return self.recipes[0]
+
+    def is_outdated(self) -> bool:
+        whole, subsets = _unwrapped(self.dataset)
+        return whole is not self.whole or subsets != self._subsets
 
     def settings(self) -> list[Any]:
         """Asked for as an epoch starts, so a change of augmentation waits for one, and then reaches every worker."""
@@ -116,3 +116,13 @@ class DetectionJob(Job):
         for indices in self._subsets:
             index = int(indices[index])
         return index
+
+
+def _unwrapped(dataset: Any) -> tuple[DetectionDataset, list[list[int]]]:
+    """The data set within any Subsets, and a copy of their indices, from the outside in."""
+    subsets = []
+    while type(dataset) is Subset:
+        indices: Any = dataset.indices
+        subsets.append(indices.tolist() if hasattr(indices, "tolist") else list(indices))
+        dataset = dataset.dataset
+    return dataset, subsets

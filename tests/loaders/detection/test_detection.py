@@ -250,6 +250,27 @@ def test_items_subsets_and_batches_agree(folder):
     assert len({label for _ in range(10) for label in augmented[0][2].tolist()}) > 3
 
 
+@pytest.mark.parametrize("name", ["threads", "pipeline"])
+def test_a_subset_may_change_between_epochs(folder, name):
+    dataset = DetectionDataset(folder, 64)
+    subset = Subset(dataset, [0, 1])
+    with loaders.create(name, subset, batch_size=6, num_workers=1, multiprocessing_context="fork") as loader:
+
+        def classes():
+            (batch,) = loader
+            assert batch.paths == [dataset.paths[number] for number in batch.classes]
+            return batch.classes.tolist()
+
+        assert classes() == [0, 1]
+        subset.indices.reverse()
+        assert classes() == [1, 0]
+        subset.indices = torch.tensor([5, 2, 3])
+        assert classes() == [5, 2, 3]
+        subset.dataset = DetectionDataset(list(dataset.paths[:5]), 64)
+        subset.indices = [4]
+        assert classes() == [4]
+
+
 def test_opencv_keeps_the_users_thread_count(folder):
     before = cv2.getNumThreads()
     epoch(DetectionDataset(folder, 64, augment=True), batch_size=2, num_workers=2)
