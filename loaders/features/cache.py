@@ -130,6 +130,7 @@ class FeatureCache:
     def _compute(
         self, encoding: Encoding, prefixes: list[bytes], loaded: Loaded, contents: Contents
     ) -> list[codec.Row]:
+        encoding.check_dataset()
         encoding.check_transform(loaded.indices[0])
         entries = codec.pack(encoding.run(loaded.data[0]))
         fresh = {

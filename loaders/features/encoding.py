@@ -16,6 +16,7 @@ from torch import nn
 from .. import seeds
 from ..compiler.transform import CompiledTransform
 from ..datasets.image import ImageDataset
+from ..datasets.unwrap import layers
 from ..decoders import DECODERS
 from ..errors import BadImageError
 from ..loader import Loader
@@ -81,6 +82,8 @@ class Encoding:
         if self._own_code is not None and version is None:
             raise ValueError('A transform cannot be fingerprinted. Pass version="1", and change it with the transform.')
         self.job, self.source = job, job.selection
+        self._loader = loader
+        self._image_makers = _image_makers(loader)
         self._model = model
         self._module = module = check_model(model, version)
         self._transform_checked = self._own_code is None
@@ -114,6 +117,11 @@ class Encoding:
             raise ValueError("The model's settings changed after encode(). Call encode() again after changing them.")
         code = model_code.of_code(self._model), model_code.of_code(self._own_code, variables=False)
         self.fingerprint = digest(self.without_code, code)
+
+    def check_dataset(self) -> None:
+        """Refuse images that may not be the ones that the keys stand for."""
+        if list(map(id, _image_makers(self._loader))) != list(map(id, self._image_makers)):
+            raise ValueError("The data set changed after encode(). Finish a pass before changing it.")
 
     def check_transform(self, index: int) -> None:
         """Refuse a transform that draws random numbers. It is tried on a miss, so that a hit reads nothing."""
@@ -171,6 +179,13 @@ def _features(model: Any, images: torch.Tensor) -> Any:
     if isinstance(output, Mapping) and type(output).__module__.startswith("transformers."):
         return next((output[name] for name in OUTPUTS if name in output), output)
     return output
+
+
+def _image_makers(loader: Loader) -> list[object]:
+    """The objects that decide an index's image. Only a job that runs the user's code reads the data set as it goes."""
+    job = loader._job
+    names = ("indices", "dataset", "datasets", "_source", "preprocess", "augment", "transform") if job.draws else ()
+    return [job, *(layer.get(name) for layer in layers(job.dataset) for name in names)]
 
 
 def _making(dataset: ImageDataset) -> tuple[object, ...]:

@@ -4,10 +4,12 @@ import weakref
 
 import pytest
 import torch
+from torch.utils.data import Subset
+from torchvision.transforms import functional
 
 import loaders
 from loaders import FeatureCache, Preprocess, cache_contents
-from loaders.features import lookahead, md5
+from loaders.features import digests, lookahead, md5
 from loaders.sources import stamps
 from loaders.stores import table
 
@@ -47,6 +49,16 @@ def test_a_hit_skips_reading_hashing_and_the_model(images, store, over, model, j
     assert torch.equal(joined(cache.encode(loader)), first)
     assert (len(reads), len(hashed), sum(model.batches)) == (48, 24, 24)
     assert (cache.hits, cache.misses) == (24, 24)
+
+
+def test_files_are_hashed_in_groups_of_bounded_size(originals, over, check, monkeypatch):
+    groups, of_each = [], md5.of_each
+    with monkeypatch.context() as patch:
+        patch.setattr(digests, "MOST_HELD_BYTES", 3 * (originals / "a/00.bmp").stat().st_size)
+        patch.setattr(md5, "of_each", lambda files: groups.append(len(files)) or of_each(files))
+        assert check(over(originals, batch_size=8)) == (0, 24)
+    assert groups[:3] == [3, 3, 2]
+    assert check(over(list(loaders.ImageDataset(originals).paths)[::-1])) == (24, 0)
 
 
 def test_hits_and_misses_keep_the_order_of_every_loader(originals, over, check, strategy, tmp_path):
@@ -224,6 +236,30 @@ def test_clearing_an_open_cache_takes_effect(originals, store, over, model, made
     for _ in range(2):
         list(cache.encode(loader))
     assert (cache.hits, cache.misses) == (24, 48)
+
+
+def small(image):
+    return functional.to_tensor(image.resize((8, 8)))
+
+
+@pytest.mark.parametrize("change", ["transform", "indices", "indices, and another pass"])
+def test_a_data_set_that_changes_after_encode_stores_no_wrong_entry(originals, store, model, check, change):
+    def subset():
+        making = {"preprocess": Preprocess(8)} if "another" in change else {"transform": small}
+        return Subset(loaders.ImageDataset(originals, **making), range(4))
+
+    changed, cache = subset(), FeatureCache(store, model, version=1)
+    loader = loaders.create("threads", changed, batch_size=4, num_workers=0)
+    batches = cache.encode(loader)
+    if change == "transform":
+        changed.dataset.transform = lambda image: 1 - small(image)
+    else:
+        changed.indices = range(4, 8)
+    if "another" in change:
+        cache.encode(loader)
+    with cache, pytest.raises(ValueError, match="data set changed after encode"):
+        next(batches)
+    assert check(loaders.create("threads", subset(), batch_size=4, num_workers=0), version=1) == (0, 4)
 
 
 def test_misuse_is_explained(originals, store, over, model):
