@@ -69,15 +69,24 @@ def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) 
 def _hash_all(files: dict[int, tuple[Item, Stamp]]) -> dict[int, Content | None]:
     start_reading(item for item, _ in files.values())
     contents: dict[int, Content | None] = dict.fromkeys(files)
-    read: dict[int, bytes] = {}
+    for group in _read_in_groups(files):
+        for at, digest in zip(group, md5.of_each(list(group.values())), strict=True):
+            contents[at] = Content(*files[at], digest)
+        group.clear()  # before the next is read
+    return contents
+
+
+def _read_in_groups(files: dict[int, tuple[Item, Stamp]]) -> Iterator[dict[int, bytes]]:
+    """The bytes of those that can be read and still have their stamps."""
+    group: dict[int, bytes] = {}
     held = 0
-    for left, (at, (item, stamp)) in zip(reversed(range(len(files))), files.items(), strict=True):
+    for at, (item, stamp) in files.items():
         with suppress(OSError):
             data = item.read()
             if stamp.holds(item):
-                read[at], held = bytes(data), held + len(data)
-        if held >= MOST_HELD_BYTES or not left:
-            for place, digest in zip(read, md5.of_each(list(read.values())), strict=True):
-                contents[place] = Content(*files[place], digest)
-            read, held = {}, 0
-    return contents
+                group[at], held = bytes(data), held + len(data)
+        if held >= MOST_HELD_BYTES:
+            yield group
+            group, held = {}, 0
+    if group:
+        yield group
