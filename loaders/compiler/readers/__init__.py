@@ -119,6 +119,8 @@ def _doubt(transform: Any) -> str:
     kind = type(transform)
     key = library_of(kind), kind.__name__
     reader = READERS.get(key) or groups.READERS.get(key)
+    if kind.__module__ == "loaders.compiler.transform":  # which imports this module
+        return "it is compiled by itself. Put the transform that it was made from in its place"
     if reader is None:
         known = (base for base in kind.__mro__ if (library_of(base), base.__name__) in READERS.keys() | groups.READERS)
         if not key[0] and (base := next(known, None)):

@@ -147,6 +147,7 @@ def hooked(transform):
     [
         (lambda image: image.rotate(9), "<lambda>: it is your own code"),
         (ImageOps.exif_transpose, "exif_transpose: it is your own code"),
+        (loaders.compile(v1.RandomInvert(1)), "CompiledTransform: it is compiled by itself"),
         (v1.Lambda(ImageOps.mirror), "Lambda: we have no native step for it"),
         (Brighter(), "Brighter: it is a subclass of RandomInvert"),
         (v1.Resize(18, v1.InterpolationMode.LANCZOS), "Resize: we have no lanczos interpolation"),
