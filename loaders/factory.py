@@ -118,8 +118,10 @@ def _job_for(dataset: Any, options: Options) -> Job:
         raise TypeError(
             f"A loader needs a map-style dataset, such as ImageDataset(folder, ...), not {type(dataset).__name__}."
         )
-    selection = None if options.collate_fn else Selection.of(dataset)
-    return job_for_images(dataset, options, selection) if selection else Job(dataset, options)
+    selection = Selection.of(dataset)
+    if selection and not options.collate_fn:
+        return job_for_images(dataset, options, selection)
+    return Job(dataset, options, selection)
 
 
 def _is_approximate(name: str, job: Job, options: Options) -> bool:

@@ -68,7 +68,7 @@ class ImageJob(Job):
     selection: Selection
 
     def __init__(self, dataset: Any, options: Options, selection: Selection) -> None:
-        super().__init__(dataset, options)
+        super().__init__(dataset, options, selection)
         self.selection = selection
         self._is_wrapped = dataset is not selection.parts[0]
         self._batched &= not self._is_wrapped

@@ -36,7 +36,8 @@ class Job:
     selection: Selection | None = None  # where each sample is an image made from one item, and its label
     decodes_on_device = False  # whether it leaves files for an accelerator to decode
 
-    def __init__(self, dataset: Any, options: Options) -> None:
+    def __init__(self, dataset: Any, options: Options, images: Selection | None = None) -> None:
+        """`images` are those that the dataset reads, where that is known, so that remote ones can be read ahead."""
         self.dataset = dataset
         self.seed = options.seed
         self.collate = options.collate_fn or default_collate
@@ -46,7 +47,6 @@ class Job:
         self._skips = options.on_error == "skip"
         self._batched = hasattr(dataset, "__getitems__") and type(dataset) is not Subset and not self._skips
         self._searched: tuple[int, list[Any], Generators] | None = None  # in which epoch, and with which settings
-        images = Selection.of(dataset)
         self._remote = images if images and images.is_remote else None
 
     @property

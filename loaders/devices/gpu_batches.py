@@ -54,7 +54,7 @@ class Reading(Job):
     selection: Selection
 
     def __init__(self, job: Job, selection: Selection, recipe: Recipe, options: Options) -> None:
-        super().__init__(job.dataset, options)
+        super().__init__(job.dataset, options, selection)
         self.selection = selection
         self.collate = list
         self._batched = False
