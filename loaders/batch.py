@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch.utils import _pytree
 
 T = TypeVar("T", bound=type)
+P = TypeVar("P", bound="_Pair")
 Device = str | int | torch.device
 
 
@@ -26,10 +27,6 @@ class _Context(tuple[str, ...]):
         context = cls(batch.paths)
         context.fields = batch.fields
         return context
-
-
-def _restore(batch: Any, state: dict[str, Any]) -> None:
-    batch.__dict__.update({"fields": {}} | state)  # release 0.1 pickled no fields
 
 
 def pytree_node(cls: T) -> T:
@@ -60,9 +57,32 @@ def _to(value: Any, device: Device, non_blocking: bool) -> Any:
     return _pytree.tree_map_only(torch.Tensor, lambda each: each.to(device=device, non_blocking=non_blocking), value)
 
 
+class _Pair:
+    """A batch that unpacks as the two of its fields that are on the device."""
+
+    _pair: ClassVar[tuple[str, str]]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"fields": {}} | state)  # release 0.1 pickled no fields
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter([getattr(self, name) for name in self._pair])
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return tuple(self)[index]
+
+    def __len__(self) -> int:
+        """2, as it unpacks. The number of images is `len(batch.paths)`."""
+        return 2
+
+    def to(self: P, device: Device, non_blocking: bool = False) -> P:
+        """A batch with those two fields on `device`. Accelerate and Lightning move a batch with this."""
+        return moved(self, self._pair, device, non_blocking)
+
+
 @pytree_node
 @dataclass(eq=False)
-class Batch:
+class Batch(_Pair):
     """`images` and `labels` are on the loader's device, the rest on the host. It unpacks as `images, labels`."""
 
     images: torch.Tensor
@@ -71,21 +91,7 @@ class Batch:
     paths: list[str]
     fields: dict[str, list[Any]] = field(default_factory=dict)  # for each of the data set's, a value for each image
 
-    __setstate__ = _restore
-
-    def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter((self.images, self.labels))
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return (self.images, self.labels)[index]
-
-    def __len__(self) -> int:
-        """2, as it unpacks. The number of images is `len(batch.paths)`."""
-        return 2
-
-    def to(self, device: Device, non_blocking: bool = False) -> Batch:
-        """A batch with `images` and `labels` on `device`. Accelerate and Lightning move a batch with this."""
-        return moved(self, ("images", "labels"), device, non_blocking)
+    _pair = "images", "labels"
 
 
 class ListBatch(list[Any], Batch):
@@ -118,7 +124,7 @@ _pytree.register_pytree_node(
 
 @pytree_node
 @dataclass(eq=False)
-class FeatureBatch:
+class FeatureBatch(_Pair):
     """A Batch with `features` in place of `images`. It unpacks as `features, labels`."""
 
     features: torch.Tensor
@@ -127,17 +133,4 @@ class FeatureBatch:
     paths: list[str]
     fields: dict[str, list[Any]] = field(default_factory=dict)  # for each of the data set's, a value for each image
 
-    __setstate__ = _restore
-
-    def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter((self.features, self.labels))
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        return (self.features, self.labels)[index]
-
-    def __len__(self) -> int:
-        return 2
-
-    def to(self, device: Device, non_blocking: bool = False) -> FeatureBatch:
-        """A batch with `features` and `labels` on `device`."""
-        return moved(self, ("features", "labels"), device, non_blocking)
+    _pair = "features", "labels"
