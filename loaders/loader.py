@@ -169,7 +169,11 @@ class Loader:
             self._adopt(setup)
 
     def _batch(self, loaded: Loaded) -> Any:
+        """The job is looked up each time, since `_follow_dataset` may replace it after `iter()`."""
         return self._job.batch(loaded)
+
+    def _name(self, index: Any) -> str:
+        return self._job.name(index)
 
     def _shape(self) -> dict[str, Any]:
         """All that must be equal for a saved step to mean the same batches."""
@@ -206,7 +210,7 @@ class Loader:
             position, tasks = self._begin()
         position.waiting = False
         self._warn_of_repeats(position.epoch)
-        skips = Skips(self.dataset, lambda index: self._job.name(index), self._skipped, self._most_unreadable)
+        skips = Skips(self.dataset, self._name, self._skipped, self._most_unreadable)
         step, whole = position.step, position.step == 0
         try:
             for loaded in load(tasks):

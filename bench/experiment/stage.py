@@ -26,8 +26,6 @@ from .trial_runner import Job, TrialRunner
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """A step as it runs."""
-
     name: str
     step: Step
     general: General

@@ -15,7 +15,7 @@ from typing import cast
 from .schedule import Order, Schedule, TurnRunner
 from .space import Sample
 from .study import MOST_REJECTED, Plan, Search, TrialState, optuna
-from .trial import Figures, Runner, Trial, ranked
+from .trial import Figures, Runner, Trial
 
 
 class ScheduledSearch(Search):
@@ -31,16 +31,8 @@ class ScheduledSearch(Search):
             self._study.tell(self._study.ask(), state=TrialState.FAIL)
 
     @property
-    def ended(self) -> list[Trial]:
-        return [trial for trial in self.trials[self._void :] if trial.outcome != "interrupted"]
-
-    @property
     def candidates(self) -> list[Trial]:
         return sorted(self.schedule.standing(self.ended), key=lambda trial: trial.worker)
-
-    @property
-    def best(self) -> list[Trial]:
-        return ranked((t for t in self.candidates if t.outcome == "finished"), self.plan.objectives, self.plan.keep)
 
     def _ask(self) -> tuple[optuna.Trial, Sample] | None:
         with self._lock:

@@ -86,9 +86,14 @@ class Search:
         return sorted(trials, key=attrgetter("worker"))
 
     @property
+    def ended(self) -> list[Trial]:
+        """Those that count towards the plan's totals."""
+        return [trial for trial in self.trials[self._void :] if trial.outcome != "interrupted"]
+
+    @property
     def best(self) -> list[Trial]:
-        """The Pareto set of the finished trials, best first by the first objective."""
-        return ranked((t for t in self.trials if t.outcome == "finished"), self.plan.objectives, self.plan.keep)
+        """The Pareto set of the finished candidates, best first by the first objective."""
+        return ranked((t for t in self.candidates if t.outcome == "finished"), self.plan.objectives, self.plan.keep)
 
     @property
     def candidates(self) -> list[Trial]:
@@ -125,7 +130,7 @@ class Search:
 
     def _ask(self) -> tuple[optuna.Trial, Sample] | None:
         with self._lock:
-            ended = [trial for trial in self.trials[self._void :] if trial.outcome != "interrupted"]
+            ended = self.ended
             spent = sum(max(1, trial.epochs) for trial in ended) + self._running * self.plan.epochs
             if len(ended) + self._running >= self.plan.samples or spent >= self.plan.total_epochs:
                 return None

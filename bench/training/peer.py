@@ -29,7 +29,7 @@ def build_loader(
 ) -> Any:
     """Built by the two calls that its trainer makes, with its default augmentations. -1 is its rank outside DDP.
 
-    Call it inside `ultralytics_import.contained()`.
+    Call it inside `ultralytics.contained()`.
     """
     import cv2
 

@@ -19,7 +19,7 @@ import torch
 
 import loaders
 from loaders import DetectionDataset, Preprocess, WorkerError
-from loaders.internals import STRATEGIES, LocalFile, Paths, devices
+from loaders.internals import STRATEGIES, LocalFile, Paths, data_yaml, devices
 
 from .. import synthetic
 from ..encoders import yolo
@@ -61,7 +61,7 @@ class _Run:
         self.hosts = ranks.gather(socket.gethostname())
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         yaml = Path(settings.data or synthetic.ensure(settings.images).yaml)
-        if yaml.suffix.lower() not in (".yaml", ".yml"):
+        if not data_yaml.is_yaml(yaml):
             raise ValueError(f"Training needs a YOLO data set's yaml, which names its splits and classes, not {yaml}.")
         pixels = Preprocess(settings.size, fit="letterbox", dtype=torch.uint8)
         self.dataset = DetectionDataset(yaml, pixels, augment=True)

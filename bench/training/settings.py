@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import loaders
-from loaders.internals import one_of, whole_number
+from loaders.internals import MAX_WORKERS, one_of, whole_number
 
 from ..encoders import EncoderSpec, yolo
 from ..encoders.spec import PRECISIONS
@@ -73,7 +73,7 @@ class TrainSettings:
         whole_number("size", self.size, 2 * yolo.STRIDE, MAX_SIZE)
         whole_number("seed", self.seed, 0, 2**31 - 1)
         if self.num_workers is not None:
-            whole_number("num_workers", self.num_workers, 0, 1024)
+            whole_number("num_workers", self.num_workers, 0, MAX_WORKERS)
         one_of("precision", self.precision, PRECISIONS)
         one_of("optimizer", self.optimizer, OPTIMIZERS)
         one_of("scheduler", self.scheduler, SCHEDULERS)

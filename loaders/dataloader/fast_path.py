@@ -180,13 +180,9 @@ def _layers(dataset: Any) -> Iterator[Any]:
 def _held_by(dataset: Any) -> Sequence[Any] | None:
     if wrapped := getattr(type(dataset), "_unwrapped", None):  # a FastDataset
         return [wrapped(dataset)]
-    return (
-        [dataset.dataset]
-        if is_plain(dataset, Subset)
-        else dataset.datasets
-        if is_plain(dataset, ConcatDataset)
-        else None
-    )
+    if is_plain(dataset, Subset):
+        return [dataset.dataset]
+    return dataset.datasets if is_plain(dataset, ConcatDataset) else None
 
 
 def _with_own_lists(dataset: Any) -> Any:

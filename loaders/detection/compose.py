@@ -50,6 +50,5 @@ def compose(
         gains = columns.gain * w / width, rows.gain * h / height
         placements.append((height, width, *gains, columns.offset, rows.offset))
         scenes.append(drawn)
-    placed = scene.place_objects(scenes, objects, shapes, size, clip=bool(augment))
-    boxes, classes, batch_index = placed
+    boxes, classes, batch_index = scene.place_objects(scenes, objects, shapes, size, clip=bool(augment))
     return Targets(boxes, classes, batch_index, np.array(placements))

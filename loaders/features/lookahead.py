@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ..contracts import Load, Loaded, Task
 from ..errors import Skipped
 from .codec import Row
-from .digests import Content, Contents
+from .digests import Contents
 
 WINDOW_IMAGES = 16_384
 WINDOW_BYTES = 128 << 20
@@ -44,7 +44,7 @@ class _Miss(NamedTuple):
     at: int
 
 
-Compute = Callable[[Loaded, list[Content | None]], list[Row]]
+Compute = Callable[[Loaded, Contents], list[Row]]
 
 
 class Lookahead:

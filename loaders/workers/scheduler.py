@@ -164,10 +164,8 @@ class _Run:
             return loaded
         if bad:
             good = [at for at in range(samples) if at not in bad]
-            whole, tensors = (
-                tensors,
-                tensors_in(np.empty(batch_bytes(outputs, len(good)), np.uint8), outputs, len(good)),
-            )
+            whole = tensors
+            tensors = tensors_in(np.empty(batch_bytes(outputs, len(good)), np.uint8), outputs, len(good))
             for kept, tensor in zip(tensors, whole, strict=True):
                 as_array(kept)[...] = as_array(tensor)[good]
         return loaded._replace(data=self._job.assemble(tensors, loaded.indices, replies[0].value.rest))

@@ -58,10 +58,14 @@ def require(condition: object, reason: str) -> None:
 # ---- What the step is given ----
 
 
+def _require_plain_mask(form: Form) -> None:
+    require(form.mask in (None, tv_tensors.Mask), "the mask is no longer a tv_tensors.Mask")
+
+
 def require_levels(transform: object, form: Form) -> None:
     """For a step that only moves pixels, which gives the same before and after a conversion."""
     require(not form.is_erased, "it comes after erasing")
-    require(form.mask in (None, tv_tensors.Mask), "the mask is no longer a tv_tensors.Mask")
+    _require_plain_mask(form)
     require(form.type is not tv_tensors.Image or is_v2(transform), "it is not a v2 transform, and is given a v2 Image")
 
 
@@ -78,7 +82,7 @@ def require_colours(transform: object, form: Form) -> None:
 
 def conversion(transform: Callable[..., Any], form: Form) -> Convert:
     """Found by running the original on each of the 256 levels, so that its own arithmetic decides the values."""
-    require(form.mask in (None, tv_tensors.Mask), "the mask is no longer a tv_tensors.Mask")
+    _require_plain_mask(form)
     mask = tv_tensors.Mask(torch.zeros(1, 1, 256, dtype=torch.uint8, device="cpu"))
     try:
         ramp, mask = transform(form.ramp(), mask) if form.mask else (transform(form.ramp()), None)
