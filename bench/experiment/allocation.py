@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loaders.internals import devices, usable_cpus
 
-from ..search.sections import Misplaced
+from ..search.sections import PlacedError
 from .schema import General
 
 KINDS = {"auto": "auto", "CPU": "cpu", "GPU": "cuda", "XPU": "xpu", "NPU": "npu"}
@@ -41,15 +41,15 @@ def allocate(general: General, *, parallel: bool) -> list[Allocation]:
         kind = devices.kind_of(KINDS[general.device_category])
         present = usable if kind == "cpu" else devices.require(kind)
     except ValueError as error:
-        raise Misplaced(str(error), "device_category") from None
+        raise PlacedError(str(error), "device_category") from None
     if each > present:
-        raise Misplaced(f"is {each}, and there are {present} {kind} devices here.", "devices_per_trainer")
+        raise PlacedError(f"is {each}, and there are {present} {kind} devices here.", "devices_per_trainer")
     count = min(present // each, usable) if parallel else 1
     if count == 1:
         return [Allocation(kind, tuple(range(each)))]
     if not hasattr(os, "sched_getaffinity"):
         key = "parallel_search" if general.parallel_search else "parallel_fully_train"
-        raise Misplaced("needs Linux, to keep each trial on cores of its own.", key)
+        raise PlacedError("needs Linux, to keep each trial on cores of its own.", key)
     cores, share = sorted(os.sched_getaffinity(0), key=_physical), usable // count
     return [
         Allocation(kind, tuple(range(n * each, (n + 1) * each)), tuple(cores[n * share : (n + 1) * share]))

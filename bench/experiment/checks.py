@@ -14,7 +14,7 @@ from .. import encoders
 from ..measure.build_loader import FEATURE_CACHE
 from ..measure.cases import GPU_DECODERS
 from ..search import pbt
-from ..search.sections import Misplaced
+from ..search.sections import PlacedError
 from ..search.space import Sample
 from ..telemetry import sampler
 from ..training.settings import MAX_EPOCHS
@@ -93,24 +93,24 @@ def _distinct(samples: list[Sample]) -> list[Sample]:
 def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> None:
     source = settings.dataset.data_path
     if source and not Path(source).expanduser().exists():
-        raise Misplaced(f"{source} does not exist. Paths start from the working directory.", "dataset", "data_path")
+        raise PlacedError(f"{source} does not exist. Paths start from the working directory.", "dataset", "data_path")
     if source and step.trains and not data_yaml.is_yaml(source):
-        raise Misplaced(f"training needs a YOLO data set's yaml, not {source}.", "dataset", "data_path")
+        raise PlacedError(f"training needs a YOLO data set's yaml, not {source}.", "dataset", "data_path")
     try:
         encoders.check(settings.encoder)
     except (ValueError, OSError) as error:
-        raise Misplaced(str(error), "model") from None
+        raise PlacedError(str(error), "model") from None
     for number, row in enumerate(step.loaders):
         if row.loader == FEATURE_CACHE and settings.model.name == "none":
-            raise Misplaced(f"{FEATURE_CACHE} needs a model other than none.", "loaders", number, "loader")
+            raise PlacedError(f"{FEATURE_CACHE} needs a model other than none.", "loaders", number, "loader")
     if step.trains:
         if (loader := settings.dataset.loader) in GPU_DECODERS:
             message = f"training can't use {loader}, which this step or an earlier one may choose. Set another here."
-            raise Misplaced(message, "dataset", "loader")
+            raise PlacedError(message, "dataset", "loader")
         training.train_settings(settings, allocation)
         for key in training.UNUSED:
             if key in step.searched or key in step.flat():
-                raise Misplaced(
+                raise PlacedError(
                     "has no effect in a step that trains. For half precision, set trainer.amp.", *key.split(".")
                 )
 
@@ -123,7 +123,7 @@ def _check_schedule(step: Step, types: set[str]) -> None:
         key = f"trainer.lr_scheduler.params.{name}"
         if (key in step.flat() or key in step.searched) and types.isdisjoint(readers):
             message = f"{name} has no effect on {' or '.join(sorted(types))}. Choose from {', '.join(readers)}."
-            raise Misplaced(message, *(["search_space"] if key in step.searched else key.split(".")))
+            raise PlacedError(message, *(["search_space"] if key in step.searched else key.split(".")))
 
 
 def _check_data(source: str, *, trains: bool) -> None:
@@ -135,7 +135,7 @@ def _check_data(source: str, *, trains: bool) -> None:
         else:
             find(source)
     except (ValueError, OSError) as error:
-        raise Misplaced(str(error), "dataset", "data_path") from None
+        raise PlacedError(str(error), "dataset", "data_path") from None
 
 
 def _check_search(step: Step, split: list[Allocation]) -> None:
@@ -144,10 +144,10 @@ def _check_search(step: Step, split: list[Allocation]) -> None:
         _, each, rungs = pbt.sizes(step.search_algorithm)
         if each * rungs > MAX_EPOCHS:
             message = f"{rungs:,} rungs of {each:,} epochs are more than the {MAX_EPOCHS:,} that a training can have."
-            raise Misplaced(message, "search_algorithm", "policy")
+            raise PlacedError(message, "search_algorithm", "policy")
     if step.search_algorithm and "joules_per_image" in step.search_algorithm.objectives:
         place = "search_algorithm", "objective_keys"
         if len(split) > 1 and split[0].kind == "cpu":
-            raise Misplaced("a CPU has one energy counter, so joules_per_image rules out parallel_search.", *place)
+            raise PlacedError("a CPU has one energy counter, so joules_per_image rules out parallel_search.", *place)
         if reason := sampler.probe(split[0].device)["power"]:
-            raise Misplaced(f"joules_per_image can't be measured: {reason}.", *place)
+            raise PlacedError(f"joules_per_image can't be measured: {reason}.", *place)

@@ -15,7 +15,7 @@ from ..measure.build_loader import CACHES, FEATURE_CACHE, UNDER_FEATURE_CACHE
 from ..search import pbt
 from ..search.algorithm import SCHEDULED, Algorithm
 from ..search.quota import Quota
-from ..search.sections import ONE_OR_MORE, Count, Misplaced, Real, Section, among, choose, likely
+from ..search.sections import ONE_OR_MORE, Count, PlacedError, Real, Section, among, choose, likely
 from ..search.space import Sample, Space
 from .descriptions import DescribedModel
 from .settings import DEPTH, FOR_TRAINING, WIDTH, Loading, Metric, Settings, checked
@@ -158,14 +158,14 @@ class Step(Settings):
         for owner, keys in owners.items():
             for key in keys:
                 if owner != kind and key in self.model_fields_set:
-                    raise Misplaced(f"belongs in a {owner}, and this is a {kind}.", key)
+                    raise PlacedError(f"belongs in a {owner}, and this is a {kind}.", key)
                 if owner == kind and getattr(self, key) is None:
-                    raise Misplaced(f"a {kind} needs {key}.")
+                    raise PlacedError(f"a {kind} needs {key}.")
         for key in ("trainer", "evaluator") if kind == "BenchPipeStep" else ():
             if key in self.model_fields_set:
-                raise Misplaced("has no effect in a BenchPipeStep, which only feeds the encoder.", key)
+                raise PlacedError("has no effect in a BenchPipeStep, which only feeds the encoder.", key)
         if self.pipe_step.models_folder and kind != "TrainPipeStep":
-            raise Misplaced(f"belongs in a TrainPipeStep, and this is a {kind}.", "pipe_step", "models_folder")
+            raise PlacedError(f"belongs in a TrainPipeStep, and this is a {kind}.", "pipe_step", "models_folder")
         if not algorithm or not self.search_space:
             return self
         if algorithm.type == "PBTHpo":
@@ -179,21 +179,21 @@ class Step(Settings):
         """A BenchPipeStep in which BossHpo decides how often each row is timed."""
         if algorithm.type != "BossHpo":
             message = f"a BenchPipeStep takes only BossHpo; {algorithm.type} belongs in a SearchPipeStep."
-            raise Misplaced(message, "search_algorithm", "type")
+            raise PlacedError(message, "search_algorithm", "type")
         if algorithm.objectives[0] not in TIMED:
             message = f"a BenchPipeStep does not measure it for a row. Choose from {', '.join(TIMED)}."
-            raise Misplaced(message, "search_algorithm", "objective_keys")
+            raise PlacedError(message, "search_algorithm", "objective_keys")
         if "repeats" in self.model_fields_set:
-            raise Misplaced("BossHpo decides how often a row is timed. Set policy.total_epochs.", "repeats")
+            raise PlacedError("BossHpo decides how often a row is timed. Set policy.total_epochs.", "repeats")
         if algorithm.total_epochs < (needed := len(self.loaders) * algorithm.policy.min_epochs):
             message = f"must be at least {needed}, to time every row."
-            raise Misplaced(message, "search_algorithm", "policy", "total_epochs")
+            raise PlacedError(message, "search_algorithm", "policy", "total_epochs")
         for number, row in enumerate(self.loaders):
             if row.loader == FEATURE_CACHE or (row.loader in CACHES and row.cache == "cold"):
                 message = (
                     f"BossHpo can't time {FEATURE_CACHE} or a cold cache. Leave out this row, or search_algorithm."
                 )
-                raise Misplaced(message, "loaders", number)
+                raise PlacedError(message, "loaders", number)
 
 
 class Outline(Section):
@@ -214,7 +214,7 @@ def load(path: Path) -> Experiment:
     content = document.content
     with document.at():
         if isinstance(found := content.get("format"), int) and found > FORMAT:
-            raise Misplaced(f"this release reads format {FORMAT}, not {found}. Upgrade loaderbench.", "format")
+            raise PlacedError(f"this release reads format {FORMAT}, not {found}. Upgrade loaderbench.", "format")
         # As in Vega, a step may be left out of the pipeline and stay in the file.
         sections = [key for key, value in content.items() if isinstance(value, dict) and "pipe_step" in value]
         names = content.get("pipeline")
@@ -241,19 +241,19 @@ def _fitted(space: Space) -> Space:
         try:
             return [checked(key, value) for value in values]
         except ValidationError as error:
-            raise Misplaced(f"{key}: {explain(error)[1]}", *place) from None
+            raise PlacedError(f"{key}: {explain(error)[1]}", *place) from None
 
     content = space.model_dump()
     for number, parameter in enumerate(space.hyperparameters):
         key, place = parameter.key, ("search_space", "hyperparameters", number)
         if key in NOT_SEARCHED:
-            raise Misplaced(f"{key} can't be searched: every trial must have the same.", *place, "key")
+            raise PlacedError(f"{key} can't be searched: every trial must have the same.", *place, "key")
         if key not in SEARCHED:
             near = [each for each in SEARCHED if each.partition(".")[0] == key.partition(".")[0]]
-            raise Misplaced(f"unknown key. {likely(key, near or SEARCHED)}", *place)
+            raise PlacedError(f"unknown key. {likely(key, near or SEARCHED)}", *place)
         values = fit(key, parameter.values, *place, "range")
         if parameter.type.startswith("FLOAT") and not isinstance(values[0], float):
-            raise Misplaced(f"{key} takes no fractions. Use INT or CATEGORY.", *place, "type")
+            raise PlacedError(f"{key} takes no fractions. Use INT or CATEGORY.", *place, "type")
         content["hyperparameters"][number]["range"] = values
     for rule in content["condition"]:
         if not space.parameters[rule["parent"]].numeric:

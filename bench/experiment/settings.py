@@ -14,7 +14,7 @@ from ..encoders import yolo
 from ..encoders.spec import PRECISIONS, EncoderSpec
 from ..measure.cases import MAX_BATCH
 from ..search.algorithm import objective
-from ..search.sections import ONE_OR_MORE, Count, Misplaced, Real, Section, Whole, among, choose
+from ..search.sections import ONE_OR_MORE, Count, PlacedError, Real, Section, Whole, among, choose
 from ..search.space import NO_NAS, Sample
 from .yaml_file import placed
 
@@ -81,10 +81,10 @@ class Dataset(Loading):
         splits = {name: given.get(name) or {} for name in ("common", "train", "val", "test")}
         for name, split in splits.items():
             if not isinstance(split, dict):
-                raise Misplaced(f"should hold keys and values, not {split!r:.60}.", name)
+                raise PlacedError(f"should hold keys and values, not {split!r:.60}.", name)
             for key, value in split.items():
                 if name in ("val", "test") and (key not in ("shuffle", "drop_last") or value):
-                    raise Misplaced(ONE_SPLIT, name, key)
+                    raise PlacedError(ONE_SPLIT, name, key)
             if split and name in ("common", "train"):
                 with placed(name):
                     cls.model_validate(split)

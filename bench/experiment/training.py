@@ -12,7 +12,7 @@ import psutil
 
 from ..encoders import yolo
 from ..results.schema import Results, Window
-from ..search.sections import Misplaced
+from ..search.sections import PlacedError
 from ..system.ranks import joined
 from ..training import TrainSettings, train
 from ..training.settings import Stretch
@@ -70,7 +70,7 @@ def _schedule(scheduler: Scheduler) -> dict[str, Any]:
     """A search may vary the type, so parameters of the other types are left unused."""
     given = scheduler.params.model_dump()
     if (needed := NEEDED.get(scheduler.type)) and given[needed] is None:
-        raise Misplaced(f"{scheduler.type} needs params.{needed}.", "trainer", "lr_scheduler")
+        raise PlacedError(f"{scheduler.type} needs params.{needed}.", "trainer", "lr_scheduler")
     step_size = 1 if scheduler.type == "ExponentialLR" else given["step_size"]
     return given | {"step_size": step_size, "milestones": tuple(given["milestones"] or ())}
 

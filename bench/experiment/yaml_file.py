@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from loaders.internals import read_text
 
-from ..search.sections import Misplaced
+from ..search.sections import PlacedError
 
 MAX_BYTES = 1 << 18
 MAX_VALUES = 20_000  # with aliases expanded
@@ -119,13 +119,13 @@ def placed(*place: str | int) -> Iterator[None]:
         yield
     except (ValueError, OSError) as error:
         below, message = explain(error)
-        raise Misplaced(message, *place, *below) from None
+        raise PlacedError(message, *place, *below) from None
 
 
 def explain(error: Exception) -> tuple[Place, str]:
     """Where an error lies, below the thing that was checked, and its message."""
     if not isinstance(error, ValidationError):
-        return error.place if isinstance(error, Misplaced) else (), str(error)
+        return error.place if isinstance(error, PlacedError) else (), str(error)
     first = error.errors()[0]
     if cause := first.get("ctx", {}).get("error"):
         below, message = explain(cause)

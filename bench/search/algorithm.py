@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .sections import ONE_OR_MORE, Count, Integer, Misplaced, Real, Section, Whole, among, choose
+from .sections import ONE_OR_MORE, Count, Integer, PlacedError, Real, Section, Whole, among, choose
 from .space import NO_NAS
 
 if TYPE_CHECKING:
@@ -77,11 +77,11 @@ class Policy(Section):
     @model_validator(mode="after")
     def _check(self) -> Policy:
         if self.num_sample and self.num_samples:
-            raise Misplaced("num_sample and num_samples are the same thing. Give one.", "num_samples")
+            raise PlacedError("num_sample and num_samples are the same thing. Give one.", "num_samples")
         if self.total_epochs == 0:
-            raise Misplaced("must be 1 or more, or -1 for no limit.", "total_epochs")
+            raise PlacedError("must be 1 or more, or -1 for no limit.", "total_epochs")
         if self.max_epochs and self.min_epochs > self.max_epochs:
-            raise Misplaced(f"is above max_epochs, {self.max_epochs}.", "min_epochs")
+            raise PlacedError(f"is above max_epochs, {self.max_epochs}.", "min_epochs")
         return self
 
 
@@ -92,7 +92,7 @@ class Range(Section):
     @model_validator(mode="after")
     def _check(self) -> Range:
         if self.min_sample and self.max_sample and self.min_sample > self.max_sample:
-            raise Misplaced(f"is above max_sample, {self.max_sample}.", "min_sample")
+            raise PlacedError(f"is above max_sample, {self.max_sample}.", "min_sample")
         return self
 
 
@@ -117,21 +117,21 @@ class Algorithm(Section):
             try:
                 choose(given["type"], DEFAULTS, REFUSED)
             except ValueError as error:
-                raise Misplaced(str(error), "type") from None
+                raise PlacedError(str(error), "type") from None
         return given
 
     @model_validator(mode="after")
     def _check(self) -> Algorithm:
         own = POLICIES[self.type]
         for key in sorted(self.policy.model_fields_set - set(own)):
-            raise Misplaced(f"{self.type} does not take it. Choose from {', '.join(own)}.", "policy", key)
+            raise PlacedError(f"{self.type} does not take it. Choose from {', '.join(own)}.", "policy", key)
         if self.type == "PBTHpo" and self.range.model_fields_set:
-            raise Misplaced("PBTHpo does not take it. Use policy.config_count.", "range")
+            raise PlacedError("PBTHpo does not take it. Use policy.config_count.", "range")
         if self.range.max_sample and (self.policy.num_sample or self.policy.num_samples):
-            raise Misplaced("policy.num_samples is the same thing. Give one.", "range", "max_sample")
+            raise PlacedError("policy.num_samples is the same thing. Give one.", "range", "max_sample")
         if self.type in ("BossHpo", "PBTHpo") and len(self.objectives) > 1:
             message = f"{self.type} ranks by one objective. For several, choose BohbHpo, RandomSearch or BackboneNas."
-            raise Misplaced(message, "objective_keys")
+            raise PlacedError(message, "objective_keys")
         return self
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 
 from .algorithm import Algorithm
 from .schedule import Order, by_member
-from .sections import Misplaced
+from .sections import PlacedError
 from .space import Sample, Space
 from .trial import Trial, merit
 
@@ -35,7 +35,7 @@ def sizes(algorithm: Algorithm) -> tuple[int, int, int]:
     members = members or max(2, turns // rungs if rungs else min(math.isqrt(turns // RUNGS_PER_MEMBER), MEMBERS))
     if turns < members * (rungs or 2):
         needed = f"{members} members need {members * (rungs or 2) * each} for {rungs or 2} rungs of {each}"
-        raise Misplaced(f"is {total}, and {needed}.", "search_algorithm", "policy", "total_epochs")
+        raise PlacedError(f"is {total}, and {needed}.", "search_algorithm", "policy", "total_epochs")
     return members, each, rungs or turns // members
 
 

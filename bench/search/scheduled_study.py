@@ -57,44 +57,44 @@ class ScheduledSearch(Search):
         wanted = next((each for each in (*cut[-1:], *order.samples) if each not in self._refused), None)
         if not self.plan.space.hyperparameters or (order.parent and wanted is None):
             return self._study.ask(), order.samples[-1]
-        ticket, sample = self._ticket(wanted)
+        proposal, sample = self._propose(wanted)
         if order.parent or not self.schedule.distinct:
-            return ticket, sample
+            return proposal, sample
         seen = [*(t.sample for t in self.ended), *(each for _, each in self._taken.values()), *self._refused]
         if sample not in seen:
-            return ticket, sample
-        self._study.tell(ticket, state=TrialState.FAIL)
+            return proposal, sample
+        self._study.tell(proposal, state=TrialState.FAIL)
         # In a study that is not stored, since most draws from a nearly exhausted space are thrown away.
-        spare = optuna.create_study(sampler=optuna.samplers.RandomSampler(ticket.number))
+        spare = optuna.create_study(sampler=optuna.samplers.RandomSampler(proposal.number))
         drawn = (self.plan.space.draw(spare.ask()) for _ in range(MOST_REJECTED))
         new = next((each for each in drawn if each not in seen), None)
-        return None if new is None else self._ticket(new)
+        return None if new is None else self._propose(new)
 
-    def _ticket(self, wanted: Sample | None) -> tuple[optuna.Trial, Sample]:
+    def _propose(self, wanted: Sample | None) -> tuple[optuna.Trial, Sample]:
         if wanted:
             self._study.enqueue_trial(wanted)
-        ticket = self._study.ask()
-        return ticket, self.plan.space.draw(ticket)
+        proposal = self._study.ask()
+        return proposal, self.plan.space.draw(proposal)
 
-    def _release(self, ticket: optuna.Trial) -> None:
-        del self._taken[ticket.number]
+    def _release(self, proposal: optuna.Trial) -> None:
+        del self._taken[proposal.number]
 
-    def _record(self, ticket: optuna.Trial, worker: int, sample: Sample) -> Trial:
-        order, _ = self._taken[ticket.number]
+    def _record(self, proposal: optuna.Trial, worker: int, sample: Sample) -> Trial:
+        order, _ = self._taken[proposal.number]
         return Trial(worker, sample, member=order.member, turn=order.turn, parent=order.parent)
 
-    def _reject(self, ticket: optuna.Trial, sample: Sample, reason: str) -> str | None:
-        order, _ = self._taken[ticket.number]
+    def _reject(self, proposal: optuna.Trial, sample: Sample, reason: str) -> str | None:
+        order, _ = self._taken[proposal.number]
         if (order.parent or not self.plan.space.hyperparameters) and sample == order.samples[-1]:
             # Nothing else may take this turn, so its member is out.
-            trial = replace(self._number(ticket, sample), outcome="over quota", reason=reason)
-            ticket.set_user_attr("trial", trial.stored())
-            self._tell(ticket.number, trial)
+            trial = replace(self._number(proposal, sample), outcome="over quota", reason=reason)
+            proposal.set_user_attr("trial", trial.stored())
+            self._tell(proposal.number, trial)
             return None
         self._refused.append(sample)
-        return super()._reject(ticket, sample, reason)
+        return super()._reject(proposal, sample, reason)
 
-    def _epochs(self, runner: Runner, ticket: optuna.Trial, trial: Trial, deadline: float) -> Generator[Figures]:
+    def _epochs(self, runner: Runner, proposal: optuna.Trial, trial: Trial, deadline: float) -> Generator[Figures]:
         turns = cast(TurnRunner, runner)
         with self._lock:
             ended = self.ended
@@ -103,4 +103,4 @@ class ScheduledSearch(Search):
             for worker in {t.worker for t in ended} - needed - self._discarded:
                 turns.discard(worker)
                 self._discarded.add(worker)
-        return turns.turn(trial.sample, trial.worker, deadline, self._taken[ticket.number][0])
+        return turns.turn(trial.sample, trial.worker, deadline, self._taken[proposal.number][0])

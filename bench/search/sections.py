@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
-class Misplaced(ValueError):
+class PlacedError(ValueError):
     """A mistake further down than the validator that found it. `place` leads from there to the key."""
 
     def __init__(self, message: str, *place: str | int) -> None:
@@ -33,9 +33,9 @@ class Section(BaseModel):
         for key, value in given.items():
             if key in cls.refused:
                 if value:
-                    raise Misplaced(unsupported(key, cls.refused[key]), key)
+                    raise PlacedError(unsupported(key, cls.refused[key]), key)
             elif key not in cls.model_fields:
-                raise Misplaced(f"unknown key. {likely(key, cls.model_fields)}", key)
+                raise PlacedError(f"unknown key. {likely(key, cls.model_fields)}", key)
         return {key: value for key, value in given.items() if value is not None}
 
 

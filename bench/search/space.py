@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, model_validator
 
-from .sections import ONE_OR_MORE, Misplaced, Section, among, likely
+from .sections import ONE_OR_MORE, PlacedError, Section, among, likely
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
@@ -53,17 +53,17 @@ class Parameter(Section):
     @model_validator(mode="after")
     def _check(self) -> Parameter:
         if not self.range or (self.type != "BOOL" and "range" not in self.model_fields_set):
-            raise Misplaced(f"{self.key} needs a range.", "range")
+            raise PlacedError(f"{self.key} needs a range.", "range")
         if not all(isinstance(value, str | int | float) for value in self.range):
-            raise Misplaced("must hold single values: numbers, names, true or false.", "range")
+            raise PlacedError("must hold single values: numbers, names, true or false.", "range")
         if self.type == "BOOL" and not all(isinstance(value, bool) for value in self.range):
-            raise Misplaced(f"BOOL takes true and false, not {self.range}. Use CATEGORY.", "range")
+            raise PlacedError(f"BOOL takes true and false, not {self.range}. Use CATEGORY.", "range")
         if self.numeric:
             if len(self.range) > 2 or not all(map(self._fits_type, self.range)) or self.values[0] > self.values[1]:
                 numbers = "whole numbers" if self.type.startswith("INT") else "numbers"
-                raise Misplaced(f"{self.type} takes two {numbers}, [low, high], not {self.range}.", "range")
+                raise PlacedError(f"{self.type} takes two {numbers}, [low, high], not {self.range}.", "range")
             if self.type.endswith("_EXP") and self.values[0] <= 0:
-                raise Misplaced(f"{self.type} takes values above 0, not exponents: write [1e-4, 1e-1].", "range")
+                raise PlacedError(f"{self.type} takes values above 0, not exponents: write [1e-4, 1e-1].", "range")
         return self
 
 
@@ -114,37 +114,39 @@ class Space(Section):
         keys = [parameter.key for parameter in self.hyperparameters]
         for number, key in enumerate(keys):
             if key in keys[:number]:
-                raise Misplaced(f"{key} is given twice.", "hyperparameters", number, "key")
+                raise PlacedError(f"{key} is given twice.", "hyperparameters", number, "key")
         for number, rule in enumerate(self.condition):
             self._parameter(rule.child, "condition", number, "child")
             parent, place = self._parameter(rule.parent, "condition", number, "parent"), ("condition", number, "range")
             if rule.type == "EQUAL" and len(rule.range) != 1:
-                raise Misplaced("EQUAL takes one value. Use IN for several.", *place)
+                raise PlacedError("EQUAL takes one value. Use IN for several.", *place)
             if rule.type != "IN" or not parent.numeric:
                 for value in rule.range:
                     _check_value(parent, value, *place)
             elif len(rule.range) != 2 or not all(map(_is_number, rule.range)) or rule.range[0] > rule.range[1]:
-                raise Misplaced(f"IN takes [low, high] for a parent of type {parent.type}.", *place)
+                raise PlacedError(f"IN takes [low, high] for a parent of type {parent.type}.", *place)
         for number, combination in enumerate(self.forbidden):
             if not combination:
-                raise Misplaced("is empty. Give the keys and values that must not occur together.", "forbidden", number)
+                raise PlacedError(
+                    "is empty. Give the keys and values that must not occur together.", "forbidden", number
+                )
             for key, value in combination.items():
                 _check_value(self._parameter(key, "forbidden", number, key), value, "forbidden", number, key)
         try:
             self._parents_first()
         except CycleError as error:
-            raise Misplaced(f"the conditions form a circle: {' > '.join(error.args[1])}.", "condition") from None
+            raise PlacedError(f"the conditions form a circle: {' > '.join(error.args[1])}.", "condition") from None
         return self
 
     def _parameter(self, key: str, *place: str | int) -> Parameter:
         if key not in self.parameters:
-            raise Misplaced(f"{key} is not among the hyperparameters. {likely(key, self.parameters)}", *place)
+            raise PlacedError(f"{key} is not among the hyperparameters. {likely(key, self.parameters)}", *place)
         return self.parameters[key]
 
 
 def _check_value(parameter: Parameter, value: Any, *place: str | int) -> None:
     if not parameter.allows(value):
-        raise Misplaced(f"{parameter.key} is never {value!r}: its range is {parameter.values}.", *place)
+        raise PlacedError(f"{parameter.key} is never {value!r}: its range is {parameter.values}.", *place)
 
 
 def _is_number(value: Any) -> bool:

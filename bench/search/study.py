@@ -107,15 +107,15 @@ class Search:
         """
         rejected = 0
         while (owed or time.monotonic() < deadline) and not self._stopped.is_set() and (asked := self._ask()):
-            ticket, sample = asked
+            proposal, sample = asked
             try:
-                reason = self._try(runner, ticket, sample, deadline)
+                reason = self._try(runner, proposal, sample, deadline)
             except BaseException:
                 self.stop()  # or a thread that waits for this trial would take it over
                 raise
             finally:
                 with self._lock:
-                    self._release(ticket)
+                    self._release(proposal)
                     self._lock.notify_all()
             rejected, owed = (rejected + 1, owed) if reason else (0, False)
             if reason:
@@ -135,21 +135,21 @@ class Search:
             if len(ended) + self._running >= self.plan.samples or spent >= self.plan.total_epochs:
                 return None
             self._running += 1
-            ticket = self._study.ask()
-            return ticket, self.plan.space.draw(ticket)
+            proposal = self._study.ask()
+            return proposal, self.plan.space.draw(proposal)
 
-    def _release(self, ticket: optuna.Trial) -> None:
+    def _release(self, proposal: optuna.Trial) -> None:
         self._running -= 1
 
-    def _epochs(self, runner: Runner, ticket: optuna.Trial, trial: Trial, deadline: float) -> Generator[Figures]:
+    def _epochs(self, runner: Runner, proposal: optuna.Trial, trial: Trial, deadline: float) -> Generator[Figures]:
         return runner.epochs(trial.sample, trial.worker, deadline)
 
-    def _record(self, ticket: optuna.Trial, worker: int, sample: Sample) -> Trial:
+    def _record(self, proposal: optuna.Trial, worker: int, sample: Sample) -> Trial:
         return Trial(worker, sample)
 
-    def _reject(self, ticket: optuna.Trial, sample: Sample, reason: str) -> str | None:
+    def _reject(self, proposal: optuna.Trial, sample: Sample, reason: str) -> str | None:
         log.debug("Rejected %s: %s", describe(sample), reason)
-        self._study.tell(ticket, state=TrialState.PRUNED)
+        self._study.tell(proposal, state=TrialState.PRUNED)
         return reason
 
     def _tell(self, number: int, trial: Trial) -> None:
@@ -158,7 +158,7 @@ class Search:
         else:
             self._study.tell(number, state=TrialState.PRUNED)
 
-    def _try(self, runner: Runner, ticket: optuna.Trial, sample: Sample, deadline: float) -> str | None:
+    def _try(self, runner: Runner, proposal: optuna.Trial, sample: Sample, deadline: float) -> str | None:
         """Run the sample, or give the reason why it may not run."""
         plan, started = self.plan, time.monotonic()
         trial: Trial | None = None
@@ -168,32 +168,32 @@ class Search:
             foreseen = runner.foresee(sample, deadline)
             if reason := plan.quota.broken_by(foreseen):
                 raise Unfit(reason)
-            trial = self._number(ticket, sample)
-            with closing(self._epochs(runner, ticket, trial, deadline)) as epochs:
+            trial = self._number(proposal, sample)
+            with closing(self._epochs(runner, proposal, trial, deadline)) as epochs:
                 for epoch, figures in enumerate(epochs, 1):
-                    trial = self._judge(ticket, replace(trial, epochs=epoch, figures=foreseen | figures))
+                    trial = self._judge(proposal, replace(trial, epochs=epoch, figures=foreseen | figures))
                     if trial.outcome != "finished":
                         break
         except Unfit as unfit:
-            return self._reject(ticket, sample, str(unfit))
+            return self._reject(proposal, sample, str(unfit))
         except TrialFailed as error:
-            trial = replace(trial or self._number(ticket, sample), outcome="failed", reason=str(error))
+            trial = replace(trial or self._number(proposal, sample), outcome="failed", reason=str(error))
         if self._stopped.is_set():
             return None
         trial = replace(trial, seconds=time.monotonic() - started)
-        ticket.set_user_attr("trial", trial.stored())
-        self._tell(ticket.number, trial)
+        proposal.set_user_attr("trial", trial.stored())
+        self._tell(proposal.number, trial)
         result = trial.reason or in_words(trial.figures, plan.objectives)
         log.info("Trial %d %s: %s (%s)", trial.worker, trial.outcome, result, describe(sample))
         return None
 
-    def _number(self, ticket: optuna.Trial, sample: Sample) -> Trial:
+    def _number(self, proposal: optuna.Trial, sample: Sample) -> Trial:
         with self._lock:
-            trial = self._record(ticket, len(self.trials) + 1, sample)
-            ticket.set_user_attr("trial", trial.stored())
+            trial = self._record(proposal, len(self.trials) + 1, sample)
+            proposal.set_user_attr("trial", trial.stored())
         return trial
 
-    def _judge(self, ticket: optuna.Trial, trial: Trial) -> Trial:
+    def _judge(self, proposal: optuna.Trial, trial: Trial) -> Trial:
         plan = self.plan
         if reason := plan.quota.broken_by(trial.figures):
             return replace(trial, outcome="over quota", reason=reason)
@@ -201,8 +201,8 @@ class Search:
             if not math.isfinite(trial.figures.get(name, math.nan)):
                 return replace(trial, outcome="failed", reason=f"there is no reading of {name}")
         if len(plan.objectives) == 1:
-            ticket.report(trial.figures[plan.objectives[0]], trial.epochs)
-            if ticket.should_prune() and trial.epochs < plan.epochs:
+            proposal.report(trial.figures[plan.objectives[0]], trial.epochs)
+            if proposal.should_prune() and trial.epochs < plan.epochs:
                 return replace(trial, outcome="stopped early")
         return replace(trial, outcome="finished")
 

@@ -8,7 +8,7 @@ import shutil
 from itertools import takewhile
 
 from .source import Sample, Source, number
-from .tools import Unavailable, last_words, require
+from .tools import Unavailable, quoted_end, require
 
 # Whole labels: the 310's "Rated Power Dissipation(W)" is a rating, not a measurement.
 POWER_LABELS = ("NPU Real-time Power(W)", "Power Dissipation(W)")
@@ -55,7 +55,7 @@ def parse_map(output: str) -> dict[int, tuple[str, str]]:
             if logical.isdecimal():  # A card's controller has "-".
                 chips[int(logical)] = row["NPU ID"], row["Chip ID"]
     if not chips:
-        raise Unavailable(f"`npu-smi info -m` listed no device; it said {last_words(output)}")
+        raise Unavailable(f"`npu-smi info -m` listed no device; it said {quoted_end(output)}")
     return chips
 
 
@@ -89,7 +89,7 @@ def parse_common(output: str, chip: str, capacity: float | None) -> Sample:
     watts = next((power for power in powers if power), None)
     used = first(ours, "HBM Usage Rate(%)", "Memory Usage Rate(%)")
     if utilisation is None and watts is None and used is None:
-        raise Unavailable(f"`npu-smi info -t common` gave no figures; it said {last_words(output)}")
+        raise Unavailable(f"`npu-smi info -t common` gave no figures; it said {quoted_end(output)}")
     memory = round(capacity * used / 100) if capacity and used is not None else None
     figures = {"utilisation": utilisation, "power": watts, "memory": memory}
     missing = {name: f"npu-smi gives no {name} for this card" for name, value in figures.items() if value is None}

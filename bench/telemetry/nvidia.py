@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .source import Sample, Source
-from .tools import Unavailable, last_words
+from .tools import Unavailable, quoted_end
 
 # NVML numbers cards differently from CUDA and ignores CUDA_VISIBLE_DEVICES, so the driver is asked for the UUID.
 # These calls make no context, so they take no device memory. They run in another process because one that has
@@ -45,7 +45,7 @@ class Nvidia(Source):
         found = re.search(r"^[0-9a-f-]{36}$", output, re.MULTILINE)
         if not found:
             raise Unavailable(
-                f"the CUDA driver has no cuda:{self.index} ({last_words(output)}); check CUDA_VISIBLE_DEVICES"
+                f"the CUDA driver has no cuda:{self.index} ({quoted_end(output)}); check CUDA_VISIBLE_DEVICES"
             )
         try:
             name = f"GPU-{found[0]}"

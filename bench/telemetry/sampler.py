@@ -30,7 +30,7 @@ from .window import Listener, Window, describe
 
 # In the order that "auto" tries them.
 VENDORS: dict[str, type[Source]] = {"cuda": Nvidia, "npu": Ascend, "xpu": Intel, "cpu": Cpu}
-EDGE_PATIENCE = 2.0
+EDGE_TIMEOUT = 2.0
 
 
 class Sampler:
@@ -57,14 +57,14 @@ class Sampler:
         self._thread = threading.Thread(target=self._serve, name="telemetry", daemon=True)
 
     def __enter__(self) -> Sampler:
-        self._open_by = time.perf_counter() + tools.PATIENCE + EDGE_PATIENCE
+        self._open_by = time.perf_counter() + tools.TIMEOUT + EDGE_TIMEOUT
         self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._windows.put(None)
         self._tools.close()
-        self._thread.join(EDGE_PATIENCE)
+        self._thread.join(EDGE_TIMEOUT)
 
     @contextmanager
     def window(self, listener: Listener | None = None) -> Iterator[Window]:
@@ -76,7 +76,7 @@ class Sampler:
             window = Window(self.interval, listener)
             self._windows.put(window)
             if prompt and (self._failure or not self._source.slow):
-                prompt = window.began.wait(EDGE_PATIENCE)
+                prompt = window.began.wait(EDGE_TIMEOUT)
             window.began.set()
             try:
                 yield window
@@ -84,8 +84,8 @@ class Sampler:
                 window.end = time.perf_counter()
                 window.closing.set()
                 if prompt and not self._source.slow:
-                    prompt = window.ended.wait(EDGE_PATIENCE)
-                overdue = window.end - window.start > self.interval + tools.PATIENCE
+                    prompt = window.ended.wait(EDGE_TIMEOUT)
+                overdue = window.end - window.start > self.interval + tools.TIMEOUT
                 if (overdue or not prompt) and not window.sampled.is_set():
                     window.fail(self._failure or f"the driver or tool for {self.device} did not answer in time")
                 window.finish(self._source.origins)
@@ -112,5 +112,5 @@ class Sampler:
 def probe(device: str) -> dict[str, str | None]:
     """For each metric, None if it can be read on `device`, or else the reason, with the fix where one is known."""
     with Sampler(device) as sampler, sampler.window() as window:
-        window.sampled.wait(tools.PATIENCE + EDGE_PATIENCE)
+        window.sampled.wait(tools.TIMEOUT + EDGE_TIMEOUT)
     return {metric: window.trace.missing.get(metric) for metric in METRICS}

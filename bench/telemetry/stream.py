@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from . import tools
 from .source import Sample
-from .tools import Tools, Unavailable, last_words
+from .tools import Tools, Unavailable, quoted_end
 
 Parser = Callable[[Iterable[str]], Iterator[Sample]]
 
@@ -23,17 +23,17 @@ class Stream:
         self.first: Sample | None = None
         self._name, self._runner = os.path.basename(command[0]), runner
         self._process = runner.start(*command, environment=environment)
-        self._said, self._ended = "", False
-        self._heard = time.perf_counter()
+        self._last_line, self._ended = "", False
+        self._last_sample_at = time.perf_counter()
         self._newest: tuple[float, Sample] | None = None
         self._answered = threading.Event()
         self._thread = threading.Thread(target=self._follow, args=(parse,), name="telemetry-stream", daemon=True)
         self._thread.start()
-        in_time = self._answered.wait(tools.PATIENCE)
+        in_time = self._answered.wait(tools.TIMEOUT)
         if self.first is None:
             self.close()
-            within = "" if in_time else f" within {tools.PATIENCE:g} s"
-            raise Unavailable(f"{self._name} gave no sample{within}; it said {last_words(self._said)}")
+            within = "" if in_time else f" within {tools.TIMEOUT:g} s"
+            raise Unavailable(f"{self._name} gave no sample{within}; it said {quoted_end(self._last_line)}")
 
     def take(self, since: float) -> Sample | None:
         """The newest sample, if it wasn't taken before and covers no time before `since`."""
@@ -41,9 +41,9 @@ class Stream:
         if newest and newest[0] >= since:
             return newest[1]
         if self._ended:
-            raise Unavailable(f"{self._name} stopped; it last said {last_words(self._said)}")
-        if time.perf_counter() - self._heard > tools.PATIENCE:
-            raise Unavailable(f"{self._name} has given no sample for over {tools.PATIENCE:g} s")
+            raise Unavailable(f"{self._name} stopped; it last said {quoted_end(self._last_line)}")
+        if time.perf_counter() - self._last_sample_at > tools.TIMEOUT:
+            raise Unavailable(f"{self._name} has given no sample for over {tools.TIMEOUT:g} s")
         return None
 
     def close(self) -> None:
@@ -56,8 +56,8 @@ class Stream:
                 if self.first is None:  # Never recorded: it spans a few milliseconds, and spikes.
                     self.first = sample
                 else:
-                    self._newest = self._heard, sample
-                self._heard = time.perf_counter()
+                    self._newest = self._last_sample_at, sample
+                self._last_sample_at = time.perf_counter()
                 self._answered.set()
         finally:
             self._ended = True
@@ -67,5 +67,5 @@ class Stream:
         assert self._process.stdout
         with self._process.stdout as output:
             while line := output.readline(tools.LONGEST_OUTPUT):
-                self._said = line.strip() or self._said
+                self._last_line = line.strip() or self._last_line
                 yield line

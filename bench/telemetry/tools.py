@@ -11,7 +11,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 
-PATIENCE = 10.0  # Seconds that a program may take to answer.
+TIMEOUT = 10.0  # Seconds that a program may take to answer.
 LONGEST_OUTPUT = 1 << 16
 
 
@@ -55,7 +55,7 @@ class Tools:
             late.set()
             self.end(process)
 
-        watchdog = threading.Timer(PATIENCE, give_up)
+        watchdog = threading.Timer(TIMEOUT, give_up)
         watchdog.start()
         with process.stdout:
             output = process.stdout.read(LONGEST_OUTPUT)
@@ -63,7 +63,7 @@ class Tools:
         watchdog.join()
         self.end(process)
         if late.is_set():
-            raise Unavailable(f"{os.path.basename(command[0])} did not answer within {PATIENCE:g} s")
+            raise Unavailable(f"{os.path.basename(command[0])} did not answer within {TIMEOUT:g} s")
         return output
 
     def end(self, process: subprocess.Popen[str]) -> None:
@@ -96,6 +96,6 @@ def require(program: str, fix: str) -> str:
     return path
 
 
-def last_words(output: str) -> str:
+def quoted_end(output: str) -> str:
     """The end of a program's output, fit to quote in a reason."""
     return repr(output.strip().splitlines()[-1].strip()[:160]) if output.strip() else "nothing"

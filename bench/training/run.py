@@ -152,16 +152,16 @@ class _Run:
 
     def fit(self, row: Row, batches: Ours | Theirs, scratch: Path) -> None:
         settings, ranks = self.settings, self.ranks
-        student = learner.Learner(self.model, settings, ranks)
+        training = learner.Learner(self.model, settings, ranks)
         epochs, stretch = settings.epoch_numbers, settings.stretch
         if stretch and stretch.earlier:
-            student.load_state(Path(stretch.earlier), stretch.first)
+            training.load_state(Path(stretch.earlier), stretch.first)
         without_mosaic = settings.epochs - settings.epochs // 10  # Ultralytics' default: the last 10 epochs of 100
         for epoch in epochs:
             if epoch == max(without_mosaic, epochs[0]):
                 batches.close_mosaic()
-            window = self.timed(batches, student, epoch)
-            model = student.end_epoch()
+            window = self.timed(batches, training, epoch)
+            model = training.end_epoch()
             if epoch == epochs[-1] or (epoch + 1) % settings.valid_interval == 0:
                 window.map50, window.map50_95 = score(model, self.validation, ranks, scratch)
             windows = ranks.gather(window)
@@ -178,11 +178,11 @@ class _Run:
                     earlier.keep(weights)
                 learner.save(model, weights, settings.size)
             if stretch and epoch == epochs[-1] and not ranks.rank:
-                student.save_state(Path(stretch.state))
+                training.save_state(Path(stretch.state))
             if self.on_epoch:
                 self.on_epoch(row.loader, epoch + 1, total)
 
-    def timed(self, batches: Ours | Theirs, student: learner.Learner, epoch: int) -> Window:
+    def timed(self, batches: Ours | Theirs, training: learner.Learner, epoch: int) -> Window:
         device, tree = self.ranks.device, ProcessTree(os.getpid())
         images, loss = 0, torch.zeros((), device=device)
         waits: list[float] = []
@@ -192,7 +192,7 @@ class _Run:
         with self.sampler.window() as observed:
             start = time.perf_counter()
             for step, batch in enumerate(_noting_waits(batches, epoch, waits), 1):
-                loss += student.step(batch, epoch + step / batches.steps)
+                loss += training.step(batch, epoch + step / batches.steps)
                 images += len(batch["img"])
                 devices.synchronize(device)  # while the device is still busy, a wait would not starve it
             seconds = time.perf_counter() - start

@@ -43,7 +43,7 @@ EPOCHS = 3
 EPOCH_SHARE = 1 / 160  # of the budget
 SLOW_SHARE = 1 / 40  # an encoder that needs this much for two batches gets trials of one epoch
 LONGEST_EPOCH = 3.0  # seconds
-HOPELESS = 4  # workers that could decode only this many times slower than the defaults run are not tried
+MOST_SLOWDOWN = 4  # workers that could decode only this many times slower than the defaults run are not tried
 FINALISTS, RACE_ROUNDS, FINAL_ROUNDS = 3, 3, 7
 SEARCH_SHARE = 0.4  # the least that the search gets of the time left after sizing
 FEW_TRIALS, MOST_TRIALS = 8, 500
@@ -230,7 +230,7 @@ class _Tuner:
             tuned.notes.append(
                 f"The budget allowed only {len(tuned.trials)} trial(s). Raise --budget for a real search."
             )
-        if self.loading > HOPELESS * self.sizing.rate:
+        if self.loading > MOST_SLOWDOWN * self.sizing.rate:
             tuned.notes.append("The encoder is far slower than the loader here, so loader settings change little.")
         self.turn = 2 * search.best[0].seconds / (1 + search.best[0].epochs)
         tuned.winner = self.race(_finalists(tuned.trials))
@@ -245,7 +245,7 @@ class _Tuner:
         if obstacle := self.limits.obstacle(case, self.tuned.preprocess, self.tuned.recipe):
             raise Unfit(obstacle)
         at_best = max(1, case.num_workers) * self.sizing.decoding[decoder_of(case) or "native"]
-        if case.loader in STRATEGIES and case.loader not in GPU_DECODERS and at_best * HOPELESS < self.rate:
+        if case.loader in STRATEGIES and case.loader not in GPU_DECODERS and at_best * MOST_SLOWDOWN < self.rate:
             raise Unfit(f"its workers can decode only about {at_best:,.0f} images a second")
         return {}
 

@@ -21,7 +21,7 @@ from .explanation import explain
 from .fast_dataset import FastDataset
 from .fast_path import FastPath, is_known
 from .iterators import Counting, Deferred, Epoch, InProcess, OnProcesses
-from .position import Deciders, NotingSampler, Position, ResumedSampler, is_stateful, length_of
+from .position import NotingSampler, OrderSources, Position, ResumedSampler, is_stateful, length_of
 from .threaded import OnThreads
 
 T = TypeVar("T")
@@ -70,9 +70,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             return dict(self.__restored)
         if self.num_workers and not self.in_order:
             warnings.warn("With in_order=False, a resumed epoch may repeat some batches and miss others.", stacklevel=2)
-        now, deciders = copy.copy(self.__position), Deciders(self, self.__stand_in)
-        with deciders.drawing():
-            now.at_save = deciders.states(with_samplers=now.is_finished)
+        now, sources = copy.copy(self.__position), OrderSources(self, self.__stand_in)
+        with sources.drawing():
+            now.at_save = sources.states(with_samplers=now.is_finished)
         now.checksum = dict(self.__checksums).get(now.taken)
         state = {"dataloader_format": position.FORMAT, "position": vars(now), "batches": length_of(self._index_sampler)}
         return state | ({"dataset": copy.deepcopy(self.dataset.state_dict())} if self.__keeps_own_place() else {})  # type: ignore[attr-defined]
@@ -127,22 +127,22 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def __start_from(self, state: Mapping[str, Any]) -> Counting:
         self.__stop_persistent_workers()
-        saved, deciders = position.read(state), Deciders(self)
-        self.__stand_in = _stand_in_for(saved, deciders)
+        saved, sources = position.read(state), OrderSources(self)
+        self.__stand_in = _stand_in_for(saved, sources)
         if "dataset" in state:
             self.dataset.load_state_dict(state["dataset"])  # type: ignore[attr-defined]
-        sampler = deciders.with_epoch
+        sampler = sources.with_epoch
         is_past = sampler is not None and saved.sampler_epoch is not None and sampler.epoch > saved.sampler_epoch
         if not (saved.is_finished or state["is_over"] or is_past):
             if sampler is not None and saved.sampler_epoch not in (None, sampler.epoch):
                 sampler.set_epoch(saved.sampler_epoch)
-            return self.__resume(saved, Deciders(self, self.__stand_in), replays="dataset" not in state)
+            return self.__resume(saved, OrderSources(self, self.__stand_in), replays="dataset" not in state)
         with seeds.globals_kept():
             if saved.is_finished:
-                deciders.restore(saved.at_save)
+                sources.restore(saved.at_save)
             elif saved.taken == state["batches"]:  # a sampler may draw once more as it ends
                 saved.checksum = None
-                deque(ResumedSampler(self._index_sampler, deciders, saved), maxlen=0)
+                deque(ResumedSampler(self._index_sampler, sources, saved), maxlen=0)
         return self.__start_anew(saved if self.persistent_workers and saved.seed_source is not None else None)
 
     def __start_anew(self, before: Position | None) -> Counting:
@@ -154,12 +154,12 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         now, path = Position(seed_source=source, restarts=before.restarts + 1 if before else 0), self.__fast_path()
         if self.generator and not self.num_workers and path and path.is_random:
             now.draw_seed = current_sample.draw_seed()
-        sampler = NotingSampler(self._index_sampler, Deciders(self, self.__stand_in), now)
+        sampler = NotingSampler(self._index_sampler, OrderSources(self, self.__stand_in), now)
         return self.__run(Epoch(self, now, sampler, generator if before is None else self.__seeding(now)))
 
-    def __resume(self, saved: Position, deciders: Deciders, *, replays: bool) -> Counting:
+    def __resume(self, saved: Position, sources: OrderSources, *, replays: bool) -> Counting:
         if not isinstance(self.dataset, IterableDataset):
-            sampler = ResumedSampler(self._index_sampler, deciders, saved)
+            sampler = ResumedSampler(self._index_sampler, sources, saved)
             return self.__run(Epoch(self, saved, sampler, self.__seeding(saved)))
         taken = saved.taken if replays else 0
         if taken:
@@ -170,7 +170,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             )
         saved.taken -= taken
         with seeds.globals_kept():
-            deciders.restore(saved.at_first or saved.at_save)
+            sources.restore(saved.at_first or saved.at_save)
             batches = self.__run(Epoch(self, saved, self._index_sampler, self.__seeding(saved)))
             deque(islice(batches, taken), maxlen=0)
         return batches
@@ -208,13 +208,13 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         return not self.num_workers and is_stateful(self.dataset) and not isinstance(self.dataset, torch.nn.Module)
 
 
-def _stand_in_for(saved: Position, deciders: Deciders) -> torch.Generator | None:
+def _stand_in_for(saved: Position, sources: OrderSources) -> torch.Generator | None:
     """The global generator as it was saved, unless the user has restored that too.
 
     A script that seeds torch as it starts would otherwise get its first epochs' order and crops again after a resume.
     """
     with seeds.globals_kept():
-        deciders.restore(saved.at_save, only_global=True)
+        sources.restore(saved.at_save, only_global=True)
         state = torch.get_rng_state()
     return None if torch.equal(state, torch.get_rng_state()) else torch.Generator("cpu").set_state(state)
 

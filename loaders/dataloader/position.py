@@ -45,7 +45,7 @@ class Position:
     at_save: States = field(default_factory=dict)
 
 
-class Deciders:
+class OrderSources:
     """All that decides a loader's order. For the loader's draws, `stand_in` takes the global generator's place."""
 
     def __init__(self, loader: Any, stand_in: torch.Generator | None = None) -> None:
@@ -100,24 +100,24 @@ class Deciders:
 class NotingSampler:
     """The loader's sampler, which notes in `position` what decides its order, and keeps checksums of that order."""
 
-    def __init__(self, sampler: Any, deciders: Deciders, position: Position) -> None:
+    def __init__(self, sampler: Any, sources: OrderSources, position: Position) -> None:
         self.checksums: deque[tuple[int, int]] = deque(maxlen=MAX_AHEAD)  # of the first so many batches
         self._sampler = sampler
-        self._deciders = deciders
+        self._sources = sources
         self._position = position
 
     def __len__(self) -> int:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        with self._deciders.drawing():
-            self._position.at_iter = self._deciders.states(with_samplers=True)
+        with self._sources.drawing():
+            self._position.at_iter = self._sources.states(with_samplers=True)
             return self._from_first(self._summed(iter(self._sampler)))
 
     def _from_first(self, batches: Iterator[Any]) -> Iterator[Any]:
-        with self._deciders.drawing():
-            self._position.at_first = self._deciders.states()
-            self._position.sampler_epoch = getattr(self._deciders.with_epoch, "epoch", None)
+        with self._sources.drawing():
+            self._position.at_first = self._sources.states()
+            self._position.sampler_epoch = getattr(self._sources.with_epoch, "epoch", None)
             first = list(islice(batches, 1))
         yield from chain(first, batches)
 
@@ -135,9 +135,9 @@ class ResumedSampler(NotingSampler):
     def __iter__(self) -> Iterator[Any]:
         saved = self._position
         with seeds.globals_kept():
-            self._deciders.restore(saved.at_iter)
+            self._sources.restore(saved.at_iter)
             batches = self._summed(iter(self._sampler))
-            self._deciders.restore(saved.at_first or saved.at_save)
+            self._sources.restore(saved.at_first or saved.at_save)
             first = list(islice(batches, saved.taken, saved.taken + 1)) if saved.at_first else []
         if not saved.at_first:  # it was saved before the sampler had drawn
             batches = self._from_first(batches)

@@ -17,7 +17,7 @@ from .placement import Placement, place
 from .resize import Request
 from .turbo import TurboDecoder, plain_orientation, reused_pixels
 
-Stored = tuple[int, int, int]  # a picture's height and width as it is stored, and its orientation
+Shape = tuple[int, int, int]  # a picture's height and width as it is stored, and its orientation
 
 MAX_PLACEMENTS = 4096  # a few sizes make up most of any data set
 # Bytes of the files plus their pixels, in one call. A larger picture has a call to itself, so an error can name it.
@@ -27,7 +27,7 @@ MAX_WORK = 8 << 20
 class NativeDecoder(TurboDecoder):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._placements: dict[Stored, Placement] = {}
+        self._placements: dict[Shape, Placement] = {}
         self._kernel_draws = recipe.crop is not None and not recipe.decode.draft
 
     def decode(self, name: str, data: bytes) -> np.ndarray:
@@ -88,14 +88,14 @@ class NativeDecoder(TurboDecoder):
             decode_waiting()
         return dict(sorted(bad.items()))
 
-    def _where(self, stored: Stored, seed: int) -> Placement | int | None:
+    def _where(self, stored: Shape, seed: int) -> Placement | int | None:
         """The last part of a Request; None unless the kernel can do all the work."""
         if self._kernel_draws and stored[2] == 1:
             return seed
         placed = self._place(stored, seed)
         return None if placed.transpose_pixels else placed
 
-    def _place(self, stored: Stored, seed: int) -> Placement:
+    def _place(self, stored: Shape, seed: int) -> Placement:
         if placed := self._placements.get(stored):
             return placed
         placed = place(self.recipe, seed, *stored, self.recipe.decode.draft)
@@ -109,7 +109,7 @@ def takes(data: bytes) -> bool:
     return inspect(data, False) is not None and native.kernel.decode_jpeg(data, 1, None)
 
 
-def inspect(data: bytes, exif: bool) -> Stored | None:
+def inspect(data: bytes, exif: bool) -> Shape | None:
     """None for a file whose header already shows that it is not for our decoder."""
     header = native.kernel.jpeg_header(data) if native.decodes_jpeg else None
     if header is None:
@@ -124,6 +124,6 @@ def inspect(data: bytes, exif: bool) -> Stored | None:
     return (height, width, orientation) if orientation else None
 
 
-def _decode(data: bytes, stored: Stored, factor: int = 1) -> np.ndarray | None:
+def _decode(data: bytes, stored: Shape, factor: int = 1) -> np.ndarray | None:
     pixels = reused_pixels(-(-stored[0] // factor), -(-stored[1] // factor))
     return pixels if native.kernel.decode_jpeg(data, factor, pixels) else None

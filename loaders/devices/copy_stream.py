@@ -23,9 +23,9 @@ from ..options import Options
 from . import resolve
 from .vendors import VENDORS
 
-RING = 3
+STAGED_BATCHES = 3
 # Batches that may wait in the consumer's queue of kernels. Without a limit, a host that outruns the device fills it.
-LEAD = 3
+MAX_QUEUED = 3
 
 
 class Sent(NamedTuple):
@@ -100,15 +100,15 @@ class CopyStream(HostStream):
         self._pin = pin
         self._module = torch.get_device_module(device)
         self._stream = self._module.Stream(device)
-        self._ring = deque(_Staging() for _ in range(RING))
-        self._reached: deque[Any] = deque(maxlen=LEAD)
+        self._ring = deque(_Staging() for _ in range(STAGED_BATCHES))
+        self._reached: deque[Any] = deque(maxlen=MAX_QUEUED)
 
     def enter(self) -> None:
         self._module.set_device(self.device)  # a new thread starts on device 0, and would make a context there
         self._module.set_stream(self._stream)
 
     def send(self, make: Callable[[], Loaded]) -> Sent:
-        if len(self._reached) == LEAD:
+        if len(self._reached) == MAX_QUEUED:
             self._reached[0].synchronize()
         self._ring.rotate()
         staging = self._ring[0]

@@ -94,16 +94,16 @@ class Table:
         self.flush()
         with self._guard(), self._database.writing() as connection:
             ((size,),) = connection.execute("SELECT TOTAL(value) FROM Settings WHERE key = 'size'").fetchall()
-            excess, doomed = size - limit, []
+            excess, evicted = size - limit, []
             query = "SELECT rowid, IFNULL(size + 0, 0) FROM Cache WHERE key > ? AND key < ? ORDER BY key"
             for bounds in ranges:
                 rows = connection.execute(query, bounds)
                 while excess > 0 and (row := rows.fetchone()):
-                    doomed.append(row[:1])
+                    evicted.append(row[:1])
                     excess -= row[1]
                 rows.close()
-            connection.executemany("DELETE FROM Cache WHERE rowid = ?", doomed)
-            return len(doomed)
+            connection.executemany("DELETE FROM Cache WHERE rowid = ?", evicted)
+            return len(evicted)
         return 0
 
     def has(self, prefix: bytes) -> bool:

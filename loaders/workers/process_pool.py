@@ -37,7 +37,7 @@ from .scheduler import Scheduler
 from .signals import EXIT_SECONDS, cause_of_death, ctrl_c_delayed
 from .spawn import PipedArgument, context_for
 from .task_pipe import TaskPipe
-from .worker import Board, Piece, Reply, Worker, WorkerDied
+from .worker import Piece, Reply, Status, Worker, WorkerDied
 
 # Address space for a batch of unknown size; only what is written takes memory. A larger batch goes through the pipe.
 UNKNOWN_BATCH_BYTES = (512 << 20) if LAZY_SHARING else 0
@@ -57,7 +57,7 @@ def on_processes(job: Job, options: Options) -> Scheduler:
 class ProcessPool:
     def __init__(self, job: Job, options: Options, context: Any, slots: int, slot_bytes: int) -> None:
         self.memory = Memory(slots, slot_bytes or UNKNOWN_BATCH_BYTES, shared=True)
-        self.board = Board(options.num_workers, shared=True)
+        self.status = Status(options.num_workers, shared=True)
         self._processes: list[Any] = []
         self._task_pipes: list[TaskPipe] = []
         self._reply_pipes: list[Connection] = []
@@ -70,7 +70,7 @@ class ProcessPool:
                 reply_pipe, replies = context.Pipe(duplex=False)
                 self._task_pipes.append(TaskPipe(task_pipe))
                 self._reply_pipes.append(reply_pipe)
-                arguments = (parent, self._argument, self.memory, self.board, pieces, replies)
+                arguments = (parent, self._argument, self.memory, self.status, pieces, replies)
                 with pieces, replies, ctrl_c_delayed(context):
                     process = context.Process(target=_serve, args=(number, *arguments), daemon=True)
                     process.start()
@@ -144,7 +144,7 @@ def _serve(
     parent: int | None,
     argument: PipedArgument,
     memory: Memory,
-    board: Board,
+    status: Status,
     pieces: Connection,
     replies: Connection,
 ) -> None:
@@ -160,12 +160,12 @@ def _serve(
     replies.send(Reply(STARTED))
     failure = None
     try:
-        _pose_as_dataloader_worker(number, len(board.places()), job)
+        _set_worker_info(number, len(status.places()), job)
         if initialise:
             initialise(number)
     except Exception as error:
         failure = error
-    worker = Worker(number, job, memory, board, alone=True)
+    worker = Worker(number, job, memory, status, alone=True)
     with suppress(BrokenPipeError):
         while piece := queue.get():
             reply = Reply(piece.ticket, error=failure) if failure else worker.run(piece)
@@ -182,7 +182,7 @@ def _listen(job: Job, pieces: Connection, queue: SimpleQueue[Piece | None], pare
     os._exit(1)
 
 
-def _pose_as_dataloader_worker(number: int, workers: int, job: Job) -> None:
+def _set_worker_info(number: int, workers: int, job: Job) -> None:
     """Make `get_worker_info()` answer, as datasets and `worker_init_fn` expect."""
     seed = seeds.sample_seed(job.seed, -1, number)
     seeds.seed_globals(seed)

@@ -145,12 +145,12 @@ class _Run:
 
     def cancel(self) -> None:
         """Drop the batches in flight. Their slots are free once each worker has finished its current sample."""
-        self._pool.board.cancel_before(next(self._tickets))
+        self._pool.status.cancel_before(next(self._tickets))
         while self.pending:
             self._slots.give_back(self._wait()[0].slot)
 
     def close(self) -> None:
-        self._pool.board.cancel_before(next(self._tickets))
+        self._pool.status.cancel_before(next(self._tickets))
         self._pool.close()
         self._slots.close()
         self.__dict__.clear()  # an iterator or a traceback may outlive the loader, and must not keep the buffers
@@ -177,7 +177,7 @@ class _Run:
         while not all(ticket in self._replies for ticket in tickets):
             left = deadline - time.monotonic()
             if left <= 0:
-                stuck = [self._sample_at(*place) for place in self._pool.board.places() if place[0] in tickets]
+                stuck = [self._sample_at(*place) for place in self._pool.status.places() if place[0] in tickets]
                 where = f" A worker is stuck on {', '.join(stuck)}." if stuck else " The workers have not begun it."
                 raise WorkerError(f"No batch came within the timeout of {self._timeout:g} s.{where}")
             self._receive(min(left, POLL_SECONDS))
@@ -188,7 +188,7 @@ class _Run:
             self._replies.update((reply.ticket, reply) for reply in self._pool.receive(timeout))
         except WorkerDied as death:
             number, cause = death.args
-            ticket, position = self._pool.board.places()[number]
+            ticket, position = self._pool.status.places()[number]
             doing = f" It was loading {self._sample_at(ticket, position)}." if ticket >= 0 else ""
             raise WorkerError(f"Worker {number} {cause}.{doing}") from None
 

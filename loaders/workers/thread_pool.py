@@ -22,7 +22,7 @@ from ..datasets.jobs import Job
 from ..options import Options
 from .buffers import Memory
 from .scheduler import Scheduler
-from .worker import Board, Piece, Reply, Worker
+from .worker import Piece, Reply, Status, Worker
 
 JOIN_SECONDS = 2.0
 
@@ -35,7 +35,7 @@ def on_threads(job: Job, options: Options) -> Scheduler:
 class ThreadPool:
     def __init__(self, job: Job, options: Options, slots: int, slot_bytes: int) -> None:
         self.memory = Memory(slots, slot_bytes, shared=False)
-        self.board = Board(options.num_workers, shared=False)
+        self.status = Status(options.num_workers, shared=False)
         self._job = job
         self._pieces: SimpleQueue[Piece | None] = SimpleQueue()
         self._replies: SimpleQueue[Reply] = SimpleQueue()
@@ -76,7 +76,7 @@ class ThreadPool:
         except BaseException as error:
             self._replies.put(Reply(-1, error=error))
             return
-        worker = Worker(number, job, self.memory, self.board, alone=False)
+        worker = Worker(number, job, self.memory, self.status, alone=False)
         while piece := self._pieces.get():
             self._replies.put(worker.run(piece))
 
@@ -86,8 +86,8 @@ class NoPool:
 
     def __init__(self, job: Job, options: Options, slots: int, slot_bytes: int) -> None:
         self.memory = Memory(slots, slot_bytes, shared=False)
-        self.board = Board(1, shared=False)
-        self._worker = Worker(0, job, self.memory, self.board, alone=True)
+        self.status = Status(1, shared=False)
+        self._worker = Worker(0, job, self.memory, self.status, alone=True)
         self._job = job
         self._pieces: deque[Piece] = deque()
 

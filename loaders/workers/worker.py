@@ -28,7 +28,7 @@ class Reply(NamedTuple):
     error: BaseException | None = None
 
 
-class Board:
+class Status:
     """A few shared numbers: the oldest ticket that is still wanted, and where each worker is."""
 
     def __init__(self, workers: int, *, shared: bool) -> None:
@@ -49,7 +49,7 @@ class Board:
 
 class Pool(Protocol):
     memory: Memory
-    board: Board
+    status: Status
 
     def submit(self, piece: Piece) -> None: ...
 
@@ -68,10 +68,10 @@ class _Cancelled(BaseException):
 
 
 class Worker:
-    def __init__(self, number: int, job: Job, memory: Memory, board: Board, *, alone: bool) -> None:
+    def __init__(self, number: int, job: Job, memory: Memory, status: Status, *, alone: bool) -> None:
         self._job = job
         self._memory = memory
-        self._cells = board.cells().data
+        self._cells = status.cells().data
         self._mine = 1 + 2 * number
         self._alone = alone
 

@@ -136,7 +136,7 @@ def test_a_gpu_that_cuda_lacks_is_not_mistaken_for_another(gpu):
 
 def test_a_stuck_driver_does_not_stop_the_work(gpu, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(sampler, "EDGE_PATIENCE", 0.3)
+    monkeypatch.setattr(sampler, "EDGE_TIMEOUT", 0.3)
     with Sampler("cuda") as running:
         with running.window():
             pass
@@ -192,7 +192,7 @@ def test_intel_gpu_top_reads_the_gpu_that_xpu_smi_misses(install):
 def test_a_broken_tool_becomes_a_reason(install, monkeypatch, device, program, body, reason):
     if body:
         install(program, body)
-    monkeypatch.setattr(tools, "PATIENCE", 0.4 if "within" in reason else 10)
+    monkeypatch.setattr(tools, "TIMEOUT", 0.4 if "within" in reason else 10)
     trace = record(device)
     assert figures(trace) == (None, None, None)
     assert trace.joules is None

@@ -11,7 +11,7 @@ from PIL import Image
 
 import loaders
 from loaders import devices
-from loaders.devices.copy_stream import LEAD, RING
+from loaders.devices.copy_stream import MAX_QUEUED, STAGED_BATCHES
 from loaders.transforms.recipe import Recipe
 
 from ..stand_in import Module, address, consume
@@ -68,7 +68,7 @@ def test_bytes_cross_from_a_few_pinned_buffers_on_a_side_stream_and_workers_stay
     copies = [call for call in module.calls if call.name == "copy"]
     assert [call.detail[0] for call in copies if call.detail[1] == 4].count(torch.uint8) == batches == 12
     assert all(call.detail[2:] == (True, True) and call.stream is not module.default for call in copies)
-    assert len(module.pinned) == 2 * RING + 1  # images and labels in each place, and once the mean and std
+    assert len(module.pinned) == 2 * STAGED_BATCHES + 1  # images and labels in each place, and once the mean and std
     assert {call.thread for call in module.calls} == {"MainThread", "loaders-mover_0"}
     assert module.races == []
 
@@ -94,7 +94,7 @@ def test_the_next_batch_is_sent_while_the_user_holds_this_one_and_the_user_never
 
 def test_a_buffer_is_not_rewritten_during_its_copy_even_for_batches_that_nobody_takes(module, folder):
     with create(module, images(folder), shuffle=True) as loader:
-        for _ in range(2 * RING):
+        for _ in range(2 * STAGED_BATCHES):
             batches = iter(loader)
             next(batches), next(batches)
     assert module.races == []
@@ -104,7 +104,7 @@ def test_the_host_stays_a_bounded_way_ahead_of_a_slow_device(module, folder):
     with create(module, images(folder)) as loader:
         for batch in loader:
             consume(batch.images)
-            assert module.default.unfinished <= LEAD + 3
+            assert module.default.unfinished <= MAX_QUEUED + 3
 
 
 def test_closing_waits_for_the_copies_and_ends_the_mover(module, folder):
