@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from ..system.command import Command
 from ..system.signals import handling
 
 # Everything after the command's name is the command's own, with or without `--`.
@@ -28,13 +28,13 @@ def profile(
     advice: Annotated[bool, typer.Option(help="After the job, time its data set and try changes on it.")] = True,
 ) -> None:
     """Run a training job, and say how long it waits for data and what to change. Exits with the job's status."""
-    if shutil.which(command[0]) is None:
-        raise FileNotFoundError(f"{command[0]!r} is not a program on PATH or an executable file.")
+    child = Command(command)
     if seconds is not None and not 0 < seconds < math.inf:
         raise ValueError(f"--seconds must be a number above 0, not {seconds:g}.")
     folder = out or Path(f"profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Give a folder for the reports.")
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"{folder} can't be written. Choose another place.")
@@ -46,7 +46,12 @@ def profile(
         handling(lambda number, frame: signals.append(number)),
         tempfile.TemporaryDirectory("-profile", ignore_cleanup_errors=True) as logs,
     ):
-        run = job.run(settings, Path(logs))
+        try:
+            run = job.run(child, settings, Path(logs))
+        except OSError:
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+            raise
         from ..profiling.saving import report_on  # only now, since the job would wait a second for matplotlib
 
         report_on(settings, run, Path(logs), folder, signals)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import subprocess
 import time
 from contextlib import ExitStack, suppress
@@ -13,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from ..system.signals import at_terminal, handling
+from ..system.command import Command, exit_status
+from ..system.signals import handling
 from ..telemetry import Sampler
 from ..telemetry.window import Window
 from . import hooks
@@ -46,20 +46,10 @@ class Run:
     windows: dict[str, Window] = field(default_factory=dict)
 
 
-def run(settings: Settings, logs: Path) -> Run:
-    result = Run(datetime.now(timezone.utc), time.perf_counter())
-    job: subprocess.Popen[bytes] | None = None
-
-    def pass_on(number: int, frame: object) -> None:
-        result.signals.append(number)
-        if job and (number != signal.SIGINT or not at_terminal()):  # Ctrl-C has reached the job already.
-            job.send_signal(number)
-
-    with handling(pass_on), ExitStack() as samplers:
-        started = subprocess.Popen(settings.command, env=_environment(settings, logs), close_fds=False)
-        early, job = list(result.signals), started
-        for number in early:
-            job.send_signal(number)
+def run(command: Command, settings: Settings, logs: Path) -> Run:
+    result = Run(datetime.now(timezone.utc), time.perf_counter(), signals=command.signals)
+    with handling(command.pass_on), ExitStack() as samplers:
+        job = command.start(_environment(settings, logs))
         while job.poll() is None:
             told = [name for name in _names(logs) if name.startswith(DEVICE)]
             for device in ("cpu", *(name.removeprefix(DEVICE).replace("-", ":") for name in told)):
@@ -73,7 +63,7 @@ def run(settings: Settings, logs: Path) -> Run:
             else:
                 time.sleep(POLL_SECONDS)
         result.end = result.end or time.perf_counter()
-    result.status = 0 if result.limited else job.returncode if job.returncode >= 0 else 128 - job.returncode
+    result.status = 0 if result.limited else exit_status(job.returncode)
     return result
 
 

@@ -91,11 +91,19 @@ def test_each_rank_of_lightning_has_an_entry_at_the_users_line(workspace):
     ("arguments", "message"),
     [
         (["--", "no-such-program"], "not a program on PATH"),
+        (["--", __file__], "Name its interpreter first: python "),
+        (["--", "sh train.sh"], "without quotes"),
+        (["--", "../no-first-line"], "first line must name an interpreter"),
+        (["--", "../wrong-first-line"], "first line must name an interpreter"),
         (["--seconds", "nan", "--", "sh"], "--seconds must be a number above 0"),
         (["--out", __file__, "--", "sh"], "is a file"),
     ],
 )
 def test_bad_input_is_refused_before_the_job_starts(tmp_path, monkeypatch, arguments, message):
-    monkeypatch.chdir(tmp_path)
+    for name, text in {"no-first-line": "exit", "wrong-first-line": "#!/no/such/shell"}.items():
+        (tmp_path / name).write_text(f"{text}\n")
+        (tmp_path / name).chmod(0o755)
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
     assert message in str(CliRunner().invoke(app, ["profile", *arguments]).exception)
-    assert not list(tmp_path.iterdir())
+    assert not list(here.iterdir())
