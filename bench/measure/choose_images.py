@@ -31,11 +31,12 @@ class Sample:
 
 def find(source: str | os.PathLike[str] | None) -> tuple[Sequence[str], Data]:
     """All the images of `source`, or else of the embedded data set. `item_at` reads one, wherever it is kept."""
-    paths = picks(find_images(synthetic.ensure().images if source is None else source).source)
+    images = find_images(synthetic.ensure().images if source is None else source).source
+    paths, remote = picks(images), getattr(images, "is_remote", False)
     name = "the embedded data set" if source is None else shown(os.fspath(source))
     if source is not None and not is_url(name):
         name = Path(source).absolute().name or name
-    return paths, Data(source=name, synthetic=source is None, found=len(paths), used=0)
+    return paths, Data(source=name, synthetic=source is None, remote=remote, found=len(paths), used=0)
 
 
 def identity(source: str) -> str:

@@ -106,6 +106,8 @@ class _Run:
         paths, data = choose_images.find(settings.data)
         if not ranks.rank:
             ranks.gather(None)
+        if settings.cold and data.remote:
+            raise ValueError("--cold is for local files, and no page cache holds remote ones. Leave it out.")
         if len(paths) >= ranks.count > 1:
             paths = paths[ranks.rank :: ranks.count]
         chosen = choose_images.choose(paths, data, most=settings.images, seconds=1.5 * settings.seconds)

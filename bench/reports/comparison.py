@@ -24,7 +24,7 @@ MUST_MATCH: dict[str, Callable[[Results], object]] = {
     "IPEX": lambda results: results.encoder.ipex,
     "augmentation": lambda results: bool(results.settings.get("augment")),
     "recipe": lambda results: results.recipe.name if results.recipe else "none",
-    "page cache": lambda results: "cold" if results.settings.get("cold") else "warm",
+    "page cache": lambda results: results.page_cache,
     "number of ranks": lambda results: results.world_size,
     "Pillow": run.pillow,
     "resize kernel": lambda results: results.machine.resize,

@@ -43,6 +43,6 @@ def record(results: Results, row: Row) -> dict[str, object]:
         "weights": results.encoder.weights,
         "device": results.machine.device_name,
         "data": results.data.source + " (synthetic)" * results.data.synthetic,
-        "page_cache": "cold" if results.settings.get("cold") else "warm",
+        "page_cache": results.page_cache,
         "recipe": results.recipe.name if results.recipe else "none",
     }

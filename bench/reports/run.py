@@ -55,7 +55,7 @@ def summary(results: Results) -> str:
         len(sizes) == 1 and f"batch {min(sizes)}",
         len(counts) == 1 and workers(min(counts)),
         results.world_size > 1 and f"totals of {results.world_size} ranks",
-        f"{'cold' if results.settings.get('cold') else 'warm'} page cache",
+        "read over the network" if data.remote else f"{results.page_cache} page cache",
     ]
     device = "" if machine.device == "cpu" else f"{machine.device_name}; "
     hardware = f"{device}{machine.usable_cpus:g} cores of {machine.cpu}"

@@ -134,6 +134,7 @@ class Row(BaseModel):
 class Data(BaseModel):
     source: str
     synthetic: bool = False
+    remote: bool = False
     found: int  # images in the source
     used: int  # different images among them that were measured
     mean_bytes: float | None = None
@@ -196,6 +197,11 @@ class Results(BaseModel):
     stages: dict[str, dict[str, float]] = {}  # by decoder, then stage: seconds for one image on one core
     notes: list[str] = []
     rows: list[Row] = []
+
+    @property
+    def page_cache(self) -> str:
+        """Remote data never enters it."""
+        return "none" if self.data.remote else "cold" if self.settings.get("cold") else "warm"
 
     def save(self, folder: Path) -> Path:
         with replacing(folder / FILE_NAME) as temporary:

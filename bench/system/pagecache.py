@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-from loaders.internals import is_url, item_at
+from loaders.internals import item_at
 
 
 def evict(paths: Iterable[str]) -> None:
@@ -22,6 +22,4 @@ def evict(paths: Iterable[str]) -> None:
 
 def _file_of(name: str) -> str:
     holder = getattr(item_at(name), "holder", None)  # of a container's member
-    if is_url(path := holder.address if holder else name):
-        raise OSError("--cold is for local files, and no page cache holds remote ones. Leave it out.")
-    return path
+    return holder.address if holder else name
