@@ -6,11 +6,13 @@ Its receipt is written last, and says which images the features were made from.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedWriter
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pydantic
@@ -22,7 +24,10 @@ from loaders.internals import Skipped, item_at
 from . import full_disk
 from .digests import Digests
 
+T = TypeVar("T")
+
 RECEIPTS = "receipts"
+ROUND_TRIPS = 32  # at once
 
 
 class Receipt(pydantic.BaseModel):
@@ -67,14 +72,10 @@ class Part:
 
     def out_of_reach(self) -> list[Skipped]:
         """The files that cannot be read now, in places that have saved features."""
-        receipt, found = self.saved(), []
-        for at, index in enumerate(self.indices):
-            if receipt and at < receipt.images and at not in receipt.skipped:
-                try:
-                    item_at(self.all_paths[index]).read()
-                except BadImageError as error:
-                    found.append(Skipped(error.path, error.reason))
-        return found
+        if not (receipt := self.saved()):
+            return []
+        places = [index for at, index in enumerate(self.indices[: receipt.images]) if at not in receipt.skipped]
+        return [failure for failure in self._for_items(_failure, places) if failure]
 
     def is_done(self) -> bool:
         receipt = self.receipt()
@@ -87,26 +88,28 @@ class Part:
 
     def stamps(self) -> tuple[str, bool]:
         """A digest of the images' metadata, and whether any later change to an image is sure to change it."""
-        taken = [item_at(self.all_paths[index]).stamp() for index in self.indices]
+        taken = self._for_items(lambda item: item.stamp(), self.indices)
         digest = xxhash.xxh3_128_hexdigest(b"".join(stamp.id if stamp else b"-" for stamp in taken))
         return digest, all(stamp and stamp.proof for stamp in taken)
 
     def contents(self, known: Digests | None = None) -> str:
         """`known` gives the digests of the images that need not be read."""
-        digest = xxhash.xxh3_128()
-        for index in self.indices:
-            if known and (taken := known(index)):
-                digest.update(taken)
-                continue
-            try:
-                digest.update(xxhash.xxh3_128_digest(item_at(self.all_paths[index]).read()))
-            except OSError:
-                digest.update(b"-")
-        return digest.hexdigest()
+        digests = {index: known(index) if known else None for index in self.indices}
+        unread = [index for index, digest in digests.items() if not digest]
+        digests.update(zip(unread, self._for_items(_digest, unread), strict=True))
+        return xxhash.xxh3_128_hexdigest(b"".join(filter(None, digests.values())))
 
     def remove(self) -> None:
         for file in (self.receipt_file, self.file, self.draft):
             file.unlink(missing_ok=True)
+
+    def _for_items(self, function: Callable[[Any], T], indices: Sequence[int]) -> list[T]:
+        """A remote item may cost a round trip, even for its stamp."""
+        items = [item_at(self.all_paths[index]) for index in indices]
+        if not any(getattr(item, "span", None) for item in items):
+            return list(map(function, items))
+        with ThreadPoolExecutor(ROUND_TRIPS) as pool:
+            return list(pool.map(function, items))
 
 
 class Writer:
@@ -162,6 +165,21 @@ class Writer:
         header = np.lib.format.header_data_from_array_1_0(self._sample)
         file.seek(0)
         np.lib.format.write_array_header_1_0(file, {**header, "shape": (len(self._written), *self._sample.shape[1:])})
+
+
+def _digest(item: Any) -> bytes:
+    try:
+        return xxhash.xxh3_128_digest(item.read())
+    except OSError:
+        return b"-"
+
+
+def _failure(item: Any) -> Skipped | None:
+    try:
+        item.read()
+    except BadImageError as error:
+        return Skipped(error.path, error.reason)
+    return None
 
 
 def _loads(path: str) -> bool:

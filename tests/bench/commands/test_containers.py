@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import threading
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from typer.testing import CliRunner
 import loaders
 from bench.cli import app
 from bench.measure import choose_images
+from loaders.sources.remote.files import RemoteFile
 
 from ...loaders.sources.containers import write_tar
 from ...loaders.sources.server import SECRET, point_clients_at, serving
@@ -64,9 +67,30 @@ def test_extract_saves_the_features_and_a_rerun_keeps_them(url, is_remote):
     assert "9 of 9 files were done by an earlier run" in command(*arguments)
 
 
+def test_extract_asks_for_the_versions_of_listed_addresses_side_by_side(url, monkeypatch):
+    def stamp(item):
+        together.wait()
+        return real(item)
+
+    together, real = threading.Barrier(4, timeout=30), RemoteFile.stamp
+    monkeypatch.setattr(RemoteFile, "stamp", stamp)
+    for level in range(4):
+        Path(f"{level}.png").write_bytes(grey(level))
+    Path("list.txt").write_text("".join(f"http://127.0.0.1:{urlsplit(url).port}/good/{n}.png\n" for n in range(4)))
+    arguments = ["extract", "list.txt", "--encoder", "mean_encoder:Mean", "--seeded"]
+    command(*arguments)
+    assert np.load("out/features-000000.npy").tolist() == [[0], [1], [2], [3]]
+    assert "4 of 4 files were done by an earlier run" in command(*arguments)
+
+
 def test_run_measures_a_remote_container_and_records_no_credential(url):
     options = ["--encoder", "none", "--repeats", "1", "--seconds", "0.05", "--batch-size", "4", "--num-workers", "1"]
-    command("run", "--data", url, "--loaders", "threads", *options)
+    said = command("run", "--data", url, "--loaders", "threads", *options)
+    assert "read over the network" in said and "page cache" not in said + Path("out/report.md").read_text()
+    with open("out/report.csv", encoding="utf-8-sig") as file:
+        assert [row["page_cache"] for row in csv.DictReader(file)] == ["none"]
+    with pytest.raises(ValueError, match="--cold is for local files"):
+        command("run", "--data", url, "--loaders", "threads", "--cold", *options)
     results = json.loads(Path("out/results.json").read_text())
     assert (results["data"]["found"], results["data"]["used"]) == (9, 8)
     assert [(row["error"], row["equivalent"]) for row in results["rows"]] == [(None, True)]
