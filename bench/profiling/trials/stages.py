@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import io
 import os
 import random
@@ -144,7 +145,16 @@ def _watch_files(watches: Stopwatches, patches: ExitStack) -> None:
     for module, names in DECODERS.items():
         for name, stage in names.items():
             if function := getattr(sys.modules.get(module), name, None):
-                patches.enter_context(mock.patch.object(sys.modules[module], name, watches.timed(stage, function)))
+                _replace_everywhere(function, watches.timed(stage, function), patches)
+
+
+def _replace_everywhere(function: Any, stand_in: Any, patches: ExitStack) -> None:
+    """`from torchvision.io import read_image` has put it among the globals of the user's own code."""
+    for namespace in gc.get_referrers(function):
+        if type(namespace) is dict and "__name__" in namespace:
+            for name in [name for name, value in namespace.items() if value is function]:
+                namespace[name] = stand_in
+                patches.callback(namespace.__setitem__, name, function)
 
 
 def _when_running(watches: Stopwatches, timed: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:

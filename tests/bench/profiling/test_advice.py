@@ -34,6 +34,24 @@ def test_an_image_folder_is_timed_by_stage_and_tried_with_the_drop_in(workspace)
     assert "Changes tried for" in result.page and "Loading is the limit" in result.stderr
 
 
+def test_a_decoder_that_was_imported_by_name_is_a_stage(workspace):
+    workspace.add_photos(1)
+    job = """
+    from torchvision.io import read_image
+
+    class Own(Dataset):
+        def __len__(self):
+            return 3
+        def __getitem__(self, index):
+            return read_image("photos/0/0.jpg")
+
+    for _ in DataLoader(Own()):
+        time.sleep(0.2)
+    """
+    (entry,) = workspace.run(HEAD + job).loaders
+    assert entry["stages"]["read and decode"] > 0
+
+
 def test_under_accelerate_a_loader_keeps_its_line_and_ours_is_not_advised_again(workspace):
     workspace.add_photos(24)
     job = """
