@@ -31,6 +31,10 @@ class OutsideLoad:
         seconds = time.perf_counter() - self._start
         return max(0.0, working - self._ours.advance()[0]) / seconds, max(0.0, idle) / seconds
 
+    def free_cores(self) -> float:
+        """The mean number that other programs left to us."""
+        return (len(self._cpus) or os.cpu_count() or 1) - self.cores()[0]
+
     def _seconds(self) -> tuple[float, ...]:
         times = psutil.cpu_times(percpu=True)
         if self._cpus and max(self._cpus) < len(times):  # some containers number their cores afresh

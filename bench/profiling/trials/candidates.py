@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from time import perf_counter, process_time
@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from ...system.outside_load import OutsideLoad
 from ...system.processes import one_line
 from .replica import Replica
 from .request import COMPILE, DROP_IN, STRATEGY, Candidate, Changes, Timing
@@ -86,7 +87,7 @@ def rounds(replica: Replica, candidates: list[Candidate], sample_seconds: float)
 
 def _time(loader: Any, side_by_side: int, batches: int) -> Timing:
     """torch's workers deliver in waves, so the period is taken from the end of the first wave to that of the last."""
-    cpu, everyones, start = _cpu_seconds(), _busy_seconds(), perf_counter()
+    outside, cpu, start = OutsideLoad(), _cpu_seconds(), perf_counter()
     iterator = iter(loader)
     times = [perf_counter() - start for _ in islice(iterator, batches)]
     next(iterator, None)
@@ -100,19 +101,8 @@ def _time(loader: Any, side_by_side: int, batches: int) -> Timing:
         period=period,
         overhead=max(0, total - len(times) * period),
         cpu=cpu / len(times),
-        free_cpus=len(_cores()) - max(0, _busy_seconds() - everyones - cpu) / total,
+        free_cpus=outside.free_cores(),
     )
-
-
-def _cores() -> Collection[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-
-
-def _busy_seconds() -> float:
-    """Of our cores, whoever used them."""
-    ours = _cores()
-    times = [each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in ours]
-    return sum(each.user + each.nice + each.system for each in times)
 
 
 def _cpu_seconds() -> float:
