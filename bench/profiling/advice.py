@@ -1,4 +1,4 @@
-"""Decide which loaders hold the job up, have their changes measured, and choose one."""
+"""Have changes to the loaders that hold the job up measured, and choose one for each."""
 
 from __future__ import annotations
 
@@ -12,51 +12,28 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-from . import edit
+from ..reports.document import printable
+from . import edit, limits
 from .hooks import snapshot
 from .passes import Watched
 from .prediction import predict
 from .schema import Advice, Entry, Profile, Trial
 from .trials.request import Answer, Candidate, Request
 
-LEAST_LOSS = 0.05  # of the time in all loops. Below it, loading is not the limit.
 LEAST_GAIN = 1.05
 NEARLY = 0.92  # A smaller edit wins if it gives this much of the best one's speed.
 FREE = 0.8  # of its cores, which other programs must leave to the trials
-LEAST_BATCHES = 3
-MOST_LOADERS = 3
 MOST_SECONDS = 180  # for each loader
-
-
-def leaders(profile: Profile) -> list[Entry]:
-    """Each loader's worst rank, for which the other ranks wait. The loader that loses the most time comes first."""
-    worst: dict[str, Entry] = {}
-    for entry in sorted(profile.loaders, key=lambda entry: -entry.lost_share * entry.seconds):
-        worst.setdefault(entry.name, entry)
-    return list(worst.values())
-
-
-def is_judged(entry: Entry) -> bool:
-    """A thread that fetches ahead waits nearly always, whether the training does or not."""
-    return entry.batches >= LEAST_BATCHES and not entry.background
-
-
-def is_limit(profile: Profile, entry: Entry) -> bool:
-    total = sum(each.seconds for each in leaders(profile) if is_judged(each))
-    return is_judged(entry) and entry.lost_share * entry.seconds >= LEAST_LOSS * total
 
 
 def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
     """`loaders` are in the order of the profile's entries."""
     facts = {id(entry): each.facts for entry, each in zip(profile.loaders, loaders, strict=True)}
-    chosen = [each for each in leaders(profile) if each.batches >= LEAST_BATCHES][:MOST_LOADERS]
-    for place, entry in enumerate(chosen):
-        limit = is_limit(profile, entry)
-        if place and not limit:
-            continue
+    limiting = limits.limiting(profile)
+    for entry in limiting or [each for each in limits.leaders(profile) if each.batches >= limits.LEAST_BATCHES][:1]:
         with suppress(OSError):
-            print(f"loaderbench: measuring {entry.name} by itself. Ctrl-C skips this.", file=sys.stderr)
-        cpus = profile.usable_cpus / len({each.rank for each in profile.loaders if each.name == entry.name})
+            print(f"loaderbench: measuring {printable(entry.name)} by itself. Ctrl-C skips this.", file=sys.stderr)
+        cpus = profile.usable_cpus / entry.ranks
         firsts = sum(epoch.first_batch_seconds for epoch in entry.epochs[1:])
         request = Request(
             snapshot=str(logs / (facts[id(entry)]["key"] + snapshot.WHOLE)),
@@ -64,8 +41,8 @@ def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
             cpus=max(1, math.floor(cpus)),
             ours=facts[id(entry)]["ours"],
             plain=facts[id(entry)]["plain"],
-            step_seconds=entry.model.seconds if limit else None,
-            restarts_matter=firsts >= LEAST_LOSS * entry.seconds,
+            step_seconds=entry.model.seconds if limiting else None,
+            restarts_matter=firsts >= limits.LEAST_LOSS * entry.seconds,
         )
         apply(entry, _ask(request, facts[id(entry)]["python"]), cpus)
 

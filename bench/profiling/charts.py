@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ..reports.document import figure, percent, printable
 from ..reports.style import BLUE, GREEN, GREY, INK, ORANGE, canvas, styled
-from .advice import leaders
+from .limits import leaders, worst
 from .report import label
 from .schema import Entry, Profile
 
@@ -28,9 +28,7 @@ def charts(profile: Profile) -> dict[str, Figure]:
 
 def _over_time(profile: Profile) -> Figure:
     """A panel for each loader and rank, above the devices' sensors."""
-    worst = {id(entry) for entry in leaders(profile)}
-    shown = {id(entry) for entry in sorted(profile.loaders, key=lambda each: id(each) not in worst)[:MOST_PANELS]}
-    entries = [entry for entry in profile.loaders if id(entry) in shown]
+    entries = worst(profile, MOST_PANELS)
     sensors = {
         title: devices
         for field, title in {"utilisation": "Utilisation, %", "watts": "Power, W"}.items()

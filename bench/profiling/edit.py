@@ -53,7 +53,10 @@ def in_words(entry: Entry, changes: Changes) -> str:
         COMPILE: "give the data set loaders.compile(transform)",
         STRATEGY: f'use the loader "{changes.get(STRATEGY)}"',
     }
-    return " and ".join(
-        words.get(name, f"set {name}={json.dumps(value) if type(value) is str else value}")
+    options = [
+        f"{name}={json.dumps(value) if type(value) is str else value}"
         for name, value in changes.items()
-    )
+        if name not in words
+    ]
+    edits = [words[name] for name in changes if name in words] + [f"set {' and '.join(options)}"] * bool(options)
+    return ", and ".join(edits)

@@ -39,6 +39,12 @@ class Pass:
     def waits(self) -> np.ndarray:
         return self.calls["end"] - self.calls["start"]
 
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        """The start and end of `iter()`, and those of the loop."""
+        starts, ends = self.calls["start"], self.calls["end"]
+        return [(starts[0], ends[0]), *((start, ends[-1] + self.steps[-1]) for start in starts[1:2])]
+
 
 @dataclass
 class Watched:
@@ -105,11 +111,11 @@ def _pass(calls: np.ndarray, threads: int) -> Pass:
 
 def _leave_out_inner_loops(loaders: list[Watched]) -> None:
     """A validation in the middle of an epoch is not part of a training step."""
-    for outer in loaders:
-        others = [one for each in loaders if each is not outer for one in each.passes if one.gave.sum() > 1]
-        if not others:
-            continue
-        firsts, lasts = (np.array([one.calls[at] for one in others]) for at in (0, -1))
+    loops = [(number, one) for number, each in enumerate(loaders) for one in each.passes if one.gave.sum() > 1]
+    owners = np.array([number for number, _ in loops])
+    ends = [np.array([one.calls[at] for _, one in loops], CALL) for at in (0, -1)]
+    for number, outer in enumerate(loaders):
+        firsts, lasts = (each[owners != number] for each in ends)
         for own in outer.passes:
             calls = own.calls
             at = np.searchsorted(calls["end"], firsts["start"]) - 1

@@ -6,12 +6,15 @@ import shlex
 from statistics import median
 
 from ..reports.document import Document, Table, figure, percent
-from . import edit
-from .advice import LEAST_BATCHES, is_judged, is_limit, leaders
+from . import edit, limits
+from .limits import leaders
 from .schema import Device, Entry, Profile
 from .trials.request import COMPILE, DROP_IN
 
 MOST_EPOCHS = 30
+MOST_ROWS = 32
+MOST_DETAILED = 8  # loaders
+NEAR_CEILING = 0.9
 DOUBTFUL = 1.75  # A loader this much slower or faster alone than in the job did not meet the same conditions.
 
 
@@ -24,7 +27,7 @@ def document(profile: Profile) -> Document:
         verdict=verdict,
         code=code,
         notes=profile.notes,
-        details=[table for entry in leaders(profile) for table in _details(profile, entry)],
+        details=[table for entry in leaders(profile)[:MOST_DETAILED] for table in _details(profile, entry)],
         facts=_facts(profile),
     )
 
@@ -58,53 +61,68 @@ def _table(profile: Profile) -> Table:
     if all(entry.device == "cpu" for entry in profile.loaders):
         del columns["Device idle"]
         caption = ""
-    rows = [[cell(entry) for cell in columns.values()] for entry in profile.loaders]
+    if len(profile.loaders) > MOST_ROWS:
+        caption = f"These waited most. profile.json has all {len(profile.loaders):,}. {caption}".strip()
+    rows = [[cell(entry) for cell in columns.values()] for entry in limits.worst(profile, MOST_ROWS)]
     return Table("Loaders", list(columns), rows, caption)
 
 
 def _verdict(profile: Profile) -> tuple[list[str], list[str]]:
     if not profile.loaders:
+        if profile.ended_by != "itself" or profile.exit_status:
+            return ["No loader was asked for a batch before the job ended."], []
         return [
             "No loader was asked for a batch. A job is not watched if it replaces PYTHONPATH, runs Python with -E, -I "
             "or -S, or runs in another container or on another host."
         ], []
-    entries = leaders(profile)
     lines = [
         f"{entry.name} is read by a thread that fetches ahead, so its wait says nothing about the training."
-        for entry in entries
+        for entry in leaders(profile)
         if entry.background
     ]
-    code: list[str] = []
-    if limits := [entry for entry in entries if is_limit(profile, entry)]:
-        lines += [_finding(profile, limits[0]), *_stages(limits[0]), *_next_step(limits[0])]
-        for entry in limits[1:]:
+    limiting, judged = limits.limiting(profile), limits.judged(profile)
+    if limiting:
+        worst, *others = limiting
+        lines += [_finding(profile, worst), *_stages(worst), *_next_step(worst)]
+        for entry in others:
             lines.append(
                 " ".join([f"{entry.name} also loses {percent(entry.lost_share)} of its time.", *_next_step(entry)])
             )
-        lines += [doubt for entry in limits if (doubt := _doubt(entry))][:1]
-        for entry in limits:
-            if entry.advice and entry.advice.after:
-                code += [f"# {entry.name}", f"- {entry.advice.before}", f"+ {entry.advice.after}"]
-        if any(entry.advice and {DROP_IN, COMPILE} & set(entry.advice.changes) for entry in limits) and code:
-            code.insert(0, "+ import loaders")
-    elif judged := [entry for entry in entries if is_judged(entry)]:
-        lost = sum(entry.lost_share * entry.seconds for entry in judged) / sum(entry.seconds for entry in judged)
+        lines += [doubt for entry in limiting if (doubt := _doubt(profile, entry))][:1]
+    elif judged:
+        lost = limits.loss(profile, judged)
         lines.append(f"Loading is not the limit: waiting for data costs {lost:.1%} of the time. Change nothing.")
+        if sum(limits.excused_seconds(profile, entry) for entry in judged) > 0.01 * profile.loop_seconds:
+            lines.append("The job ended within its first epoch, so the first batch counts as it would in a whole one.")
         if any(entry.model.shares_cores for entry in judged):
             lines.append("The model and the workers share cores, so the workers slow it down without making it wait.")
     elif not lines:
-        lines.append(f"No loader gave {LEAST_BATCHES} batches, which is too few to judge.")
-    return lines, code
+        lines.append(f"No loader gave {limits.LEAST_BATCHES} batches, which is too few to judge.")
+    return lines, _edits(limiting)
+
+
+def _edits(entries: list[Entry]) -> list[str]:
+    edits = [(entry.name, entry.advice) for entry in entries if entry.advice and entry.advice.after]
+    imports = ["+ import loaders"] * any(DROP_IN in advice.changes for _, advice in edits)
+    return imports + [
+        line for name, advice in edits for line in (f"# {name}", f"- {advice.before}", f"+ {advice.after}")
+    ]
 
 
 def _finding(profile: Profile, entry: Entry) -> str:
     who = "the loop waits for" if entry.device_idle_share is None else f"{entry.device} stands idle for want of"
-    text = f"Loading is the limit at {label(profile, entry)}: {who} data {percent(entry.lost_share)} of the time."
-    if entry.lost_share < 0.99:
-        ceiling = entry.images / (entry.batches * entry.model.seconds)
-        text += f" The model can take {figure(ceiling)} img/s"
+    text = f"Loading is the limit at {label(profile, entry)}: {who} data {percent(entry.lost_share)} of the time"
+    firsts = sum(epoch.first_batch_seconds for epoch in entry.epochs)
+    is_start = entry.batches > 2 * len(entry.epochs) and firsts > entry.wait_seconds / 2
+    text += ", mostly for an epoch's first batch." if is_start else "."
+    if entry.lost_share < 0.99 and not limits.share_a_loop(profile):
+        text += f" The model can take {figure(_ceiling(entry))} img/s"
         text += ", but it shares its cores with the workers." if entry.model.shares_cores else "."
     return text
+
+
+def _ceiling(entry: Entry) -> float:
+    return entry.images / max(entry.batches * entry.model.seconds, 1e-9)
 
 
 def _stages(entry: Entry) -> list[str]:
@@ -121,17 +139,24 @@ def _next_step(entry: Entry) -> list[str]:
     if not entry.trials:
         return [f"No change was measured: {entry.unmeasured.rstrip('.')}."] if entry.unmeasured else []
     if not (advice := entry.advice):
-        return ["No change that we can try made it clearly faster. Start with the largest stage, or with more cores."]
+        text = "No change that we can try " + ("made it clearly faster." if len(entry.trials) > 1 else "applies to it.")
+        if entry.dataset_size is None and entry.num_workers <= 1:
+            return [f"{text} Divide the data set's samples by get_worker_info(), and then try more workers."]
+        return [f"{text} Start with the largest stage, or with more cores."]
+    limit = ""
+    if advice.capped:
+        reached = advice.images_per_second >= NEAR_CEILING * _ceiling(entry)
+        limit = f", at which the model {'is' if reached else 'and the first batch of an epoch are'} the limit"
     text = (
         f"At {entry.name}, {edit.in_words(entry, advice.changes)}. Expect {advice.gain:.2f} times the speed, "
-        f"{figure(advice.images_per_second)} img/s{', at which the model is the limit' * advice.capped}."
+        f"{figure(advice.images_per_second)} img/s{limit}."
     )
     if entry.library and set(advice.changes) != {COMPILE}:
         text += f" The loader is built in {entry.library}, so you may have to build it yourself."
     return [text]
 
 
-def _doubt(entry: Entry) -> str | None:
+def _doubt(profile: Profile, entry: Entry) -> str | None:
     if entry.busy:
         return "This is unsure: other programs were using the cores. Profile again when the machine is quiet."
     if entry.slowdown and not 1 / DOUBTFUL < entry.slowdown < DOUBTFUL:
@@ -140,6 +165,8 @@ def _doubt(entry: Entry) -> str | None:
             f"This is unsure: by itself {entry.name} was {how} as in the job. The machine's load or the page cache "
             "may have changed, or the model may compete with it."
         )
+    if entry.advice and limits.share_a_loop(profile):
+        return "This is unsure: several loaders feed one loop, so another may take over the wait. Profile it again."
     return None
 
 
@@ -180,7 +207,7 @@ def _details(profile: Profile, entry: Entry) -> list[Table]:
         caption = f"profile.json has all {len(entry.epochs):,}." if len(entry.epochs) > MOST_EPOCHS else ""
         header = ["Epoch", "Batches", "img/s", "Data wait", "First batch, s"]
         tables.append(Table(f"Epochs of {name}", header, rows, caption))
-    if entry.stalls and is_limit(profile, entry):
+    if entry.stalls and any(entry is each for each in limits.limiting(profile)):
         rows = [
             [f"Epoch {stall.epoch}, batch {stall.batch}", figure(stall.start), figure(stall.seconds, 1000)]
             for stall in entry.stalls[:5]
@@ -191,7 +218,7 @@ def _details(profile: Profile, entry: Entry) -> list[Table]:
 
 def _facts(profile: Profile) -> dict[str, str]:
     facts = {"Started": f"{profile.started:%Y-%m-%d %H:%M} UTC", "Usable cores": f"{profile.usable_cpus:g}"}
-    for entry in leaders(profile):
+    for entry in leaders(profile)[:MOST_DETAILED]:
         size = "" if entry.dataset_size is None else f" of {entry.dataset_size:,} samples"
         unmeasured = f". Not measured by itself: {entry.unmeasured}" if entry.unmeasured else ""
         facts[entry.name] = f"{entry.type} over {entry.dataset}{size}{unmeasured}"

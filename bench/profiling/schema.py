@@ -70,6 +70,7 @@ class Entry(BaseModel):
 
     name: str
     rank: int
+    ranks: int  # that have this loader
     pid: int
     file: str
     line: int
@@ -121,6 +122,7 @@ class Profile(BaseModel):
     command: list[str]
     started: datetime
     seconds: float
+    loop_seconds: float  # in which any loop over a loader was running
     exit_status: int
     ended_by: str  # "itself", "limit" or "signal"
     usable_cpus: float

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from contextlib import suppress
@@ -23,8 +24,8 @@ COMPUTING = 0.5  # A step that uses this much of the CPU time that it could get 
 def summarise(settings: Settings, run: Run, loaders: list[Watched], faults: list[str]) -> Profile:
     """Its entries are in the order of `loaders`."""
     seconds, cpus, names = run.end - run.start, usable_cpus(), _names(loaders)
-    ranks = Counter(key for key, _ in {(each.facts["key"], each.facts["rank"]) for each in loaders})
-    entries = [_entry(each, names[each.facts["key"]], seconds, cpus / ranks[each.facts["key"]]) for each in loaders]
+    ranks = Counter(names)
+    entries = [_entry(each, name, ranks[name], seconds, cpus) for each, name in zip(loaders, names, strict=True)]
     windows, notes = dict(run.windows), list(faults)
     for device in (each.device for each in loaders):
         if device and device["choice"] != device_choice() and windows.pop(device["name"], None):
@@ -36,6 +37,7 @@ def summarise(settings: Settings, run: Run, loaders: list[Watched], faults: list
         command=[os.fsencode(word).decode(errors="replace") for word in settings.command],
         started=run.started,
         seconds=seconds,
+        loop_seconds=_loop_seconds(loaders),
         exit_status=run.status,
         ended_by="limit" if run.limited else "signal" if run.signals and run.status else "itself",
         usable_cpus=cpus,
@@ -45,26 +47,42 @@ def summarise(settings: Settings, run: Run, loaders: list[Watched], faults: list
     )
 
 
-def _names(loaders: list[Watched]) -> dict[str, str]:
-    """FILE:LINE, with a number where one line makes several loaders."""
-    names: dict[str, str] = {}
-    seen: Counter[str] = Counter()
-    for facts in (each.facts for each in loaders):
-        if facts["key"] not in names:
-            file = _text(facts["file"])
-            with suppress(ValueError):  # it is on another drive
-                file = min(file, os.path.relpath(file), key=len)
-            name = f"{file}:{facts['line']}"
-            seen[name] += 1
-            names[facts["key"]] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+def _names(loaders: list[Watched]) -> list[str]:
+    """FILE:LINE, with a number where one line makes several loaders. Only different ranks share a name."""
+    groups: dict[tuple[str, int], list[int]] = {}  # by key, and by which run of the script it was
+    runs: Counter[tuple[str, int]] = Counter()
+    for at, facts in enumerate(each.facts for each in loaders):
+        groups.setdefault((facts["key"], runs[facts["key"], facts["rank"]]), []).append(at)
+        runs[facts["key"], facts["rank"]] += 1
+    names, taken = [""] * len(loaders), set[tuple[str, int]]()
+    for group in groups.values():  # Ranks whose shards differ in length have different keys.
+        facts, ranks = loaders[group[0]].facts, [loaders[at].facts["rank"] for at in group]
+        file = _text(facts["file"])
+        with suppress(ValueError):  # it is on another drive
+            file = min(file, os.path.relpath(file), key=len)
+        place = f"{file}:{facts['line']}"
+        numbered = (f"{place} #{number}" if number > 1 else place for number in itertools.count(1))
+        name = next(name for name in numbered if taken.isdisjoint((name, rank) for rank in ranks))
+        taken.update((name, rank) for rank in ranks)
+        for at in group:
+            names[at] = name
     return names
+
+
+def _loop_seconds(loaders: list[Watched]) -> float:
+    """Loops that run side by side, or one within another, count once."""
+    seconds = until = 0.0
+    for start, end in sorted(span for each in loaders for one in each.passes for span in one.spans):
+        seconds += max(0, end - max(start, until))
+        until = max(until, end)
+    return seconds
 
 
 def _text(path: str) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def _entry(watched: Watched, name: str, job_seconds: float, cpus: float) -> Entry:
+def _entry(watched: Watched, name: str, ranks: int, job_seconds: float, cpus: float) -> Entry:
     facts, passes = watched.facts, watched.passes
     calls = np.concatenate([one.calls for one in passes])
     steps = np.concatenate([one.steps for one in passes])
@@ -74,6 +92,7 @@ def _entry(watched: Watched, name: str, job_seconds: float, cpus: float) -> Entr
     epochs = [one for one in passes if one.gave.any()]
     return Entry(
         name=name,
+        ranks=ranks,
         file=_text(facts["file"]),
         **{each: facts[each] for each in ("rank", "pid", "line", "library", "type", "dataset", "dataset_size")},
         num_workers=facts["num_workers"],
@@ -86,7 +105,7 @@ def _entry(watched: Watched, name: str, job_seconds: float, cpus: float) -> Entr
         images_per_second=images / seconds,
         data_wait_share=min(1, waits.sum() / seconds),
         device_idle_share=None if idle is None else min(1, idle.sum() / seconds),
-        model=_model(watched, seconds - (waits if idle is None else idle).sum(), cpus),
+        model=_model(watched, seconds - (waits if idle is None else idle).sum(), cpus / ranks),
         epochs=[_epoch(one) for one in epochs],
         stalls=_stalls(epochs),
         timeline=_timeline(calls, steps, idle, job_seconds),

@@ -31,7 +31,8 @@ def show_document(document: Document) -> None:
             drawn.add_row(*map(text, row), style="bold green" if at == table.best else "")
         return drawn
 
-    console.print(text(document.title, "bold"), text(document.summary), grid(document.table), sep="\n")
+    console.print(text(document.title, "bold"), text(document.summary), sep="\n", soft_wrap=not sys.stdout.isatty())
+    console.print(grid(document.table) if document.table.rows else "")
     code = [text(f"    {line}", "cyan") for line in document.code]
     blocks = [
         [text(document.table.caption, "dim")],

@@ -25,11 +25,21 @@ MOST_SNAPSHOTS = 8
 DEVICE_CHOICE = ("VISIBLE_DEVICES", "ZE_AFFINITY_MASK")  # how the names of the variables that renumber devices end
 
 
+@dataclass(eq=False)
+class Made:
+    """One loader."""
+
+    origin: Origin
+    thread: int
+    time: float
+
+
 @dataclass
 class Watched:
-    """The loaders that one line makes for one data set: a script may make a new one for each epoch."""
+    """Alike loaders from one line, each made after the one before was used: a script may make one for each epoch."""
 
     number: int
+    joined: float = 0.0  # when the latest was first used
     batches: int = 0
     in_background: bool = False
 
@@ -68,7 +78,7 @@ class Recorder:
         self.stopped = False
         self._folder, self._most_steps = os.environ[FOLDER], int(os.environ.get(STEPS) or 0)
         # By id, since an attribute would show in the loader's pickle, and to frameworks that copy its attributes.
-        self._made: dict[int, tuple[Origin, int]] = {}
+        self._made: dict[int, Made] = {}
         self._start_process()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_process)
@@ -76,15 +86,16 @@ class Recorder:
     def _start_process(self) -> None:
         self._pid, self._log = os.getpid(), Log(self._folder)
         self._watched: dict[str, Watched] = {}
+        self._joined: weakref.WeakKeyDictionary[Made, Watched] = weakref.WeakKeyDictionary()
         self._numbers = itertools.count()
         self._clock: DeviceClock | None = None
         self._clock_failed = False
 
     @guarded
     def made(self, loader: Any) -> None:
-        earlier = [self._made[at][0]._replace(plain=plain) for at, plain in rebuilt_from() if at in self._made]
+        earlier = [self._made[at].origin._replace(plain=plain) for at, plain in rebuilt_from() if at in self._made]
         origin = earlier[0] if earlier else origin_of(loader)
-        self._made[id(loader)] = origin, threading.get_ident()
+        self._made[id(loader)] = Made(origin, threading.get_ident(), perf_counter())
         weakref.finalize(loader, self._made.pop, id(loader), None)
 
     @guarded
@@ -94,17 +105,12 @@ class Recorder:
             return None  # a part of another loader
         if id(loader) not in self._made:  # it was copied or unpickled
             self.made(loader)
-        origin, thread = self._made[id(loader)]
-        dataset, sampler = getattr(loader, "dataset", None), getattr(loader, "sampler", None)
-        sized = not isinstance(dataset, data.IterableDataset)
-        size = _length(dataset) if sized else None
-        key = hashlib.sha256(ascii((origin[:3], dataset.__class__.__name__, size)).encode()).hexdigest()[:16]
-        if key not in self._watched:
-            self._watched[key] = Watched(len(self._watched))
-            self._announce(loader, origin, key, size)
-        collated = getattr(loader, "batch_sampler", None) is not None
-        batch_size, left = getattr(loader, "batch_size", None), _length(sampler) if sized else None
-        return Pass(self._watched[key], next(self._numbers), self._pid, thread, collated, batch_size, left)
+        made, sized = self._made[id(loader)], not isinstance(getattr(loader, "dataset", None), data.IterableDataset)
+        if made not in self._joined:
+            self._joined[made] = self._join(loader, made, sized)
+        collated, batch_size = getattr(loader, "batch_sampler", None) is not None, getattr(loader, "batch_size", None)
+        left = _length(getattr(loader, "sampler", None)) if sized else None
+        return Pass(self._joined[made], next(self._numbers), self._pid, made.thread, collated, batch_size, left)
 
     @guarded
     def enter(self, current: Pass, kind: int) -> tuple[Record, Any] | None:
@@ -142,11 +148,29 @@ class Recorder:
         if mark and (clock := self._clock):
             self._on_device(lambda: clock.finish(record, mark))
 
-    def _announce(self, loader: Any, origin: Origin, key: str, size: int | None) -> None:
+    def _join(self, loader: Any, made: Made, sized: bool) -> Watched:
+        dataset, batch_size = getattr(loader, "dataset", None), getattr(loader, "batch_size", None)
+        settings = {
+            "dataset": dataset.__class__.__name__,
+            "dataset_size": _length(dataset) if sized else None,
+            "batch_size": batch_size if isinstance(batch_size, int) else None,
+            "num_workers": int(getattr(loader, "num_workers", 0)),
+        }
+        # Processes with the same key share one copy of the data set: ranks may, and runs with other options may not.
+        options = [word for word in sys.argv[1:] if not word.startswith(("--local-rank=", "--local_rank="))]
+        keys = (_digest(made.origin[:3], settings, options, number) for number in itertools.count())
+        key = next(key for key in keys if key not in self._watched or self._watched[key].joined < made.time)
+        if key not in self._watched:
+            self._watched[key] = Watched(len(self._watched))
+            self._announce(loader, made.origin, key, settings)
+        self._watched[key].joined = perf_counter()
+        return self._watched[key]
+
+    def _announce(self, loader: Any, origin: Origin, key: str, settings: dict[str, Any]) -> None:
         torch = sys.modules["torch"]
         joined = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank = torch.distributed.get_rank() if joined else os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0
-        classes, batch_size = type(loader).__mro__, getattr(loader, "batch_size", None)
+        classes = type(loader).__mro__
         self._log.event(
             "loader",
             loader=self._watched[key].number,
@@ -161,11 +185,8 @@ class Recorder:
             plain=origin.plain,
             ours=type(getattr(loader, "dataset", None)).__module__.startswith("loaders.dataloader")
             or any(each.__module__.partition(".")[0] == "loaders" and hasattr(each, "state_dict") for each in classes),
-            dataset=getattr(loader, "dataset", None).__class__.__name__,
-            dataset_size=size,
-            batch_size=batch_size if isinstance(batch_size, int) else None,
-            num_workers=int(getattr(loader, "num_workers", 0)),
             threads=torch.get_num_threads(),
+            **settings,
         )
         if os.environ.get(ADVICE) and len(self._watched) <= MOST_SNAPSHOTS:
             snapshot.save(loader, os.path.join(self._folder, key))
@@ -193,6 +214,10 @@ class Recorder:
 
 def device_choice() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.endswith(DEVICE_CHOICE)}
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def _length(sized: Any) -> int | None:

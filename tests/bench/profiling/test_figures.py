@@ -38,8 +38,11 @@ class Job:
             self.call(iterator, wait, step, **options)
         self.call(iterator, 0, images=-1)
 
-    def profile(self):
-        run = Run(datetime.now(timezone.utc), 100.0, self.now + 1e-6)
+    def next_process(self, starts_at):
+        self.log, self.now = Log(str(self.folder)), starts_at
+
+    def profile(self, limited=False):
+        run = Run(datetime.now(timezone.utc), 100.0, self.now + 1e-6, limited=limited)
         return summary.summarise(Settings(["job"]), run, *passes.read(self.folder, run.start, run.end))
 
 
@@ -117,6 +120,61 @@ def test_a_short_validation_that_waits_is_not_the_limit_of_a_long_job(job):
     assert verdict(job.profile()).startswith("Loading is not the limit")
 
 
+def test_many_loaders_that_each_lose_little_are_still_the_limit(job):
+    for number in range(40):
+        job.loader(number)
+        job.epoch(number, 0.09, 0.01, batches=10 + (number == 37))
+    document = report.document(job.profile())
+    assert document.verdict[0].startswith("Loading is the limit at a.py:38: the loop waits for data 90%")
+    assert len(document.table.rows) == 32 and "a.py:38" in [row[0] for row in document.table.rows]
+    assert "profile.json has all 40" in document.table.caption
+
+
+def test_two_loaders_in_one_loop_add_up_their_waits(job):
+    job.loader(0)
+    job.loader(1)
+    one, other = job.begin(0), job.begin(1)
+    for _ in range(100):
+        job.call(one, 0.04)
+        job.call(other, 0.03, 0.93)
+    profile = job.profile()
+    assert profile.loop_seconds == pytest.approx(100, abs=0.1)
+    assert verdict(profile) == "Loading is the limit at a.py:1: the loop waits for data 4% of the time."
+
+
+@pytest.mark.parametrize(
+    ("limited", "size", "words"),
+    [
+        (True, 100_000, "Loading is not the limit: waiting for data costs 0.5% of the time"),
+        (True, None, "The job ended within its first epoch"),
+        (True, 1000, "33% of the time, mostly for an epoch's first batch"),
+        (False, 100_000, "33% of the time, mostly for an epoch's first batch"),
+    ],
+)
+def test_a_job_that_is_cut_short_is_not_blamed_for_starting_its_workers(job, limited, size, words):
+    job.loader(0, workers=2, dataset_size=size)
+    job.epoch(0, 0, 0.1, first=5)
+    assert words in verdict(job.profile(limited))
+
+
+def test_ranks_share_a_loaders_name_even_if_their_shards_differ_but_a_second_run_does_not(job):
+    for key, rank, start in [("long", 0, 100), ("short", 1, 100), ("short", 2, 100), ("long", 0, 200)]:
+        job.next_process(start)
+        job.loader(0, key=key, rank=rank)
+        job.epoch(0, 0.05, 0.05)
+    profile = job.profile()
+    found = [(entry.name, entry.rank, entry.ranks) for entry in profile.loaders]
+    assert found == [("a.py:1", 0, 3), ("a.py:1", 1, 3), ("a.py:1", 2, 3), ("a.py:1 #2", 0, 1)]
+    assert profile.loop_seconds == pytest.approx(20)
+
+
+def test_a_job_that_fails_before_its_first_batch_is_not_said_to_be_unwatched(job):
+    profile = job.profile()
+    assert "PYTHONPATH" in verdict(profile)
+    profile.exit_status = 2
+    assert verdict(profile) == "No loader was asked for a batch before the job ended."
+
+
 @pytest.mark.parametrize(
     ("workers", "wait", "now", "changed", "gain", "capped"),
     [
@@ -157,6 +215,15 @@ def test_persistent_workers_save_the_start_of_every_epoch_but_the_first(job):
     assert entry.advice.gain == pytest.approx(8 / 5, rel=0.02)
 
 
+def test_advice_that_stays_well_below_the_model_says_why(job):
+    job.loader(0, workers=2)
+    job.epoch(0, 0.075, 0.025, first=2.5)
+    profile, changes = job.profile(), {DROP_IN: True, "num_workers": 3, "prefetch_factor": 4}
+    advice.apply(profile.loaders[0], answer(({}, 2, [0.1] * 3), (changes, 3, [0.001] * 3)), 2)
+    assert "use loaders.DataLoader, and set num_workers=3 and prefetch_factor=4." in verdict(profile)
+    assert verdict(profile).endswith("at which the model and the first batch of an epoch are the limit.")
+
+
 def test_the_smaller_edit_wins_a_near_tie_and_noise_wins_nothing(job):
     job.loader(0, workers=1)
     job.epoch(0, 0.075, 0.025)
@@ -166,6 +233,14 @@ def test_the_smaller_edit_wins_a_near_tie_and_noise_wins_nothing(job):
     both = {DROP_IN: True, "num_workers": 2}
     advice.apply(profile.loaders[0], answer(now, ({DROP_IN: True}, 1, [0.026] * 3), (both, 2, [0.013] * 3)), 2)
     assert profile.loaders[0].advice.changes == {DROP_IN: True}
+
+
+def test_an_iterable_data_set_is_to_be_divided_before_it_gets_more_workers(job):
+    job.loader(0, dataset_size=None)
+    job.epoch(0, 0.075, 0.025)
+    profile = job.profile()
+    advice.apply(profile.loaders[0], answer(({}, 0, [0.075] * 3)), 2)
+    assert "No change that we can try applies to it. Divide the data set's samples" in verdict(profile)
 
 
 def test_a_loader_that_is_much_faster_alone_makes_the_advice_unsure(job):

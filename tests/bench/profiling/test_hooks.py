@@ -70,6 +70,11 @@ JOB = """
     iterator.close()
     list(Mixed(Slow()))  # mixin
     assert len(list(Mixin())) == 2
+    for size in (2, 5):
+        list(DataLoader(Slow(), batch_size=size))  # sweep
+    for _ in range(2):
+        pair = [DataLoader(Stream(), batch_size=5) for _ in ("train", "val")]  # pair
+        list(pair[0]), next(iter(pair[1]))
     list(make(6))
     list(make(8))
     list(copy.deepcopy(plain))  # copied
@@ -174,7 +179,12 @@ def test_each_loader_is_counted_once_under_the_line_that_made_it(entry, comment,
 
 def test_loaders_that_are_unused_or_part_of_another_are_left_out(result, entry):
     assert entry("helper", " #2")["images"] == 8
-    assert len(result.loaders) == 15
+    assert len(result.loaders) == 19
+
+
+def test_one_line_gives_a_row_to_each_loader_that_differs_or_exists_beside_another(entry):
+    assert [entry("sweep", suffix)["batches"] for suffix in ("", " #2")] == [5, 2]
+    assert [entry("pair", suffix)["images"] for suffix in ("", " #2")] == [20, 10]
 
 
 def test_the_wait_includes_the_data_sets_time(entry):
