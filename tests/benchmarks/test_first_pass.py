@@ -26,7 +26,7 @@ def microseconds(work, images):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("store", ["pixel-cache", "feature-cache"])
-def test_first_pass(benchmark, photos, tmp_path, store):
+def test_first_pass(benchmark, target, photos, tmp_path, store):
     data, model = loaders.ImageDataset(photos, loaders.Preprocess(256)), SimulatedAccelerator(1e9).eval()
     files = [Path(path).read_bytes() for path in photos]
 
@@ -38,6 +38,7 @@ def test_first_pass(benchmark, photos, tmp_path, store):
         ):
             batches = cache.encode(loader) if cached and store == "feature-cache" else loader
             assert sum(len(batch.paths) for batch in batches) == len(photos)
+            assert (cache.hits, cache.misses) == (0, 0 if batches is loader else len(photos))
 
     def unavoidable():
         """Writing the pixels, or the MD5s."""
@@ -55,7 +56,10 @@ def test_first_pass(benchmark, photos, tmp_path, store):
         return times
 
     plain, cached, bare = np.array(benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)])).transpose(1, 2, 0)
-    benchmark.extra_info["time over threads"] = median(cached[0] / plain[0])
+    if store == "feature-cache":
+        target("time over threads", median(cached[0] / plain[0]), most=1.15)
+    else:
+        benchmark.extra_info["time over threads"] = median(cached[0] / plain[0])
     figures = {"threads, CPU": plain[1] + plain[2], "unavoidable": bare[0]}
     figures |= {"extra, user": cached[1] - plain[1], "extra, system": cached[2] - plain[2]}
     for name, values in figures.items():
