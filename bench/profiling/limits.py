@@ -6,6 +6,7 @@ from .schema import Entry, Profile
 
 LEAST_LOSS = 0.05  # of the time in all loops. Below it, loading is not the limit.
 LEAST_BATCHES = 3
+LEAST_WAVES = 4  # batches for each worker. The first two are loaded ahead, so a loop that ends there need never wait
 MOST_LOADERS = 3
 OVERLAPPING = 1.1  # times the time in all loops, which the loaders' own times exceed when they share a loop
 
@@ -21,9 +22,9 @@ def worst(profile: Profile, count: int) -> list[Entry]:
 def leaders(profile: Profile) -> list[Entry]:
     """Each loader's worst rank, for which the other ranks wait. The loader that loses the most time comes first."""
     found: dict[str, Entry] = {}
-    for entry in sorted(profile.loaders, key=lambda entry: -_lost_seconds(profile, entry)):
+    for entry in sorted(profile.loaders, key=lambda entry: -entry.own_lost_share * entry.seconds):
         found.setdefault(entry.name, entry)
-    return list(found.values())
+    return sorted(found.values(), key=lambda entry: -_lost_seconds(profile, entry))
 
 
 def judged(profile: Profile) -> list[Entry]:
@@ -47,10 +48,18 @@ def loss(profile: Profile, entries: list[Entry]) -> float:
 
 def excused_seconds(profile: Profile, entry: Entry) -> float:
     """The part of the first batch's wait that belongs to the rest of an epoch, when the job ended within its first."""
-    if len(entry.epochs) != 1 or (profile.ended_by == "itself" and not profile.exit_status):
+    if profile.ended_by == "itself" and not profile.exit_status:
+        return 0.0
+    # A look at one batch before the training is no epoch.
+    if len(entry.epochs) > 2 or any(epoch.batches > 1 for epoch in entry.epochs[:-1]):
         return 0.0
     done = entry.images * entry.ranks / entry.dataset_size if entry.dataset_size else 0
-    return max(0, 1 - done) * entry.epochs[0].first_batch_seconds
+    return max(0, 1 - done) * sum(epoch.first_batch_seconds for epoch in entry.epochs)
+
+
+def ended_too_soon(profile: Profile, entry: Entry) -> bool:
+    """Whether the job ended before the loop could catch up with the workers."""
+    return excused_seconds(profile, entry) > 0 and entry.batches < LEAST_WAVES * entry.num_workers
 
 
 def share_a_loop(profile: Profile) -> bool:

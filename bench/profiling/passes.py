@@ -12,6 +12,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ import numpy as np
 from .hooks.log import FIELDS, ITER
 
 CALL = np.dtype([(name, "f8") for name in FIELDS])
+WARM_UP_STEPS = 3  # A compiler may work on more than the first.
+WARM_UP_SECONDS, WARM_UP_FACTOR = 1.0, 10  # by which such a step exceeds the later ones, at least
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Pass:
     steps: np.ndarray  # the time from a batch to the next call, and 0 after a call without a batch
     step_cpu: np.ndarray
     timed: np.ndarray  # False where there is no step, or where its end was not seen
+    warm_ups: dict[int, float] = field(default_factory=dict)  # by call, the seconds that were taken off its step
 
     @property
     def gave(self) -> np.ndarray:
@@ -41,9 +45,11 @@ class Pass:
 
     @property
     def spans(self) -> list[tuple[float, float]]:
-        """The start and end of `iter()`, and those of the loop."""
+        """The start and end of `iter()`, and those of the loop, which a warm-up interrupts."""
         starts, ends = self.calls["start"], self.calls["end"]
-        return [(starts[0], ends[0]), *((start, ends[-1] + self.steps[-1]) for start in starts[1:2])]
+        lasts = [0, *self.warm_ups, len(starts) - 1]
+        firsts = [0, *(last + 1 for last in lasts[:-1])]
+        return [(starts[a], ends[b] + self.steps[b]) for a, b in zip(firsts, lasts, strict=True) if a <= b]
 
 
 @dataclass
@@ -84,6 +90,7 @@ def read(logs: Path, start: float, end: float) -> tuple[list[Watched], list[str]
         used = [each for each in loaders.values() if any((one.calls["kind"] != ITER).any() for one in each.passes)]
         _leave_out_inner_loops(used)
         for each in used:
+            _leave_out_warm_up(each.passes)
             _estimate_last_steps(each.passes)
         found += used
     return found, list(dict.fromkeys(faults))
@@ -123,6 +130,21 @@ def _leave_out_inner_loops(loaders: list[Watched]) -> None:
             for steps, end, start in ((own.steps, "end", "start"), (own.step_cpu, "cpu_end", "cpu_start")):
                 np.subtract.at(steps, at[inside], (lasts[end] - firsts[start])[inside])
                 np.maximum(steps, 0, out=steps)
+
+
+def _leave_out_warm_up(passes: list[Pass]) -> None:
+    """Compiling a model can take longer than all the rest of a short job, and would hide its waits."""
+    steps = np.concatenate([one.steps[one.timed] for one in passes])[WARM_UP_STEPS:]
+    cpu = np.concatenate([one.step_cpu[one.timed] for one in passes])[WARM_UP_STEPS:]
+    if not len(steps):
+        return
+    # A step that recurs, such as one that saves a checkpoint, is no warm-up.
+    longest = max(steps.mean() + WARM_UP_SECONDS, WARM_UP_FACTOR * steps.mean(), 2 * steps.max())
+    timed = ((each, at) for each in passes for at in np.flatnonzero(each.timed))
+    for one, at in islice(timed, WARM_UP_STEPS):
+        if one.steps[at] > longest:
+            one.warm_ups[at] = one.steps[at] - steps.mean()
+            one.steps[at], one.step_cpu[at] = steps.mean(), cpu.mean()
 
 
 def _estimate_last_steps(passes: list[Pass]) -> None:

@@ -89,6 +89,11 @@ def _verdict(profile: Profile) -> tuple[list[str], list[str]]:
                 " ".join([f"{entry.name} also loses {percent(entry.lost_share)} of its time.", *_next_step(entry)])
             )
         lines += [doubt for entry in limiting if (doubt := _doubt(profile, entry))][:1]
+    elif judged and limits.ended_too_soon(profile, longest := max(judged, key=lambda entry: entry.seconds)):
+        lines.append(
+            f"{longest.name} gave {longest.batches} batches, which is too few to judge: its {longest.num_workers} "
+            f"workers load ahead. Let it give at least {limits.LEAST_WAVES * longest.num_workers}."
+        )
     elif judged:
         lost = limits.loss(profile, judged)
         lines.append(f"Loading is not the limit: waiting for data costs {lost:.1%} of the time. Change nothing.")
@@ -115,6 +120,8 @@ def _finding(profile: Profile, entry: Entry) -> str:
     firsts = sum(epoch.first_batch_seconds for epoch in entry.epochs)
     is_start = entry.batches > 2 * len(entry.epochs) and firsts > entry.wait_seconds / 2
     text += ", mostly for an epoch's first batch." if is_start else "."
+    if entry.other_ranks_share >= 0.01:
+        text += f" That includes {percent(entry.other_ranks_share)} for other ranks' data, inside its steps."
     if entry.lost_share < 0.99 and not limits.share_a_loop(profile):
         text += f" The model can take {figure(_ceiling(entry))} img/s"
         text += ", but it shares its cores with the workers." if entry.model.shares_cores else "."

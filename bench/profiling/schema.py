@@ -88,6 +88,8 @@ class Entry(BaseModel):
     images_per_second: float
     data_wait_share: float
     device_idle_share: float | None
+    other_ranks_share: float  # in which its steps waited for ranks that were waiting for data
+    warm_up_seconds: float  # of the first steps, which no other figure counts
     model: Model
     epochs: list[Epoch]
     stalls: list[Stall]
@@ -100,9 +102,13 @@ class Entry(BaseModel):
     unmeasured: str | None = None  # why there are no stages, or no trials
 
     @property
-    def lost_share(self) -> float:
+    def own_lost_share(self) -> float:
         """A wait costs nothing while the device still has work."""
         return self.data_wait_share if self.device_idle_share is None else self.device_idle_share
+
+    @property
+    def lost_share(self) -> float:
+        return min(1, self.own_lost_share + self.other_ranks_share)
 
 
 class Device(BaseModel):

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +22,27 @@ STALLS = 10
 COMPUTING = 0.5  # A step that uses this much of the CPU time that it could get is held back by the workers.
 
 
+class _Batches(NamedTuple):
+    """One rank's seconds for each batch."""
+
+    lost: np.ndarray
+    steps: np.ndarray
+
+
 def summarise(settings: Settings, run: Run, loaders: list[Watched], faults: list[str]) -> Profile:
     """Its entries are in the order of `loaders`."""
     seconds, cpus, names = run.end - run.start, usable_cpus(), _names(loaders)
-    ranks = Counter(names)
-    entries = [_entry(each, name, ranks[name], seconds, cpus) for each, name in zip(loaders, names, strict=True)]
+    ranks: dict[str, list[_Batches]] = {}
+    for each, name in zip(loaders, names, strict=True):
+        ranks.setdefault(name, []).append(_batches(each))
+    held_up = {name: iter(_held_up(group)) for name, group in ranks.items()}
+    entries = [
+        _entry(each, name, len(ranks[name]), next(held_up[name]), seconds, cpus)
+        for each, name in zip(loaders, names, strict=True)
+    ]
     windows, notes = dict(run.windows), list(faults)
+    if warm_up := max((entry.warm_up_seconds for entry in entries), default=0):
+        notes.append(f"The first steps took {warm_up:.1f} s longer than later ones. That warm-up is left out.")
     for device in (each.device for each in loaders):
         if device and device["choice"] != device_choice() and windows.pop(device["name"], None):
             notes.append(
@@ -82,7 +98,26 @@ def _text(path: str) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def _entry(watched: Watched, name: str, ranks: int, job_seconds: float, cpus: float) -> Entry:
+def _batches(watched: Watched) -> _Batches:
+    calls = np.concatenate([one.calls for one in watched.passes])
+    gave, idle = calls["images"] >= 0, _idle(calls)
+    lost = np.cumsum(calls["end"] - calls["start"] if idle is None else idle)[gave]
+    # The ranks start at different times, so the very first batch says nothing of their loaders.
+    return _Batches(np.diff(lost), np.concatenate([one.steps for one in watched.passes])[gave][1:])
+
+
+def _held_up(ranks: list[_Batches]) -> list[float]:
+    """The seconds in each rank's steps that went to waiting for a rank whose batch came later.
+
+    That is at most what the latest rank waited longer, and at most what this step took longer than the quickest rank's.
+    So ranks that do not wait for one another get none.
+    """
+    count = min(len(rank.steps) for rank in ranks)
+    lost, steps = (np.array([each[:count] for each in arrays]) for arrays in zip(*ranks, strict=True))
+    return np.minimum(lost.max(0) - lost, steps - steps.min(0)).sum(1).tolist()
+
+
+def _entry(watched: Watched, name: str, ranks: int, held_up: float, job_seconds: float, cpus: float) -> Entry:
     facts, passes = watched.facts, watched.passes
     calls = np.concatenate([one.calls for one in passes])
     steps = np.concatenate([one.steps for one in passes])
@@ -105,7 +140,9 @@ def _entry(watched: Watched, name: str, ranks: int, job_seconds: float, cpus: fl
         images_per_second=images / seconds,
         data_wait_share=min(1, waits.sum() / seconds),
         device_idle_share=None if idle is None else min(1, idle.sum() / seconds),
-        model=_model(watched, seconds - (waits if idle is None else idle).sum(), cpus / ranks),
+        other_ranks_share=held_up / seconds,
+        warm_up_seconds=sum(each for one in passes for each in one.warm_ups.values()),
+        model=_model(watched, seconds - (waits if idle is None else idle).sum(), held_up, cpus / ranks),
         epochs=[_epoch(one) for one in epochs],
         stalls=_stalls(epochs),
         timeline=_timeline(calls, steps, idle, job_seconds),
@@ -121,15 +158,15 @@ def _idle(calls: np.ndarray) -> np.ndarray | None:
     return np.where(known, idle, waits * idle[known].sum() / max(waits[known].sum(), 1e-9))
 
 
-def _model(watched: Watched, busy_seconds: float, cpus: float) -> Model:
+def _model(watched: Watched, busy_seconds: float, held_up: float, cpus: float) -> Model:
     passes, threads, workers = watched.passes, watched.facts["threads"], watched.facts["num_workers"]
     batches = max(1, sum(one.gave.sum() for one in passes))
-    host = sum(one.steps.sum() for one in passes) / batches
+    host = (sum(one.steps.sum() for one in passes) - held_up) / batches
     cpu = sum(one.step_cpu.sum() for one in passes) / batches
     fair = cpus / (workers + threads)  # the part of a core that each gets while all of them run
     shares_cores = bool(not watched.device and workers and fair < 1 and cpu > COMPUTING * fair * host)
     if not shares_cores:
-        return Model(seconds=busy_seconds / batches, host_seconds=host, cpu_seconds=cpu, shares_cores=False)
+        return Model(seconds=(busy_seconds - held_up) / batches, host_seconds=host, cpu_seconds=cpu, shares_cores=False)
     alone = min(host, _undisturbed_step(passes) or host)
     return Model(seconds=alone, host_seconds=alone, cpu_seconds=min(cpu, alone * threads), shares_cores=True)
 

@@ -168,6 +168,68 @@ def test_ranks_share_a_loaders_name_even_if_their_shards_differ_but_a_second_run
     assert profile.loop_seconds == pytest.approx(20)
 
 
+def test_a_look_at_one_batch_is_not_a_first_epoch(job):
+    job.loader(0, workers=2, dataset_size=100_000)
+    job.call(job.begin(0, 5), 0)
+    job.epoch(0, 0, 0.1, first=5)
+    assert verdict(job.profile(limited=True)).startswith("Loading is not the limit")
+
+
+@pytest.mark.parametrize(("batches", "words"), [(8, "too few to judge"), (32, "Loading is not the limit")])
+def test_batches_that_were_loaded_ahead_do_not_clear_the_loader(job, batches, words):
+    job.loader(0, workers=8, dataset_size=100_000)
+    job.epoch(0, 0, 0.05, batches=batches, first=4)
+    assert words in verdict(job.profile(limited=True))
+
+
+def test_compiling_the_model_hides_neither_the_wait_nor_the_gain(job):
+    job.loader(0, workers=2)
+    iterator = job.begin(0)
+    for step in [300.025, 100.025] + [0.025] * 98:
+        job.call(iterator, 0.075, step)
+    profile = job.profile(limited=True)
+    (entry,) = profile.loaders
+    assert (entry.data_wait_share, entry.warm_up_seconds, profile.loop_seconds) == pytest.approx((0.75, 400, 10))
+    assert profile.notes == ["The first steps took 400.0 s longer than later ones. That warm-up is left out."]
+    advice.apply(entry, answer(({}, 2, [0.1] * 3), ({DROP_IN: True}, 2, [0.001] * 3)), 2)
+    assert entry.advice.gain == pytest.approx(4, rel=0.02)
+
+
+def test_a_long_step_that_recurs_is_no_warm_up(job):
+    job.loader(0)
+    iterator = job.begin(0)
+    for step in range(100):
+        job.call(iterator, 0.1, 0.1 if step % 50 else 5)
+    profile = job.profile()
+    assert not profile.notes and profile.loop_seconds == pytest.approx(29.8)
+
+
+@pytest.mark.parametrize("in_step", [True, False])
+def test_ranks_that_stall_by_turns_add_up_their_waits_if_they_wait_for_each_other(job, in_step):
+    for rank in range(8):
+        job.next_process(100)
+        job.loader(0, rank=rank)
+        iterator = job.begin(0)
+        for batch in range(320):
+            stall = 1.0 * (batch % 40 == 1)
+            own = stall * (batch // 40 == rank)
+            job.call(iterator, own, 0.075 + (stall - own) * in_step)
+    profile = job.profile()
+    assert [entry.model.seconds for entry in profile.loaders] == pytest.approx([0.075] * 8)
+    if in_step:
+        assert "waits for data 25% of the time. That includes 22% for other ranks' data" in verdict(profile)
+    else:
+        assert "Loading is not the limit: waiting for data costs 4.0%" in verdict(profile)
+
+
+def test_the_rank_that_is_waited_for_is_the_one_named(job):
+    for rank, wait in enumerate([0, 0.06, 0.01]):
+        job.next_process(100)
+        job.loader(0, rank=rank)
+        job.epoch(0, wait, 0.1 - wait)
+    assert verdict(job.profile()).startswith("Loading is the limit at a.py:1, rank 1: the loop waits for data 60% of")
+
+
 def test_a_job_that_fails_before_its_first_batch_is_not_said_to_be_unwatched(job):
     profile = job.profile()
     assert "PYTHONPATH" in verdict(profile)
