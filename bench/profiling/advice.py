@@ -34,7 +34,6 @@ def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
         with suppress(OSError):
             print(f"loaderbench: measuring {printable(entry.name)} by itself. Ctrl-C skips this.", file=sys.stderr)
         cpus = profile.usable_cpus / entry.ranks
-        firsts = sum(epoch.first_batch_seconds for epoch in entry.epochs[1:])
         request = Request(
             snapshot=str(logs / (facts[id(entry)]["key"] + snapshot.WHOLE)),
             batch_size=max(1, facts[id(entry)]["batch_size"] or round(entry.images / entry.batches)),
@@ -42,7 +41,7 @@ def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
             ours=facts[id(entry)]["ours"],
             plain=facts[id(entry)]["plain"],
             step_seconds=entry.model.seconds if limiting else None,
-            restarts_matter=firsts >= limits.LEAST_LOSS * entry.seconds,
+            restarts_matter=limits.restarts_matter(profile, entry),
         )
         apply(entry, _ask(request, facts[id(entry)]["python"]), cpus)
 

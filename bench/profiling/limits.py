@@ -57,6 +57,12 @@ def excused_seconds(profile: Profile, entry: Entry) -> float:
     return max(0, 1 - done) * sum(epoch.first_batch_seconds for epoch in entry.epochs)
 
 
+def restarts_matter(profile: Profile, entry: Entry) -> bool:
+    """Whether persistent workers could save a notable part of the time."""
+    firsts = sum(epoch.first_batch_seconds for epoch in entry.epochs[1:])
+    return firsts - excused_seconds(profile, entry) >= LEAST_LOSS * entry.seconds
+
+
 def ended_too_soon(profile: Profile, entry: Entry) -> bool:
     """Whether the job ended before the loop could catch up with the workers."""
     return excused_seconds(profile, entry) > 0 and entry.batches < LEAST_WAVES * entry.num_workers

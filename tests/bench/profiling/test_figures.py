@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from bench.profiling import advice, edit, passes, report, summary
+from bench.profiling import advice, edit, limits, passes, report, summary
 from bench.profiling.hooks.log import ITER, NEXT, Log
 from bench.profiling.job import Run, Settings
 from bench.profiling.trials.request import DROP_IN, Answer, Candidate, Timing
@@ -172,7 +172,9 @@ def test_a_look_at_one_batch_is_not_a_first_epoch(job):
     job.loader(0, workers=2, dataset_size=100_000)
     job.call(job.begin(0, 5), 0)
     job.epoch(0, 0, 0.1, first=5)
-    assert verdict(job.profile(limited=True)).startswith("Loading is not the limit")
+    cut, whole = job.profile(limited=True), job.profile()
+    assert verdict(cut).startswith("Loading is not the limit")
+    assert [limits.restarts_matter(each, each.loaders[0]) for each in (cut, whole)] == [False, True]
 
 
 @pytest.mark.parametrize(("batches", "words"), [(8, "too few to judge"), (32, "Loading is not the limit")])
