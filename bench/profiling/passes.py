@@ -140,7 +140,7 @@ def _leave_out_warm_up(passes: list[Pass]) -> None:
         return
     # A step that recurs, such as one that saves a checkpoint, is no warm-up.
     longest = max(steps.mean() + WARM_UP_SECONDS, WARM_UP_FACTOR * steps.mean(), 2 * steps.max())
-    timed = ((each, at) for each in passes for at in np.flatnonzero(each.timed))
+    timed = ((each, int(at)) for each in passes for at in np.flatnonzero(each.timed))
     for one, at in islice(timed, WARM_UP_STEPS):
         if one.steps[at] > longest:
             one.warm_ups[at] = one.steps[at] - steps.mean()
