@@ -119,8 +119,8 @@ def _in_folder(folder: str, wanted: Wanted) -> Found:
         found = find_classes(folder, wanted.classes)
     except NoImagesError:
         names = [os.path.relpath(os.path.join(at, file), folder) for at, _, files in os.walk(folder) for file in files]
-        if shards := _shards_among(folder, sorted(name.replace(os.sep, "/") for name in names)):
-            return _in_containers(shards, wanted)
+        if in_shards := _in_shards(folder, sorted(name.replace(os.sep, "/") for name in names), wanted):
+            return in_shards
         raise
     _refuse_columns(f"{folder} has no metadata.csv, so it", wanted)
     return found
@@ -133,8 +133,8 @@ def _under_address(folder: str, wanted: Wanted) -> Found:
     if wanted.names_columns and (found := _by_metadata(folder, names, wanted)):
         return found
     if not (images := [entry for entry in listed if entry.name.lower().endswith(EXTENSIONS)]):
-        if shards := _shards_among(folder, names):
-            return _in_containers(shards, wanted)
+        if in_shards := _in_shards(folder, names, wanted):
+            return in_shards
         raise (ValueError if listed else FileNotFoundError)(f"{title} holds no images, archives or Parquet files.")
     _refuse_columns(f"{title} has no metadata.csv, so it", wanted)
     classes = sorted({name.partition("/")[0] for name in names if "/" in name})
@@ -157,7 +157,7 @@ def _by_metadata(folder: str, names: list[str], wanted: Wanted) -> Found | None:
     return _at(joined(folder, name), wanted) if name else None
 
 
-def _shards_among(folder: str, names: list[str]) -> list[str]:
+def _in_shards(folder: str, names: list[str], wanted: Wanted) -> Found | None:
     """Tars come first, since img2dataset puts a Parquet file beside each."""
     # Hugging Face's `map` leaves its results beside a saved data set.
     names = [name for name in names if "." in name and not any(map(is_litter, name.split("/")))]
@@ -170,8 +170,26 @@ def _shards_among(folder: str, names: list[str]) -> list[str]:
                     f"{shown(folder)} holds the splits {', '.join(sorted(splits))}. Give one of them, by its folder "
                     f"or by a pattern. One file is {found[0]}."
                 )
-            return [joined(folder, name) for name in found]
-    return []
+            read = _in_containers([joined(folder, name) for name in found], wanted)
+            return read._replace(doubts=[*_other_kinds(folder, names, found), *read.doubts])
+    return None
+
+
+def _other_kinds(folder: str, names: list[str], shards: list[str]) -> list[str]:
+    """A warning for containers that are left out. A table with a shard's name only describes that shard."""
+    taken, stems = set(shards), {os.path.splitext(name)[0] for name in shards}
+    others = [
+        name
+        for name in names
+        if name not in taken
+        and (kind_of(name) in ARCHIVES or (kind_of(name) in TABLES and os.path.splitext(name)[0] not in stems))
+    ]
+    if not others:
+        return []
+    return [
+        f"Only the {kind_of(shards[0])} files in {shown(folder)} are read, which leaves out {len(others):,} of another "
+        f"kind, such as {others[0]}. Give one kind by a pattern, or join a data set for each with ConcatDataset."
+    ]
 
 
 def _listed(given: Sequence[Any], title: str, wanted: Wanted) -> Found:

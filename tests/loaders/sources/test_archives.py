@@ -4,7 +4,9 @@ import pickle
 import random
 import tarfile
 import tracemalloc
+import warnings
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -385,3 +387,16 @@ def test_archives_whose_classes_are_unclear_give_a_warning(tmp_path, given, opti
 def test_an_archive_that_is_not_among_the_classes_is_refused(tmp_path):
     with pytest.raises(ValueError, match="not among classes=: 'dogs'"):
         ImageDataset(archives_of(tmp_path, "cats.zip dogs.zip"), classes=["cats"])
+
+
+def test_a_folder_with_several_kinds_of_container_says_what_is_left_out(tmp_path, small):
+    image = Path(small.paths[0]).read_bytes()
+    write_tar(tmp_path / "0.tar", [("a.jpg", image)])
+    (tmp_path / "0.parquet").write_bytes(b"img2dataset's notes on the shard")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(ImageDataset(tmp_path)) == 1
+    write_zip(tmp_path / "0.zip", [("b.jpg", image)])
+    (tmp_path / "more.parquet").write_bytes(b"")
+    with pytest.warns(UserWarning, match=r"Only the tar files .* leaves out 2 of another kind, such as 0\.zip"):
+        assert len(ImageDataset(tmp_path)) == 1
