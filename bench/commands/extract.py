@@ -19,7 +19,7 @@ def extract(
     ] = "ofa-tiny",
     weights: Annotated[str | None, Option(help="The encoder's checkpoint: a file, folder or hub name.")] = None,
     seeded: Annotated[bool, Option("--seeded", help="Accept untrained weights, whose features mean nothing.")] = False,
-    tokens: Annotated[bool, Option("--tokens", help="Save all tokens, or the feature map, not the mean.")] = False,
+    tokens: Annotated[bool, Option("--tokens", help="Save all tokens, or the feature map, unpooled.")] = False,
     drop_missing: Annotated[
         bool, Option("--drop-missing", help="On a rerun, delete the features of images that can no longer be read.")
     ] = False,

@@ -12,7 +12,7 @@ from ..system import torch_import
 
 
 def run(
-    data: Annotated[str | None, Option(help="A folder, list, archive, table or URL.", show_default="embedded")] = None,
+    data: Annotated[str | None, Option(help="A folder, list, archive, table or URL.", show_default="built-in")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda, xpu or npu, with an index as in cuda:1.")] = "auto",
     encoder: Annotated[
         str,

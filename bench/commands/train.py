@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    data: Annotated[Path | None, Option(help="A YOLO data set's yaml.", show_default="embedded")] = None,
+    data: Annotated[Path | None, Option(help="A YOLO data set's yaml.", show_default="built-in")] = None,
     encoder: Annotated[str, Option(help="A YOLO such as yolov8n, from random weights, or FILE.pt.")] = "yolov8n",
     loaders: Annotated[str, Option(help="Names with commas between: ours, or ultralytics-ram.")] = "threads",
     ultralytics: Annotated[bool, Option(help="Also train through Ultralytics' own loader.")] = True,

@@ -19,7 +19,7 @@ SHORTEST, LONGEST = 5, 24 * 3600
 
 
 def tune(
-    data: Annotated[str | None, Option(help="A folder, list, archive, table or URL.", show_default="embedded")] = None,
+    data: Annotated[str | None, Option(help="A folder, list, archive, table or URL.", show_default="built-in")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda, xpu or npu, with an index as in cuda:1.")] = "auto",
     encoder: Annotated[str, Option(help="The model to feed, as for `run`.")] = "ofa-tiny",
     budget: Annotated[str, Option(help="The time for the whole command, such as 60s, 5m or 1h.")] = "60s",

@@ -119,8 +119,8 @@ def _build(request: Request, device: torch.device) -> Encoder:
         raise ValueError("The encoder none gives no features. Choose another with --encoder.")
     if (encoder.weights == "seeded" or encoder.simulated) and not request.seeded:
         raise ValueError(
-            f"{encoder.label} has no trained weights, so its features would mean nothing. "
-            "Give --weights, or --seeded to go on anyway."
+            f"{encoder.label} would run on random weights, so its features would mean nothing. "
+            "Give --weights (pretrained, for timm and OFA), or --seeded to go on anyway."
         )
     return encoder
 
@@ -198,7 +198,7 @@ def _encode(
         writers[0].finish(dict(loader.skipped))
         writers.popleft()
 
-    phase = f"Encoding {batches.images:,} images in {len(batches):,} batches"
+    phase = f"Encoding {batches.images:,} images in batches of {request.batch_size:,}"
     try:
         with loader, torch.inference_mode(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Skipped \d+ bad")  # the summary counts them
