@@ -1,7 +1,7 @@
 # `make publish SAMPLES=folder` repeats the runs that results/README.md describes. Keep the machine quiet meanwhile.
 
 SAMPLES ?= $(LOADERBENCH_SAMPLES)
-MACHINE ?= zen4-2-cores
+MACHINE ?= zen3-2-cores
 
 PUBLISHED = results/$(MACHINE)
 PHOTOS = --data "$(SAMPLES)/imagenet"
