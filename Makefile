@@ -40,8 +40,9 @@ override DEVICE := $(or $(value DEVICE),auto)
 override ENCODER := $(value ENCODER)
 export DEVICE ENCODER DATA TORCH_INDEX NPU_TORCH
 RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA")
+PYTEST = OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2
 
-.PHONY: help bench doctor test integrations lint asan fuzz neon accelerator ipex pillow-simd torch
+.PHONY: help bench doctor test slow integrations lint asan fuzz neon accelerator ipex pillow-simd torch
 .PHONY: wheel installed matrix matrix-oldest matrix-newest
 
 help: ## List the targets
@@ -58,13 +59,16 @@ bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DAT
 doctor: $(VENV)/.bench ## Check this machine's devices, decoders and telemetry
 	$(BIN)/loaderbench doctor $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not integration" $(ARGS)
+test: $(VENV)/.dev ## Run the quick tests
+	$(PYTEST) --dist loadfile -m "not slow and not integration" $(ARGS)
+
+slow: $(VENV)/.dev ## Run the tests that start whole commands and trainings, or draw many random numbers
+	$(PYTEST) --dist loadfile -m "slow and not integration" $(ARGS)
 
 # The first line keeps a missing package from skipping its tests unnoticed.
 integrations: $(VENV)/.dev $(VENV)/.peers ## Test with the real Lightning, Accelerate, Transformers, Albumentations, DALI and SPDL
 	NO_ALBUMENTATIONS_UPDATE=1 $(BIN)/python -c "import accelerate, albumentations, lightning, nvidia.dali, spdl.io, transformers"
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 -m integration $(ARGS)
+	$(PYTEST) -m integration $(ARGS)
 
 lint: $(VENV)/.dev ## Run ruff on all code, and mypy and the import linter on the source
 	$(BIN)/ruff check .

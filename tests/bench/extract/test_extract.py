@@ -48,6 +48,8 @@ class Grey(torch.nn.Module):
 """
 ARGUMENTS = ["--encoder", "grey_encoder:Grey", "--out", "out", "--device", "cpu", "--batch-size", "2"]
 
+pytestmark = pytest.mark.slow
+
 
 def grey(path, level):
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,11 @@ from bench.install.environment import Request
 from bench.install.torch_build import Installed
 
 ROOT = Path(__file__).parents[3]
-pytestmark = [pytest.mark.timeout(300), pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(300),
+    pytest.mark.skipif(not shutil.which("make"), reason="make is not installed"),
+]
 
 TORCH = "import types\nversion = types.SimpleNamespace(cuda={cuda}, xpu={xpu})\nlabel = {label!r}"
 TORCHVISION = "import torch\nassert torch.label == {label!r}, 'operator torchvision::nms does not exist'"

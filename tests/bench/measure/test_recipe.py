@@ -53,6 +53,8 @@ def first_view(dataset, *, batch_size, num_workers, device):
     return [views[0] for views, _ in torch.utils.data.DataLoader(dataset, batch_size)]
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):

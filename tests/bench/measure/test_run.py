@@ -79,6 +79,8 @@ class fails_on_rank_one(Changed):
         return images
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from bench.cli import app
 
-pytestmark = pytest.mark.timeout(240)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 
 ENDLESS = """
     import itertools, os, signal, sys, time

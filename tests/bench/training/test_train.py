@@ -21,6 +21,8 @@ from bench.training.learner import Learner, check_precision, learning_rate_facto
 from bench.training.scoring import score
 from bench.training.settings import Stretch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def settings(tiny, data):

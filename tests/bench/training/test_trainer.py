@@ -10,6 +10,8 @@ import bench.yolo
 from bench.integrations import ultralytics
 from loaders import DetectionBatch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def contained():

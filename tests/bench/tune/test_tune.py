@@ -21,6 +21,8 @@ from bench.search.trial import TrialFailed
 from bench.tune import outcome, tuner
 from loaders.cpus import usable_cpus
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def photos(tmp_path):

@@ -29,6 +29,8 @@ IMAGE = Image.new("RGB", (60, 45), (90, 120, 150))
 FILTERS = {Image.Resampling.NEAREST: -1, Image.Resampling.BILINEAR: 0, Image.Resampling.BICUBIC: 1}
 THEIRS, OURS = 4000, 6000
 
+pytestmark = pytest.mark.slow
+
 
 def draws_of_original(transform):
     """For each call, what it asked of Pillow, in the words of our operations. No pixel is touched."""
