@@ -164,10 +164,12 @@ def _model(watched: Watched, busy_seconds: float, held_up: float, cpus: float) -
     host = (sum(one.steps.sum() for one in passes) - held_up) / batches
     cpu = sum(one.step_cpu.sum() for one in passes) / batches
     fair = cpus / (workers + threads)  # the part of a core that each gets while all of them run
-    shares_cores = bool(not watched.device and workers and fair < 1 and cpu > COMPUTING * fair * host)
-    if not shares_cores:
+    if watched.device or not workers or fair >= 1:
         return Model(seconds=(busy_seconds - held_up) / batches, host_seconds=host, cpu_seconds=cpu, shares_cores=False)
     alone = min(host, _undisturbed_step(passes) or host)
+    if cpu <= COMPUTING * fair * host:  # The workers can have slowed only the part of the step that computes.
+        alone = max(alone, host - cpu / threads * (1 / fair - 1))
+        return Model(seconds=alone, host_seconds=alone, cpu_seconds=cpu, shares_cores=False)
     return Model(seconds=alone, host_seconds=alone, cpu_seconds=min(cpu, alone * threads), shares_cores=True)
 
 

@@ -340,3 +340,16 @@ def test_a_line_is_rewritten_only_where_that_is_sure(job, tmp_path, source, afte
     job.loader(0, file=str(tmp_path / "a.py"))
     job.epoch(0, 1, 1)
     assert edit.rewritten(job.profile().loaders[0], {DROP_IN: True, "num_workers": 4})[1] == after
+
+
+@pytest.mark.parametrize(
+    ("workers", "fastest", "expected"), [(2, 0.038, 0.038), (2, 0.02, 0.0368), (1, 0.02, 0.0398), (0, 0.02, 0.0398)]
+)
+def test_workers_are_blamed_only_for_slowing_the_part_of_a_step_that_computes(job, workers, fastest, expected):
+    """Each step computes for 6 ms. Beside two workers on two cores, that can have taken 3 ms more."""
+    job.loader(0, workers)
+    iterator = job.begin(0)
+    for step in [*[0.04] * 99, fastest]:
+        job.call(iterator, 0.04, step, computes=0.006 / step)
+    job.call(iterator, 0, images=-1)
+    assert job.profile().loaders[0].model.seconds == pytest.approx(expected)
