@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from bench.measure import choose_images
+from bench.system import machine
 from loaders import devices
 
 LOADERS = "loaders"  # the group whose cases all do the same work, and so can be ranked
@@ -47,6 +48,11 @@ def target(benchmark):
 def pytest_benchmark_update_machine_info(machine_info):
     """Saved figures are published, so they do not name the host."""
     del machine_info["node"]
+
+
+def pytest_benchmark_update_commit_info(commit_info):
+    """As in `results.json`, only edits to the code count. Those to the published results do not."""
+    commit_info["dirty"] = (machine._commit() or "").endswith("-dirty")
 
 
 @pytest.hookimpl(tryfirst=True)
