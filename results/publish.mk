@@ -34,14 +34,14 @@ publish-pillow-simd: BIN = .venv-simd/bin
 publish-pillow-simd: .venv-simd/.ready
 
 publish-%: $(VENV)/.peers
-	rm -f "$(PUBLISHED)/$*/results.json"
+	rm -rf "$(PUBLISHED)/$*"
 	$(BIN)/loaderbench run --device "$$DEVICE" --size 256 --batch-size 16 $(RUN_$*) --out "$(PUBLISHED)/$*"
 
 publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time the four training recipes, and print one table
 	@$(BIN)/python -m bench.reports.recipe_table $(foreach each,$(RECIPES),"$(PUBLISHED)/recipe-$(each)")
 
 publish-recipe-%: $(VENV)/.peers
-	rm -f "$(PUBLISHED)/recipe-$*/results.json"
+	rm -rf "$(PUBLISHED)/recipe-$*"
 	$(BIN)/loaderbench run --device cpu $(PHOTOS) --encoder none --batch-size 16 --num-workers 2 --repeats 5 \
 		--recipe $* --loaders $(RECIPE_ROWS) $(RECIPE_$*) $(ARGS) --out "$(PUBLISHED)/recipe-$*"
 
