@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import random
 import subprocess
@@ -14,7 +13,9 @@ from bench.encoders.seeded import calibrate
 from bench.integrations import ultralytics
 from loaders import Preprocess
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ultralytics"), reason="needs the yolo extra")
+from ..integrations.test_ultralytics import NEEDS_YOLO
+
+pytestmark = NEEDS_YOLO
 CPU = torch.device("cpu")
 FIRST_IMPORT = """
 import os, sys, warnings

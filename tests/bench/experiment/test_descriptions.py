@@ -13,9 +13,10 @@ from bench.experiment.settings import DEPTH, WEIGHTS, WIDTH, Settings, starting_
 from bench.experiment.trial_runner import TrialRunner
 from bench.results.schema import Results
 
+from ..integrations.test_ultralytics import NEEDS_YOLO
 from .test_experiment import BENCH, TRAIN, TWO_CORES, prepared, run, search_step, trials, workplace  # noqa: F401
 
-pytest.importorskip("ultralytics")
+pytestmark = NEEDS_YOLO
 
 LR = "trainer.optimizer.params.lr"
 

@@ -20,6 +20,8 @@ from bench.experiment.trial_runner import Job, TrialRunner
 from bench.results.schema import Results
 from bench.search.trial import TrialFailed
 
+from ..integrations.test_ultralytics import NEEDS_YOLO
+
 TWO_CORES = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or allocation.usable_cpus() < 2, reason="needs Linux and two cores"
 )
@@ -243,8 +245,8 @@ def test_what_would_stop_a_later_step_is_refused_before_the_first(tmp_path, gene
         prepared(tmp_path, general, **{"find": search_step(), **sections})
 
 
+@NEEDS_YOLO
 def test_training_takes_the_settings_and_leaves_weights_and_scores(tmp_path, monkeypatch):
-    pytest.importorskip("ultralytics")
     from bench import synthetic
 
     step = TRAIN | {
