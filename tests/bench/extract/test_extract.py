@@ -345,7 +345,7 @@ def test_a_full_disk_is_explained_and_the_run_can_go_on(lost, room):
 
 def test_seeded_weights_must_be_asked_for():
     real = ["--encoder", "ofa-tiny", "--size", 32, "--tokens", "--batch-size", 32]
-    with pytest.raises(ValueError, match="Give --weights, or --seeded"):
+    with pytest.raises(ValueError, match=r"random weights.*Give --weights .* or --seeded"):
         extract(*real)
     assert not Path("out").exists()
     assert "seeded weights" in extract(*real, "--seeded")
