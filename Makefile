@@ -109,6 +109,8 @@ wheel: .venv-wheel/.ready ## Build an sdist and a manylinux wheel in dist/
 	cp build/wheel/*.tar.gz dist/
 
 installed: wheel $(VENV)/.bench .venv-newest/.ready ## Use the wheel on two Pythons, and the last commit from a git URL, outside the checkout
+	@test "$$($(BIN)/python -V)" != "$$(.venv-newest/bin/python -V)" || \
+		{ echo "Both environments have the same Python. Remove .venv-newest, and set NEWEST_PYTHON to another."; exit 1; }
 	bash tests/installed/check.sh $(BIN)/python dist/loaderbench-*.whl
 	bash tests/installed/check.sh .venv-newest/bin/python dist/loaderbench-*.whl
 	bash tests/installed/check.sh $(BIN)/python "git+file://$$PWD@$$(git rev-parse HEAD)"
@@ -128,6 +130,9 @@ torch:
 $(VENV)/.bench: pyproject.toml $(KERNEL) | torch
 	@$(INSTALL) -e ".[yolo,timm,tune]"
 	@touch $@
+
+# Where the tests run, C that does not compile is an error.
+$(VENV)/.dev .venv-%/.ready: export LOADERBENCH_REQUIRE_NATIVE = 1
 
 # modelscope is only the OFA tests' oracle; its own requirements would replace ours.
 $(VENV)/.dev: pyproject.toml $(KERNEL) | torch

@@ -50,8 +50,9 @@ kernel = Extension(
     sources=sorted(path.as_posix() for path in NATIVE.rglob("*.c")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if IS_STABLE else [],
     py_limited_api=IS_STABLE,
-    # Without a compiler the install still succeeds, and the first loader warns. A wheel for others must have the C.
-    optional=not os.environ.get("CIBUILDWHEEL"),
+    # Without a compiler the install still succeeds, and the first loader warns.
+    # A wheel for others must have the C, and so must the tests, or a compile error would go unseen.
+    optional=not (os.environ.get("CIBUILDWHEEL") or os.environ.get("LOADERBENCH_REQUIRE_NATIVE")),
 )
 
 setup(

@@ -23,7 +23,13 @@ def native(tmp_path):
 
 def build_without_a_compiler(native, **variables):
     command = [sys.executable, "setup.py", "build_ext", "--inplace"]
-    variables = {**os.environ, "CC": "no-such-compiler", "CIBUILDWHEEL": "", **variables}
+    variables = {
+        **os.environ,
+        "CC": "no-such-compiler",
+        "CIBUILDWHEEL": "",
+        "LOADERBENCH_REQUIRE_NATIVE": "",
+        **variables,
+    }
     return subprocess.run(command, cwd=native.parents[1], env=variables, capture_output=True, text=True)
 
 
@@ -35,7 +41,8 @@ def test_no_earlier_build_is_left_to_hide_the_stable_one(native):
     assert {path.name for path in native.glob("_kernel*")} == FOR_OTHER_ABIS
 
 
-def test_an_install_does_without_a_compiler_but_a_wheel_for_others_does_not(native):
+@pytest.mark.parametrize("variable", ["CIBUILDWHEEL", "LOADERBENCH_REQUIRE_NATIVE"])
+def test_an_install_does_without_a_compiler_but_wheels_and_tests_do_not(native, variable):
     assert build_without_a_compiler(native).returncode == 0
-    refused = build_without_a_compiler(native, CIBUILDWHEEL="1")
+    refused = build_without_a_compiler(native, **{variable: "1"})
     assert refused.returncode == 1 and "no-such-compiler" in refused.stderr
