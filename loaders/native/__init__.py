@@ -19,10 +19,16 @@ COST = (
     "A Preprocess runs at about half its speed. Compiled recipes and loaders.DataLoader run your own transform, "
     "so they are no faster than torch."
 )
-FIX = (
-    "Install a wheel of loaderbench, or install a C compiler and Python's headers and then repeat your pip install "
-    "with --force-reinstall --no-deps --no-cache-dir."
-)
+if os.path.exists(os.path.join(os.path.dirname(__file__), "..", "..", "setup.py")):
+    FIX = (
+        "That is a checkout. If loaderbench is installed, run your script from another folder. "
+        "Or run `pip install -e .` in the checkout, with a C compiler and Python's headers."
+    )
+else:
+    FIX = (
+        "Run pip install with --force-reinstall --no-deps --no-cache-dir, either on a wheel of loaderbench, "
+        "or on its source once you have a C compiler and Python's headers."
+    )
 # In the environment, so that spawned workers, which import the script and unpickle the transform again, inherit it.
 _HAS_WARNED = "_LOADERBENCH_WARNED_OF_NATIVE_CODE"
 

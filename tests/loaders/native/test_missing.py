@@ -61,12 +61,16 @@ def test_nothing_is_said_when_the_native_code_is_there(warned, photos):
     assert not warned()
 
 
-@pytest.mark.parametrize("is_built", [True, False])
-def test_the_cause_and_its_place_are_named_once_however_many_workers_start(python, photos, tmp_path, is_built):
+@pytest.mark.parametrize(("is_built", "is_checkout"), [(True, False), (False, True)])
+def test_the_cause_and_the_fix_are_named_once_however_many_workers_start(
+    python, photos, tmp_path, is_built, is_checkout
+):
     ignored = shutil.ignore_patterns("_kernel*", "__pycache__")
     shutil.copytree(Path(loaders.__file__).parent, tmp_path / "loaders", ignore=ignored)
     if is_built:
         (tmp_path / "loaders/native/_kernel.abi3.so").write_bytes(b"for another CPU")
+    if is_checkout:
+        (tmp_path / "setup.py").touch()
     script = """
         import sys, loaders
         from torchvision import transforms
@@ -81,3 +85,4 @@ def test_the_cause_and_its_place_are_named_once_however_many_workers_start(pytho
     assert done.stdout == "21\n", done.stderr
     [line] = [line for line in done.stderr.splitlines() if "native code is missing" in line]
     assert ("cannot be loaded" if is_built else "not compiled") in line and str(tmp_path / "loaders/native") in line
+    assert ("from another folder" if is_checkout else "--force-reinstall") in line
