@@ -46,8 +46,9 @@ def target(benchmark):
 
 
 def pytest_benchmark_update_machine_info(machine_info):
-    """Saved figures are published, so they do not name the host."""
+    """Saved figures are published, so they name the packages' versions, and not the host."""
     del machine_info["node"]
+    machine_info["versions"] = machine.describe(devices.resolve("cpu")).versions
 
 
 def pytest_benchmark_update_commit_info(commit_info):

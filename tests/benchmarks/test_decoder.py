@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -13,6 +14,9 @@ import pytest
 import simplejpeg
 from PIL import Image
 
+import loaders
+from loaders import native
+from loaders.decoders import resize
 from loaders.native import kernel
 
 from ..loaders.native.jpegs import picture, saved
@@ -92,6 +96,28 @@ def test_decoding_alone(benchmark, request, kind):
         benchmark.extra_info[f"{name} over it"] = median(rounds[:, 0] / rounds[:, column])
 
 
+def test_loading_without_the_native_code(benchmark, photos):
+    """What an install without a compiler loses, on one thread."""
+
+    def seconds():
+        with loaders.create("threads", loaders.ImageDataset(photos, loaders.Preprocess(256)), num_workers=0) as loader:
+            start = time.perf_counter()
+            assert sum(len(batch.paths) for batch in loader) == len(photos)
+            return time.perf_counter() - start
+
+    def one_round():
+        usual = seconds()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(native, "kernel", None)
+            patch.setattr(native, "decodes_jpeg", False)
+            patch.setattr(resize, "kernel", None)
+            patch.setenv(native._HAS_WARNED, "1")
+            return usual / seconds()
+
+    shares = benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)])
+    benchmark.extra_info["share of the usual speed"] = median(shares)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_memory_for_48_megapixels(benchmark, tmp_path):
     """How far one synthetic photo raises a process's peak, the file's own bytes included."""
@@ -101,7 +127,7 @@ def test_memory_for_48_megapixels(benchmark, tmp_path):
     benchmark.extra_info["the file, MiB"] = (tmp_path / "large.jpg").stat().st_size / 2**20
 
     def measure():
-        for decoder, draft in [("native", False), ("turbo", False), ("turbo", True), ("pillow", False)]:
+        for decoder, draft in [*product(("native", "turbo"), (False, True)), ("pillow", False)]:
             files = tmp_path / "small.jpg", tmp_path / "large.jpg"
             output = subprocess.check_output([sys.executable, "-c", ONE_PHOTO, decoder, str(draft), *files])
             benchmark.extra_info[f"{decoder}{', draft' * draft}, MiB"] = json.loads(output)
