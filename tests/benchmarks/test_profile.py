@@ -62,22 +62,35 @@ def test_slowdown(benchmark, target, tmp_path, workers):
 @pytest.mark.parametrize("step_seconds", [0.03, 0], ids=["simulated", "cpu"])
 @pytest.mark.parametrize("job", ["lightning_fit", "timm_loop"])
 def test_advice(benchmark, target, tmp_path, photos, job, step_seconds):
-    """The script is edited as the profile says, and both versions then run without the profiler."""
+    """The script is edited as the profile says, and both versions then run without the profiler.
+
+    Each round has its own profile, because the gain depends on the machine's speed, which drifts.
+    """
     for number in range(IMAGES):
         link = tmp_path / "photos" / str(number % 2) / f"{number}.jpg"
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(os.path.abspath(photos[number % len(photos)]))
     script, edited, arguments = JOBS / f"{job}.py", tmp_path / "edited.py", [tmp_path / "photos", step_seconds]
-    _, (entry,) = profiled(tmp_path, script, *arguments)
-    advice = entry["advice"]
-    assert advice, entry
-    assert script.read_text().count(advice["before"]) == 1
-    edited.write_text("import loaders\n" + script.read_text().replace(advice["before"], advice["after"]))
 
     def one_round():
-        return float(output(edited, *arguments)[-1]) / float(output(script, *arguments)[-1])
+        _, (entry,) = profiled(tmp_path, script, *arguments)
+        advice = entry["advice"]
+        assert advice, entry
+        assert script.read_text().count(advice["before"]) == 1
+        edited.write_text("import loaders\n" + script.read_text().replace(advice["before"], advice["after"]))
+        benchmark.extra_info["advice"] = advice["after"]
+        before, after = (float(output(each, *arguments)[-1]) for each in (script, edited))
+        return {
+            "profiled img/s": entry["images_per_second"],
+            "img/s before": before,
+            "predicted img/s": advice["images_per_second"],
+            "img/s after": after,
+            "predicted gain": advice["gain"],
+            "real gain": after / before,
+        }
 
-    gain = median(benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)]))
-    benchmark.extra_info |= {"data wait": entry["data_wait_share"], "advice": advice["after"]}
-    benchmark.extra_info |= {"predicted gain": advice["gain"], "real gain": gain}
-    target("real over predicted", gain / advice["gain"], least=0.8, most=1.2)
+    rounds = benchmark.pedantic(lambda: [one_round() for _ in range(ROUNDS)])
+    benchmark.extra_info |= {name: median(each[name] for each in rounds) for name in rounds[0]}
+    ratios = [each["real gain"] / each["predicted gain"] for each in rounds]
+    benchmark.extra_info["rounds"] = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    target("real over predicted", median(ratios), least=0.8, most=1.2)
