@@ -18,7 +18,7 @@ RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,threads,tuned-dataloader
 RUNS = imagenet camera caches yolov8n ofa-tiny pillow-simd
 
 # Files in tests/benchmarks, without their "test_".
-BENCHMARKS = dataloader containers decoder detection first_pass profile harness own_dataset serial draft scale cache_scaling
+BENCHMARKS = dataloader containers decoder detection first_pass profile harness serial draft scale
 
 RECIPES = timm resnet simclr dino
 RECIPE_ROWS = imagefolder,threads,pipeline,tuned-dataloader,albumentations,dali
