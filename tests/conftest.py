@@ -41,6 +41,15 @@ def user_cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def offline_ultralytics(request):
+    """Otherwise a test that unpickles a YOLO model could start it online, for all later tests."""
+    if find_spec("ultralytics") and not request.config.getoption("benchmark_only"):
+        from bench.integrations import ultralytics
+
+        ultralytics.load()
+
+
 def skip_if_optional(error):
     while error and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__

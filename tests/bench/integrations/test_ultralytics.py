@@ -12,7 +12,7 @@ NEEDS_YOLO = pytest.mark.skipif(not find_spec("ultralytics"), reason="needs the 
 
 
 def test_it_starts_offline_with_fonts_of_its_own():
-    """This also fails if another test file imports it directly."""
+    """This also fails if a test file imports it directly while the tests are collected."""
     utils = ultralytics.load("utils")
     assert not utils.ONLINE and not utils.SETTINGS["sync"]
     assert all((utils.USER_CONFIG_DIR / font).is_file() for font in ultralytics.FONTS)
