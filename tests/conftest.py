@@ -44,7 +44,7 @@ def user_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def offline_ultralytics(request):
     """Otherwise a test that unpickles a YOLO model could start it online, for all later tests."""
-    if find_spec("ultralytics") and not request.config.getoption("benchmark_only"):
+    if find_spec("ultralytics") and any(item.path.is_relative_to(TESTS / "bench") for item in request.session.items):
         from bench.integrations import ultralytics
 
         ultralytics.load()
