@@ -16,10 +16,10 @@ from PIL import Image
 
 import loaders
 from loaders import native
-from loaders.decoders import resize
 from loaders.native import kernel
 
 from ..loaders.native.jpegs import picture, saved
+from ..loaders.native.test_missing import hide_the_native_code
 
 ROUNDS = 9
 
@@ -108,9 +108,7 @@ def test_loading_without_the_native_code(benchmark, photos):
     def one_round():
         usual = seconds()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(native, "kernel", None)
-            patch.setattr(native, "decodes_jpeg", False)
-            patch.setattr(resize, "kernel", None)
+            hide_the_native_code(patch)
             patch.setenv(native._HAS_WARNED, "1")
             return usual / seconds()
 

@@ -30,11 +30,15 @@ def warned():
         yield lambda: [each for each in caught if "native code" in str(each.message)]
 
 
-@pytest.fixture
-def missing(monkeypatch):
+def hide_the_native_code(monkeypatch):
     monkeypatch.setattr(native, "kernel", None)
     monkeypatch.setattr(resize, "kernel", None)
     monkeypatch.setattr(native, "decodes_jpeg", False)
+
+
+@pytest.fixture
+def missing(monkeypatch):
+    hide_the_native_code(monkeypatch)
 
 
 @pytest.mark.parametrize("first", USES)
