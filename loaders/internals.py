@@ -17,7 +17,8 @@ from .features.model_code import of_code
 from .loader import expect_missing_files
 from .native import decodes_jpeg, instructions
 from .options import MAX_PREFETCH, MAX_WORKERS
-from .sources import find, is_loose
+from .sources import find
+from .sources.directories import is_loose
 from .sources.local import LocalFile
 from .sources.paths import Paths
 from .sources.picked import Picked, item_at, picks

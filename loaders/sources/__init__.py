@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from . import manifest, targets
-from .archives import find_in_archives
-from .classes import SPLITS, NoImagesError, find_classes, of_folders
+from .directories import METADATA, in_containers, in_folder, under_address
 from .encoded import BYTES, Encoded
-from .folder import EXTENSIONS, is_litter
+from .folder import EXTENSIONS
 from .local import LocalFiles
 from .locations import ARCHIVES, SHEETS, TABLES, expand, is_pattern, kind_of, refuse_command, split_archive
 from .named_files import locate
-from .parquet_file import find_in_tables
 from .path_list import read_list
 from .paths import Paths
 from .picked import Picked, PickedItems
 from .remote.files import RemoteFiles
-from .remote.listing import entries
 from .remote.transport import forget_requests
 from .source import Found, Source, Wanted
-from .urls import is_url, joined, shown, shown_within, without_query
+from .urls import is_url, shown, shown_within, without_query
 
 Location = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names for a folder's manifest
 
 
 def find(location: Any, wanted: Wanted = Wanted()) -> Found:  # noqa: B008 (it is frozen)
@@ -51,22 +44,10 @@ def find(location: Any, wanted: Wanted = Wanted()) -> Found:  # noqa: B008 (it i
     if given[0] is None or _is_encoded(given[0]):
         return _unlabelled(Encoded("bytes", given, len(given)), "A list of encoded images", wanted)
     if kind_of(os.fsdecode(given[0])) in (*ARCHIVES, *TABLES):
-        return _in_containers([each for one in given for each in expand(os.path.expanduser(one))], wanted)
+        return in_containers([each for one in given for each in expand(os.path.expanduser(one))], wanted)
     if kind_of(os.fsdecode(given[0])) in SHEETS:
         raise ValueError("Give one manifest at a time, and join the data sets with ConcatDataset and equal classes=.")
     return _listed(given, "The list of paths", wanted)
-
-
-def is_loose(location: str) -> bool:
-    """A quick look at whether the images are ordinary files, and not in containers or at an address."""
-    if os.path.isdir(location := os.path.expanduser(location)):
-        has_containers = False
-        for _, _, files in os.walk(location):
-            if any(file.lower().endswith(EXTENSIONS) for file in files):
-                return True
-            has_containers |= any("." in file and kind_of(file) in (*ARCHIVES, *TABLES) for file in files)
-        return not has_containers
-    return not is_url(location) and kind_of(split_archive(location)[0]) not in (*ARCHIVES, *TABLES)
 
 
 def refuse_table(location: object) -> None:
@@ -79,10 +60,10 @@ def refuse_table(location: object) -> None:
 def _at(location: str, wanted: Wanted) -> Found:
     refuse_command(location)
     if os.path.isdir(location):
-        return _in_folder(location, wanted)
+        return in_folder(location, wanted)
     kind, (archive, inside) = kind_of(location), split_archive(location)
     if inside and kind not in SHEETS:
-        return _in_containers(expand(archive), wanted, inside)
+        return in_containers(expand(archive), wanted, inside)
     if is_pattern(location):
         return find(expand(location), wanted)
     if not (is_url(location) or os.path.exists(archive)):
@@ -94,55 +75,12 @@ def _at(location: str, wanted: Wanted) -> Found:
     if kind == "jsonl" or (kind == "csv" and (is_table or inside or is_url(location))):
         return manifest.find_in_file(location, wanted)
     if kind_of(archive) in (*ARCHIVES, *TABLES):
-        return _in_containers([archive], wanted)
+        return in_containers([archive], wanted)
     if without_query(location).lower().endswith(EXTENSIONS):
         return _listed([location], shown(location), wanted)
     if is_url(location):
-        return _under_address(location, wanted)
+        return under_address(location, wanted)
     return manifest.find_in_file(location, wanted) if is_table else _listed(read_list(location), location, wanted)
-
-
-def _in_containers(locations: list[str], wanted: Wanted, inside: str = "") -> Found:
-    kind = str(kind_of(locations[0]))
-    if other := next((each for each in locations if kind_of(each) != kind), None):
-        raise ValueError(f"{shown(other)} is not a {kind} file, as {shown(locations[0])} is. Give one kind at a time.")
-    if kind in TABLES:
-        return find_in_tables(locations, kind, wanted)
-    inside = "/".join(part for part in f"{inside}/{wanted.root or ''}".split("/") if part not in ("", "."))
-    return find_in_archives(locations, kind, inside and f"{inside}/", wanted)
-
-
-def _in_folder(folder: str, wanted: Wanted) -> Found:
-    if wanted.names_columns and (found := _by_metadata(folder, os.listdir(folder), wanted)):
-        return found
-    try:
-        found = find_classes(folder, wanted.classes)
-    except NoImagesError:
-        names = [os.path.relpath(os.path.join(at, file), folder) for at, _, files in os.walk(folder) for file in files]
-        if in_shards := _in_shards(folder, sorted(name.replace(os.sep, "/") for name in names), wanted):
-            return in_shards
-        raise
-    _refuse_columns(f"{folder} has no metadata.csv, so it", wanted)
-    return found
-
-
-def _under_address(folder: str, wanted: Wanted) -> Found:
-    """As a local folder is read, but that an empty class leaves no trace in a bucket."""
-    listed = [entry for entry in entries(folder) if not any(map(is_litter, entry.name.split("/")))]
-    names, title = [entry.name for entry in listed], shown(folder)
-    if wanted.names_columns and (found := _by_metadata(folder, names, wanted)):
-        return found
-    if not (images := [entry for entry in listed if entry.name.lower().endswith(EXTENSIONS)]):
-        if in_shards := _in_shards(folder, names, wanted):
-            return in_shards
-        raise (ValueError if listed else FileNotFoundError)(f"{title} holds no images, archives or Parquet files.")
-    _refuse_columns(f"{title} has no metadata.csv, so it", wanted)
-    classes = sorted({name.partition("/")[0] for name in names if "/" in name})
-    numbers, doubts = of_folders(title, classes, wanted.classes)
-    label_of = dict(zip(classes, numbers, strict=True))
-    labels = np.array([label_of.get(entry.name.partition("/")[0], -1) for entry in images], np.int64)
-    source = RemoteFiles([joined(folder, entry.name) for entry in images], wanted.downloads, images)
-    return Found(source, labels, classes if wanted.classes is None else wanted.classes, doubts)
 
 
 def _is_metadata(location: str) -> bool:
@@ -150,46 +88,6 @@ def _is_metadata(location: str) -> bool:
         return False
     with open(location, "rb") as file:
         return b"file_name" in file.read(4096).replace(b"\0", b"")  # UTF-16 has them between its letters
-
-
-def _by_metadata(folder: str, names: list[str], wanted: Wanted) -> Found | None:
-    name = next((name for name in METADATA if name in names), None)
-    return _at(joined(folder, name), wanted) if name else None
-
-
-def _in_shards(folder: str, names: list[str], wanted: Wanted) -> Found | None:
-    """Tars come first, since img2dataset puts a Parquet file beside each."""
-    # Hugging Face's `map` leaves its results beside a saved data set.
-    names = [name for name in names if "." in name and not any(map(is_litter, name.split("/")))]
-    names = [name for name in names if not re.search(r"(^|/)cache-\w+\.arrow$", name)]
-    for kind in (*ARCHIVES, *TABLES):
-        if found := [name for name in names if kind_of(name) == kind]:
-            splits = {word for name in found for word in re.findall("[a-z]+", name.lower()) if word in SPLITS}
-            if len(splits) > 1:
-                raise ValueError(
-                    f"{shown(folder)} holds the splits {', '.join(sorted(splits))}. Give one of them, by its folder "
-                    f"or by a pattern. One file is {found[0]}."
-                )
-            read = _in_containers([joined(folder, name) for name in found], wanted)
-            return read._replace(doubts=[*_other_kinds(folder, names, found), *read.doubts])
-    return None
-
-
-def _other_kinds(folder: str, names: list[str], shards: list[str]) -> list[str]:
-    """A warning for containers that are left out. A table with a shard's name only describes that shard."""
-    taken, stems = set(shards), {os.path.splitext(name)[0] for name in shards}
-    others = [
-        name
-        for name in names
-        if name not in taken
-        and (kind_of(name) in ARCHIVES or (kind_of(name) in TABLES and os.path.splitext(name)[0] not in stems))
-    ]
-    if not others:
-        return []
-    return [
-        f"Only the {kind_of(shards[0])} files in {shown(folder)} are read, which leaves out {len(others):,} of another "
-        f"kind, such as {others[0]}. Give one kind by a pattern, or join a data set for each with ConcatDataset."
-    ]
 
 
 def _listed(given: Sequence[Any], title: str, wanted: Wanted) -> Found:
@@ -203,13 +101,8 @@ def _listed(given: Sequence[Any], title: str, wanted: Wanted) -> Found:
 
 
 def _unlabelled(source: Source, title: str, wanted: Wanted) -> Found:
-    _refuse_columns(title, wanted)
+    wanted.refuse_columns(title)
     return Found(source, *targets.none_for(len(source.names), wanted.classes))
-
-
-def _refuse_columns(subject: str, wanted: Wanted) -> None:
-    if wanted.names_columns or wanted.root is not None:
-        raise ValueError(f"{subject} has no columns for image=, label=, fields= or root=. Assign data.labels instead.")
 
 
 def _is_encoded(value: object) -> bool:

@@ -72,6 +72,7 @@ class Wanted:
     fields: tuple[str, ...] = ()
     root: str | None = None
     downloads: Downloads | None = None
+    encoding: str | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -80,6 +81,12 @@ class Wanted:
     @property
     def names_columns(self) -> bool:
         return bool(self.image or self.label or self.fields)
+
+    def refuse_columns(self, subject: str) -> None:
+        if self.names_columns or self.root is not None:
+            raise ValueError(
+                f"{subject} has no columns for image=, label=, fields= or root=. Assign data.labels instead."
+            )
 
 
 class Found(NamedTuple):
