@@ -24,7 +24,7 @@ def test_only_short_benchmarks_and_named_files_are_chosen():
 
 
 def test_a_run_skips_nothing_and_ends_on_the_loaders_in_images_a_second():
-    photos = "tests/compatibility/release-0.1.0/ramps/images"
+    photos = "tests/compatibility/release-41fe4f8/ramps/images"
     shown = pytest_says("--data", photos, "-k", "test_strategy and (threads or baseline)")
     assert re.search(r"Loader +img/s\n.*\n((threads|baseline) +[\d,]+ *\n){2}\s*=+ 2 passed, \d+ deselected in", shown)
     assert "Name (time in" not in shown

@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torchvision import datasets, transforms
 
 import loaders
 from loaders import Augment, DetectionAugment, Preprocess
@@ -137,3 +138,57 @@ def two_epochs(dataset, describe, name="threads", ranks=1, **options):
         with mock.patch.dict(os.environ, place), create(dataset, name, **options) as loader:
             batches += [describe(batch) for _ in range(2) for batch in loader]
     return batches
+
+
+# From here on, what 41fe4f8 did not have.
+
+BUCKET = "s3://good/"  # the stand-in's, over bucket/
+CONTAINERS = ("photos.tar", "photos.tar.gz", "photos.zip", "photos.parquet")
+PROFILE = "profile --out profile -- python job.py"
+
+
+def recipe(*, random=False):
+    last = [transforms.RandomCrop(8), transforms.RandomHorizontalFlip()] if random else [transforms.CenterCrop(8)]
+    return transforms.Compose([transforms.Resize(12), *last, transforms.ToTensor()])
+
+
+def compiled_features(models, folder="cache"):
+    data = photos(transform=loaders.compile(recipe()))
+    with create(data) as loader, loaders.FeatureCache(folder, models.Sampled().eval()) as cache:
+        return torch.cat([batch.features for batch in cache.encode(loader)]), cache.hits, cache.misses
+
+
+def compiled_pixels(folder="cache"):
+    with create(photos(transform=loaders.compile(recipe())), "pixel-cache", cache_dir=folder) as loader:
+        return torch.cat([batch.images for batch in loader]).numpy()
+
+
+def drop_in(workers):
+    """Each image's label is its index."""
+    data = loaders.ImageDataset("ramps/images", transform=recipe(random=True))
+    data.labels = np.arange(len(data))
+    return loaders.DataLoader(data, batch_size=2, shuffle=True, num_workers=workers)
+
+
+def date_bucket():
+    """The stand-in makes each ETag from a date, which git does not keep."""
+    for name in CONTAINERS:
+        os.utime(os.path.join("bucket", name), (1e9, 1e9))
+
+
+def in_container(name, place=BUCKET, **options):
+    """The data set's classes, labels and pixels."""
+    data = loaders.ImageDataset(place + name, Preprocess(8, dtype=torch.uint8), **options)
+    with create(data, batch_size=len(data)) as loader:
+        ((images, labels),) = loader
+    return data.classes, labels.tolist(), images.numpy()
+
+
+def later_objects():
+    """Those that users may pickle, as in a checkpoint."""
+    return {
+        "compiled": loaders.compile(recipe()),
+        "compiled-dataset": photos(transform=loaders.compile(recipe())),
+        "drop-in-dataset": loaders.DataLoader(datasets.ImageFolder("photos", recipe())).dataset,
+        "manifest-dataset": loaders.ImageDataset("labels.csv", Preprocess(8), label="label", fields=["note"]),
+    }

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = Path(__file__).with_name("release-0.1.0")
+
+@pytest.fixture(scope="session", params=["41fe4f8", "40d63e6"])
+def release(request):
+    return Path(__file__).with_name(f"release-{request.param}")
 
 
 @pytest.fixture
-def stores(tmp_path, monkeypatch):
+def stores(release, tmp_path, monkeypatch):
     """A copy of all that the release stored, as the working directory. The images have moved, as a user's may."""
-    folder = shutil.copytree(RELEASE, tmp_path / "stores")
-    shutil.copy(RELEASE.with_name("frozen_model.py"), folder)
+    folder = shutil.copytree(release, tmp_path / "stores")
+    shutil.copy(release.with_name("frozen_model.py"), folder)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
     yield folder
@@ -20,10 +23,10 @@ def stores(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def draws():
-    return json.loads((RELEASE / "expected/draws.json").read_text())
+def draws(release):
+    return json.loads((release / "expected/draws.json").read_text())
 
 
 @pytest.fixture(scope="session")
-def released():
-    return json.loads((RELEASE / "expected/surface.json").read_text())
+def released(release):
+    return json.loads((release / "expected/surface.json").read_text())

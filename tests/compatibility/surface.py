@@ -16,6 +16,7 @@ CALLABLES = [
     *(f"loaders:{name}" for name in ("Batch", "FeatureBatch", "DetectionBatch", "DetectionBatch.to_original")),
     *(f"loaders:Loader.{name}" for name in ("set_epoch", "state_dict", "load_state_dict", "close")),
     *(f"loaders:FeatureCache.{name}" for name in ("encode", "close")),
+    *(f"loaders:{name}" for name in ("compile", "DataLoader.explain", "DataLoader.load_state_dict")),
     "bench:monitor",
 ]
 ROOT = Path(bench.__file__).parents[1]

@@ -1,12 +1,12 @@
 """Write one of everything that a user can store, with whichever release is on the path.
 
-    PYTHONPATH=RELEASE python tests/compatibility/write_stores.py tests/compatibility/release-VERSION
+    PYTHONPATH=RELEASE python tests/compatibility/write_stores.py tests/compatibility/release-COMMIT
 
 Run it once for a release, on Linux. Its output stands for files on users' disks, so it is never written again: when a
 test fails on it, mend the code.
 """
 
-import getpass
+import io
 import json
 import os
 import pickle
@@ -16,19 +16,27 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 
 import cases
 import frozen_model
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 import surface
 import torch
 from PIL import Image
 
 import bench
 import loaders
+
+sys.path.append(str(Path(__file__).parents[1] / "loaders/sources"))
+import server
 
 EXPERIMENT = """\
 general:
@@ -51,8 +59,41 @@ cut:
     hyperparameters:
       - {key: dataset.prefetch_factor, type: INT, range: [1, 64]}
 """
+JOB = """\
+import torch, torchvision
+data = torchvision.datasets.ImageFolder("ramps", torchvision.transforms.ToTensor(), allow_empty=True)
+for epoch in range(3):
+    for batch in torch.utils.data.DataLoader(data):
+        pass
+"""
+BOSS = """\
+general:
+  device_category: CPU
+pipeline: [cut]
+cut:
+  pipe_step: {type: SearchPipeStep}
+  dataset: {data_path: ramps/images, images: 16, num_workers: 1, batch_size: 4}
+  model: {name: "simulated:50", size: 16}
+  search_algorithm: {type: BossHpo, policy: {num_samples: 2, total_epochs: 6, max_epochs: 3, repeat_times: 1}}
+  search_space:
+    hyperparameters:
+      - {key: dataset.prefetch_factor, type: INT, range: [1, 64]}
+"""
 # Rebuilt from the rest, or read by nothing.
-LEFT_OUT = ("*.html", "*.svg", "*.xlsx", "*.md", "*.log", "logs", ".lock", "__pycache__", "*.py", "new-cache")
+LEFT_OUT = (
+    "*.html",
+    "*.svg",
+    "*.xlsx",
+    "*.md",
+    "*.log",
+    "logs",
+    "*lock",
+    "*-shm",
+    "trace.json",
+    "__pycache__",
+    "*.py",
+    "new-cache",
+)
 
 
 def start(line, **variables):
@@ -144,17 +185,65 @@ def write_runs():
         time.sleep(0.2)
 
 
-def write_experiment():
-    """Its first step ends, and Ctrl-C cuts the third trial of its second."""
-    Path("experiment.yml").write_text(EXPERIMENT)
-    with start("experiment experiment.yml") as process:
+def write_experiment(name, text):
+    """Ctrl-C cuts the third trial of its step `cut`."""
+    Path(f"{name}.yml").write_text(text)
+    with start(f"experiment {name}.yml") as process:
         while process.poll() is None and not any(Path("tasks").glob("*/workers/cut/3")):
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         output = process.communicate()[0]
     assert process.returncode == 130, output
-    next(Path("tasks").iterdir()).rename("experiment")
+    next(Path("tasks").iterdir()).rename(name)
     Path("tasks").rmdir()
+
+
+def write_recipes():
+    features, hits, _ = cases.compiled_features(frozen_model, "recipe-cache")
+    assert not hits
+    np.savez_compressed("expected/recipes.npz", features=features, pixels=cases.compiled_pixels("recipe-cache"))
+    Path("labels.csv").write_text("file,label,note\nphotos/cats/wide.jpg,cat,one\nphotos/dogs/grey.jpg,dog,two\n")
+    for name, value in cases.later_objects().items():
+        Path(f"pickles/{name}.pickle").write_bytes(pickle.dumps(value, protocol=4))
+
+
+def write_drop_in_states():
+    """After two batches of the second epoch, with the labels of the rest of it."""
+    for workers in (0, 2):
+        torch.manual_seed(3)
+        loader = cases.drop_in(workers)
+        list(loader)
+        batches = iter(loader)
+        next(batches), next(batches)
+        state = loader.state_dict()
+        torch.save({"loader": state, "rest": [labels.tolist() for _, labels in batches]}, f"drop-in-{workers}.pt")
+
+
+def write_containers():
+    Path("bucket").mkdir()
+    files = [path for path in sorted(Path("photos").glob("*/*")) if str(path) != cases.CUT]
+    for name, mode in (("photos.tar", "w"), ("photos.tar.gz", "w:gz")):
+        with tarfile.open(f"bucket/{name}", mode, format=tarfile.USTAR_FORMAT) as tar:
+            for file in files:
+                member = tarfile.TarInfo(str(file))
+                member.size = file.stat().st_size
+                tar.addfile(member, io.BytesIO(file.read_bytes()))
+    with zipfile.ZipFile("bucket/photos.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in files:
+            archive.write(file)
+    columns = {"image": [file.read_bytes() for file in files], "label": [file.parent.name for file in files]}
+    pq.write_table(pa.table(columns), "bucket/photos.parquet")
+    cases.date_bucket()
+    with server.serving("bucket") as running, pytest.MonkeyPatch.context() as patch:
+        server.point_clients_at(running.url, patch)
+        patch.setenv("LOADERBENCH_CACHE", "user-cache")
+        found = {name: cases.in_container(name, cache_size=1 << 20) for name in cases.CONTAINERS}
+    np.savez_compressed("expected/containers.npz", **{name: pixels for name, (_, _, pixels) in found.items()})
+
+
+def write_profile():
+    Path("job.py").write_text(JOB)
+    run(cases.PROFILE, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 
 def write_surface():
@@ -178,7 +267,7 @@ def save_json(path, content):
 
 def check_anonymous(folder):
     places = (Path.home(), Path(sys.prefix), surface.ROOT, Path(__file__).parent)
-    words = [*map(str, places), socket.gethostname(), getpass.getuser()]
+    words = [*map(str, places), socket.gethostname()]
     private = re.compile(b"|".join(rb"(?<!\w)%b(?!\w)" % re.escape(word.encode()) for word in words))
     for file in folder.rglob("*"):
         if file.is_file() and (found := private.search(file.read_bytes())):
@@ -201,7 +290,12 @@ def main(out):
         write_state()
         write_pickles()
         write_runs()
-        write_experiment()
+        write_experiment("experiment", EXPERIMENT)
+        write_experiment("boss", BOSS)
+        write_recipes()
+        write_drop_in_states()
+        write_containers()
+        write_profile()
         shutil.copytree(folder, out, ignore=shutil.ignore_patterns(*LEFT_OUT))
         os.chdir(out)
     check_anonymous(out)

@@ -11,7 +11,7 @@ import torch
 from loaders import FeatureCache, cache_contents
 
 COMPATIBILITY = Path(__file__).parents[2] / "compatibility"
-PHOTOS = COMPATIBILITY / "release-0.1.0/photos"
+PHOTOS = COMPATIBILITY / "release-41fe4f8/photos"
 
 pytestmark = pytest.mark.skipif(
     not hasattr(torch.backends.mkldnn, "conv"),
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(autouse=True)
 def released(store):
-    shutil.copytree(COMPATIBILITY / "release-0.1.0/cache", store)
+    shutil.copytree(COMPATIBILITY / "release-41fe4f8/cache", store)
 
 
 def model(gain=1):
