@@ -46,6 +46,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         fields: other columns or members, which a loader passes on as `batch.fields[name]`.
         root: where a manifest's or list's relative paths start: a folder, an address or an archive.
         cache_size: the most bytes of remote images to keep on the local disk. By default none are kept.
+        encoding: the encoding, such as "gbk", of a manifest or list that has no byte order mark and is not UTF-8.
 
     Attributes:
         paths: each image's path, or its name within its container.
@@ -69,6 +70,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         fields: str | Iterable[str] = (),
         root: str | os.PathLike[str] | None = None,
         cache_size: int | None = None,
+        encoding: str | None = None,
     ) -> None:
         if not isinstance(preprocess, Preprocess | None):
             raise _wrong_type("preprocess", "a Preprocess, such as Preprocess(224)", preprocess)
@@ -89,6 +91,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
             fields=_names("fields", fields or ()),
             root=None if root is None else os.path.expanduser(root),
             downloads=None if cache_size is None else _downloads(source, root, cache_size),
+            encoding=encoding,
         )
         self._source, self._labels, self.classes, doubts, columns = sources.find(source, wanted)
         self._fields = dict(columns)
