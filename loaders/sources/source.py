@@ -74,6 +74,16 @@ class Wanted:
     downloads: Downloads | None = None
     encoding: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.encoding, str | None):
+            raise TypeError(f'encoding must be a name such as "gbk", not {self.encoding!r}.')
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, ValueError):
+            raise ValueError(
+                f'encoding={self.encoding!r} is no text encoding that Python knows. Give one such as "gbk" or "cp932".'
+            ) from None
+
     @property
     def labels(self) -> tuple[str, ...]:
         return (self.label,) if isinstance(self.label, str) else self.label or ()

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import posixpath
 import stat
+import warnings
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
+
 from .blobs import Blob, RemoteBlob
-from .index import Arrays, Unpacked
+from .index import Arrays, Indexed, Unpacked
 from .member_list import MemberList
 from .members import MAX_INFLATED_BYTES, TOO_LARGE, Zipped
 from .source import Wanted
+from .zip_names import names_of
 
-_ENCRYPTED, _UTF8 = 0x1, 0x800
+_ENCRYPTED = 0x1
 _LONGEST_HEADER = 30 + 2 * 0xFFFF
+_ASSUMED = "assumed name"  # in an index: one name whose encoding nothing gave, or nothing
 
 
 def scan(wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
@@ -30,8 +35,8 @@ def scan(wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
             ) from None
         entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
         ends = [*(entry.header_offset for entry in entries[1:]), archive.start_dir]
-        for entry, end in zip(entries, ends, strict=False):
-            name = _name(entry)
+        names, assumed = names_of(entries, blob.name, wanted.encoding)
+        for entry, name, end in zip(entries, names, ends, strict=False):
             if not name.endswith("/") and not stat.S_ISLNK(entry.external_attr >> 16):
                 name = posixpath.normpath(name).lstrip("/")
                 _check(f"{blob.name}/{name}", entry, end)
@@ -39,7 +44,26 @@ def scan(wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
                 zipped = Zipped(bool(entry.compress_type), entry.compress_size, entry.file_size, entry.CRC)
                 read = partial(_read, archive, entry, f"{blob.name}/{name}")
                 members.add(name, entry.header_offset, size, read, zipped)
-    return members.arrays()
+    return members.arrays() | {_ASSUMED: np.frombuffer(assumed.encode(), np.uint8)}
+
+
+def is_current(arrays: Arrays) -> bool:
+    """An index without `_ASSUMED` may have misread any name beyond ASCII, or kept the `?` or `#U` that stood for it."""
+    if _ASSUMED in arrays or "zipped" not in arrays:
+        return True
+    names = b"".join(arrays[part].tobytes() for part in ("folders", "stems", "suffixes"))  # two are JSON, in ASCII
+    return names.isascii() and not any(mark in names for mark in (b"\\u", b"?", b"#U"))
+
+
+def warn_of_assumed_names(indexes: Iterable[Indexed]) -> None:
+    for each in indexes:
+        if len(name := each.arrays.get(_ASSUMED, np.empty(0))):
+            warnings.warn(
+                f"{each.blob.name} does not say how its names are encoded, so they are read as cp437, as in "
+                f'{name.tobytes().decode()!r}. If that is wrong, pass encoding=, such as "gbk", "cp932" or "cp866".',
+                stacklevel=2,
+            )
+            return
 
 
 def _check(name: str, entry: zipfile.ZipInfo, end: int) -> None:
@@ -60,12 +84,3 @@ def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, name: str) -> bytes:
             return member.read(entry.file_size + 1)
     except (zipfile.BadZipFile, zlib.error, EOFError):
         raise ValueError(f"{name} is damaged. Copy or download the zip again.") from None
-
-
-def _name(entry: zipfile.ZipInfo) -> str:
-    """Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
-    name = entry.filename
-    if not entry.flag_bits & _UTF8:
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return name.replace("\\", "/")
