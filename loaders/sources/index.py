@@ -57,7 +57,13 @@ class Indexed(NamedTuple):
     arrays: Arrays
 
 
-def index_all(locations: Sequence[str], scan: Scan, settings: object, downloads: Downloads | None) -> list[Indexed]:
+def index_all(
+    locations: Sequence[str],
+    scan: Scan,
+    settings: object,
+    downloads: Downloads | None,
+    is_current: Callable[[Arrays], bool] = lambda _: True,
+) -> list[Indexed]:
     """`settings` names everything, other than the container, that decides what `scan` gives."""
     from tqdm import tqdm
 
@@ -66,7 +72,7 @@ def index_all(locations: Sequence[str], scan: Scan, settings: object, downloads:
         # Every shard is looked for first, so that a missing one does not show only after an hour of indexing.
         each = pool.map if is_url(locations[0]) else map
         blobs = list(each(lambda location: blob_at(location, downloads), locations))
-        indexed = pool.map(lambda blob: _index(blob, scan, settings, fresh), blobs)
+        indexed = pool.map(lambda blob: _index(blob, scan, settings, is_current, fresh), blobs)
         found = list(tqdm(indexed, "Indexing", len(blobs), leave=False, disable=None, unit="file", delay=1))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
@@ -79,10 +85,10 @@ def index_all(locations: Sequence[str], scan: Scan, settings: object, downloads:
     return found
 
 
-def _index(blob: Blob, scan: Scan, settings: object, fresh: list[int]) -> Indexed:
+def _index(blob: Blob, scan: Scan, settings: object, is_current: Callable[[Arrays], bool], fresh: list[int]) -> Indexed:
     with user_cache.entry("indexes", (blob.address, settings), blob.version) as path:
         side = path.with_suffix(".unpacked")
-        if (arrays := _load(path, side)) is None:
+        if (arrays := _load(path, side)) is None or not is_current(arrays):
             try:
                 arrays = _build(blob, scan, path, side)
             except OSError as error:
