@@ -36,12 +36,26 @@ class BadImageError(OSError):
         self.reason = reason
 
 
+class UnknownRangeError(BadImageError, ValueError):
+    """A picture needs a `value_range`. The file is sound, and its whole data set may be alike, so it is not skipped."""
+
+    def __init__(self, path: str, reason: str = "") -> None:
+        super().__init__(f"{path}: {reason}." if reason else path)
+        self.path = path
+        self.reason = reason
+
+
 class OutageError(OSError):
     """The storage has failed, so no file is to blame and none is skipped."""
 
 
 def skipped_for(error: OSError, path: str = "") -> Skipped:
-    """The record of an error, of the class that says how far the file got. A BadImageError has its own path."""
+    """The record of an error, of the class that says how far the file got. A BadImageError has its own path.
+
+    An error that must not be skipped is raised again.
+    """
+    if isinstance(error, UnknownRangeError):
+        raise error
     cause: BaseException | None = error
     reason = str(error)
     if isinstance(error, BadImageError):
