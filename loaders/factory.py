@@ -40,13 +40,13 @@ def create(
     prefetch_factor: int | None = None,
     pin_memory: bool | None = None,
     shuffle: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
     drop_last: bool = False,
     timeout: float = 0,
     device: str | torch.device | None = None,
     decoder: Literal["pillow", "turbo", "native"] | None = None,
     on_error: Literal["raise", "skip"] = "raise",
-    shard: Literal["exact", "even"] | None = None,
+    shard: Literal["exact", "even", "none"] | None = None,
     sampler: Iterable[Any] | None = None,
     batch_sampler: Iterable[Sequence[Any]] | None = None,
     collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -63,7 +63,8 @@ def create(
         num_workers: by default, the CPUs that this process may use. `baseline` has no workers.
         prefetch_factor: at most this many batches for each worker are loaded ahead; 2 by default.
         pin_memory: by default, on when `device` is an accelerator.
-        seed: with the epoch, it decides the shuffled order and every random draw.
+        seed: with the epoch, it decides the shuffled order and every random draw. By default it is drawn now from
+            torch's global generator.
         timeout: seconds to wait for a batch before raising WorkerError; 0 waits for ever.
         device: where batches go: "cpu" (the default), "cuda", "xpu", "npu" or "auto".
         decoder: "native", our own; "turbo", libjpeg-turbo, with the same bytes; or "pillow", the reference. It applies
@@ -71,7 +72,8 @@ def create(
         on_error: "raise" a BadImageError, or "skip" the file and list it in `loader.skipped`. Storage that
             has failed raises OSError either way.
         shard: divide each epoch among torch.distributed's ranks. "exact" gives every image once; "even" gives all
-            ranks the same number of steps, and may repeat an image to do so.
+            ranks the same number of steps, and may repeat an image to do so. "none" gives each rank everything.
+            Several ranks need this or a sampler.
         cache_dir: where `pixel-cache` keeps its pixels.
         stored_size: the size at which `pixel-cache` keeps pictures for random crops, which are then approximate.
     """
@@ -82,13 +84,15 @@ def create(
         prefetch_factor=2 if prefetch_factor is None else prefetch_factor,
         pin_memory=pin_memory,
         shuffle=shuffle,
-        seed=seed,
+        seed=int(torch.randint(2**62, (), device="cpu")) if seed is None else seed,
+        is_seed_drawn=seed is None,
         drop_last=drop_last,
         timeout=timeout or 0,
         device=devices.resolve(device or "cpu"),
         decoder=decoder or usual_decoder,
         on_error=on_error,
-        shard=shard,
+        shard=None if one_of("shard", shard, (None, "exact", "even", "none")) == "none" else shard,
+        may_load_all=shard == "none",
         sampler=sampler,
         batch_sampler=batch_sampler,
         collate_fn=collate_fn,

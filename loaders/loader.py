@@ -237,7 +237,7 @@ class Loader:
 
     def _warn_of_repeats(self, epoch: int) -> None:
         """Accelerate and Lightning mend both of these in a DataLoader, so their users do not expect them."""
-        if not (self._options.shard or self._plan.samplers) and (ranks := launched_as()[1]) > 1:
+        if not (self._options.shard or self._options.may_load_all or self._plan.samplers) and (ranks := launched_as()[1]) > 1:
             self._warn_once(
                 f"This loader gives its whole data set to each of the {ranks} ranks. To divide it, pass "
                 'shard="even" for training or shard="exact" for evaluation. If each rank is meant to load all of '

@@ -27,12 +27,14 @@ class Options:
     pin_memory: bool | None
     shuffle: bool = False
     seed: int = 0
+    is_seed_drawn: bool = False  # from torch's generator, so that other ranks may have another
     drop_last: bool = False
     timeout: float
     device: torch.device
     decoder: str
     on_error: str = "raise"
-    shard: str | None = None
+    shard: str | None = None  # "exact" or "even"
+    may_load_all: bool = False  # on each of several ranks
     sampler: Iterable[Any] | None = None
     batch_sampler: Iterable[Sequence[Any]] | None
     collate_fn: Callable[[list[Any]], Any] | None = None
@@ -52,7 +54,6 @@ class Options:
             drop_last=bool(self.drop_last),
         )
         one_of("on_error", self.on_error, ("raise", "skip"))
-        one_of("shard", self.shard, (None, "exact", "even"))
         if not (isinstance(self.timeout, int | float) and 0 <= self.timeout < math.inf):
             raise ValueError(f"timeout must be a number of seconds, or 0 for none, not {self.timeout!r}.")
         if (self.sampler is not None or self.batch_sampler is not None) and (self.shuffle or self.shard):

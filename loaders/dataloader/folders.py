@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torchvision
 from torchvision.datasets import folder
 
+from ..datasets.fields import fields_at
 from ..datasets.image import ImageDataset, as_target
 from ..sources.local import LocalFile
 from ..sources.source import Item
@@ -39,7 +40,7 @@ def _batched(dataset: Any) -> str:
 
 
 def _look_in_ours(dataset: ImageDataset, index: Any) -> tuple[Item, tuple[Any, ...]]:
-    return dataset._source[index], (as_target(dataset.labels[index]),)
+    return dataset._source[index], (as_target(dataset.labels[index]), *fields_at(dataset._fields, index))
 
 
 def _look_in_torchvision(dataset: Any, index: Any) -> tuple[Item, tuple[Any, ...]]:

@@ -77,10 +77,13 @@ class ImageJob(Job):
         now = Selection.of(self.dataset)
         return not (now and now.is_same_as(self.selection))
 
+    def sample(self, index: int, seed: int) -> tuple[Any, Any]:
+        return self.dataset[index][:2]  # `batch` adds the fields
+
     def batch(self, loaded: Loaded) -> Batch:
         paths = [item.name for item in self.selection.items(loaded.indices)[1]]
         indices = torch.from_numpy(np.array(loaded.indices, np.int64))
-        (images, labels), fields = loaded.data, self.selection.fields(loaded.indices)
+        (images, labels), fields = loaded.data[:2], self.selection.fields(loaded.indices)
         if self._is_wrapped:
             return ListBatch((images, labels), indices, paths, fields)
         return Batch(images, labels, indices, paths, fields)

@@ -52,7 +52,7 @@ def create(tmp_path_factory):
     def create(name, dataset, **options):
         if name == "pixel-cache":
             options.setdefault("cache_dir", tmp_path_factory.mktemp("pixels"))
-        usual = {"batch_size": 1 if "batch_sampler" in options else 4, "num_workers": 2}
+        usual = {"batch_size": 1 if "batch_sampler" in options else 4, "num_workers": 2, "seed": 0}
         return loaders.create(name, dataset, **{**usual, "multiprocessing_context": "fork", **options})
 
     return create
