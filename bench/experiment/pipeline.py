@@ -7,21 +7,20 @@ import time
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
+from .. import migrations
 from ..output import saved_settings
 from ..search import folder as stored
 from ..search.quota import Quota
 from ..search.space import Sample
 from ..search.trial import describe
 from . import bench_step, descriptions, search_step, train_step
-from .schema import Experiment, Step
-from .settings import Dataset, Settings
+from .schema import Experiment
+from .settings import Settings
 from .stage import Stage
 
 RECORD = "experiment.json"
 BEST = "best.json"  # written last, so it also says that the step is over
-REVISION = {"revision": 2}  # release 0.1 wrote none
 # These may change between a run and its resumption.
 FREE = {"task", "logger", "timeout", "requires", "parallel_fully_train"}
 
@@ -43,10 +42,8 @@ def new_folder(experiment: Experiment) -> Path:
 def run(experiment: Experiment, folder: Path) -> Sample:
     """Steps that ended in an earlier run in this folder are passed over. Returns the last step's best settings."""
     general, names = experiment.general, list(experiment.steps)
-    steps, identity = experiment.steps, dict[str, Any](REVISION)
-    if (record := stored.read(folder / RECORD)) and not record.keys() & REVISION:
-        steps, identity = {name: _as_in_first_release(step) for name, step in steps.items()}, {}
-    identity |= {f"step {name}": step.model_dump(exclude_unset=True) for name, step in steps.items()}
+    steps, revision = migrations.experiment(stored.read(folder / RECORD), experiment.steps)
+    identity = revision | {f"step {name}": step.model_dump(exclude_unset=True) for name, step in steps.items()}
     identity |= {f"general.{key}": value for key, value in general.model_dump(exclude=FREE).items()}
     deadline = time.monotonic() + 3600 * Quota.parse(general.quota).most("runtime")
     best: Sample = {}
@@ -83,10 +80,3 @@ def run(experiment: Experiment, folder: Path) -> Sample:
             saved_settings.save(output / "settings.json", Settings.of(best).dataset.arguments)
             stored.write(output / BEST, best)
     return best
-
-
-def _as_in_first_release(step: Step) -> Step:
-    """Release 0.1 ignored these keys if they were false, so the rest of a run that it began must ignore them too."""
-    given = step.dataset.model_dump(exclude_unset=True)
-    kept = {key: value for key, value in given.items() if value or key not in ("shuffle", "drop_last")}
-    return step if kept == given else step.model_copy(update={"dataset": Dataset.model_validate(kept)})

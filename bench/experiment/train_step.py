@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from .. import reports
 from ..reports import Document, Table
@@ -87,7 +87,7 @@ class _Trainings:
             except ValueError as error:  # the other models are still worth training
                 self.ended[name] = Trial(worker, settings, "failed", reason=str(error))
             else:
-                stored.write(self._stage.workers / str(worker) / RECORD, {"id": name, "trial": trial.stored()})
+                stored.write(self._stage.workers / str(worker) / RECORD, {"id": name, "trial": asdict(trial)})
 
     def _train(self, runner: TrialRunner, name: str, settings: Sample, worker: int) -> Trial:
         stage, epochs, started = self._stage, Settings.of(settings).trainer.epochs, time.monotonic()

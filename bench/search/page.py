@@ -16,9 +16,10 @@ from ..reports import Document, Table
 from ..reports.document import figure
 from ..reports.style import BLUE, GREY, ORANGE, canvas, styled
 from .algorithm import OBJECTIVES
-from .trial import TURN_KEYS, Trial, describe, in_words
+from .trial import Trial, describe, in_words
 
 SHEET = "trials.csv"
+TURN_KEYS = ("member", "turn", "parent")
 MARKS: dict[str, dict[str, Any]] = {
     "finished": {"color": BLUE},
     "stopped early": {"facecolors": "none", "edgecolors": GREY},

@@ -8,7 +8,7 @@ A thread that finds every order taken waits for a trial to end, since that may b
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
 
@@ -88,7 +88,7 @@ class ScheduledSearch(Search):
         if (order.parent or not self.plan.space.hyperparameters) and sample == order.samples[-1]:
             # Nothing else may take this turn, so its member is out.
             trial = replace(self._number(proposal, sample), outcome="over quota", reason=reason)
-            proposal.set_user_attr("trial", trial.stored())
+            proposal.set_user_attr("trial", asdict(trial))
             self._tell(proposal.number, trial)
             return None
         self._refused.append(sample)

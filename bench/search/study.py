@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -181,7 +181,7 @@ class Search:
         if self._stopped.is_set():
             return None
         trial = replace(trial, seconds=time.monotonic() - started)
-        proposal.set_user_attr("trial", trial.stored())
+        proposal.set_user_attr("trial", asdict(trial))
         self._tell(proposal.number, trial)
         result = trial.reason or in_words(trial.figures, plan.objectives)
         log.info("Trial %d %s: %s (%s)", trial.worker, trial.outcome, result, describe(sample))
@@ -190,7 +190,7 @@ class Search:
     def _number(self, proposal: optuna.Trial, sample: Sample) -> Trial:
         with self._lock:
             trial = self._record(proposal, len(self.trials) + 1, sample)
-            proposal.set_user_attr("trial", trial.stored())
+            proposal.set_user_attr("trial", asdict(trial))
         return trial
 
     def _judge(self, proposal: optuna.Trial, trial: Trial) -> Trial:

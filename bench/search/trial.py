@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from operator import ge
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from ..reports.document import figure
 from .algorithm import OBJECTIVES
 from .space import Sample
 
 Figures = dict[str, float]
-TURN_KEYS = ("member", "turn", "parent")
 
 
 class TrialFailed(ValueError):
@@ -44,10 +43,6 @@ class Trial:
     member: int = 0  # from 1
     turn: int = 0
     parent: int = 0  # the trial that it went on from
-
-    def stored(self) -> dict[str, Any]:
-        """Outside a schedule, with only the keys that release 0.1 can read."""
-        return {key: value for key, value in asdict(self).items() if self.member or key not in TURN_KEYS}
 
 
 def merit(figures: Figures, objective: str) -> float:

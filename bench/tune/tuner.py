@@ -20,6 +20,7 @@ import torch
 from loaders import Preprocess
 from loaders.internals import STRATEGIES, default_workers, devices
 
+from .. import migrations
 from ..encoders import user
 from ..measure import choose_images
 from ..measure.build_loader import CACHES, decoder_of
@@ -61,10 +62,6 @@ class Sizing:
     epochs: int  # of a trial that isn't stopped early
     decoding: dict[str, float]  # images a second on one core, by decoder
     distinct: int
-
-    def __post_init__(self) -> None:
-        if "native" not in self.decoding:  # release 0.1 stored no figure for it
-            self.decoding["native"] = self.decoding["turbo"]
 
 
 @dataclass
@@ -126,7 +123,10 @@ def tune(
         with closing(Timing(workload)) as timing:
             with timing.until(math.inf) as process:
                 described = process.describe()
-            sizing = Sizing(**earlier) if earlier else _size(timing, defaults, budget, fixed=bool(batch_size))
+            if earlier:
+                sizing = Sizing(**migrations.sizing(earlier))
+            else:
+                sizing = _size(timing, defaults, budget, fixed=bool(batch_size))
             stored.write(folder / SIZING, asdict(sizing))
             about = (
                 f"{described.facts.label} on {device}, {cores} core(s); {len(chosen.paths):,} images of "
