@@ -5,10 +5,15 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 import xxhash
+from torch.utils._pytree import tree_map_only
+
+GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+GLOBAL_GENERATORS = (random._inst, np.random.mtrand._rand, torch.default_generator)
 
 
 def sample_seed(seed: int, epoch: int, index: object) -> int:
@@ -25,6 +30,29 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed >> 32)
     torch.default_generator.manual_seed(seed)
+
+
+def state_of(generator: Any) -> Any:
+    """As plain values, which compare with `==` and may be stored as JSON."""
+    if isinstance(generator, torch.Generator):
+        return generator.get_state().numpy().tobytes().hex()
+    if isinstance(generator, random.Random):
+        version, words, spare = generator.getstate()
+        return [version, list(words), spare]
+    is_old = isinstance(generator, np.random.RandomState)
+    state = generator.get_state(legacy=False) if is_old else generator.bit_generator.state
+    return tree_map_only(np.ndarray, np.ndarray.tolist, state)
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
+    elif isinstance(generator, random.Random):
+        generator.setstate((state[0], tuple(state[1]), state[2]))
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
 
 
 @contextmanager

@@ -7,11 +7,12 @@ from typing import Any
 
 from torch.utils.data.dataloader import (
     _BaseDataLoaderIter,
+    _DatasetKind,
     _MultiProcessingDataLoaderIter,
     _SingleProcessDataLoaderIter,
 )
 
-from .position import Position
+from .position import Position, content_of
 
 
 class Epoch:
@@ -47,6 +48,8 @@ class Counting(_BaseDataLoaderIter):
             self.position.taken += 1
             raise
         self.position.taken += 1
+        if self._dataset_kind == _DatasetKind.Iterable:
+            self.position.content = content_of(batch, self.position.content)
         return batch
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ import torch.utils.data
 from torch.utils.data import IterableDataset, default_collate
 
 from .. import current_sample, native, seeds
+from ..datasets.joined_classes import check_classes
 from . import position
 from .explanation import explain
 from .fast_dataset import FastDataset
@@ -36,6 +37,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        check_classes(self.dataset)
         if (
             type(self.dataset) is not FastDataset
             and not isinstance(self.dataset, IterableDataset)
@@ -68,13 +70,12 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         """The position after the last batch that you took, as tensors and plain values."""
         if self.__restored is not None:
             return dict(self.__restored)
-        if self.num_workers and not self.in_order:
-            warnings.warn("With in_order=False, a resumed epoch may repeat some batches and miss others.", stacklevel=2)
         now, sources = copy.copy(self.__position), OrderSources(self, self.__stand_in)
         with sources.drawing():
             now.at_save = sources.states(with_samplers=now.is_finished)
         now.checksum = dict(self.__checksums).get(now.taken)
         state = {"dataloader_format": position.FORMAT, "position": vars(now), "batches": length_of(self._index_sampler)}
+        state |= {"is_out_of_order": True} if self.__is_out_of_order() else {}
         return state | ({"dataset": copy.deepcopy(self.dataset.state_dict())} if self.__keeps_own_place() else {})  # type: ignore[attr-defined]
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -117,6 +118,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             return "it must refuse these options"
         return "" if self.num_workers < 2 or path.has_mostly_jpegs() else "most files are not JPEGs"
 
+    def __is_out_of_order(self) -> bool:
+        return bool(self.num_workers and not getattr(self, "in_order", True) and self.__why_not_threads())
+
     # ---- Starting an epoch ----
 
     def __start(self) -> Counting:
@@ -134,6 +138,11 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         sampler = sources.with_epoch
         is_past = sampler is not None and saved.sampler_epoch is not None and sampler.epoch > saved.sampler_epoch
         if not (saved.is_finished or state["is_over"] or is_past):
+            if (state.get("is_out_of_order") or self.__is_out_of_order()) and saved.taken not in (0, state["batches"]):
+                raise ValueError(
+                    "With in_order=False, a state does not say which batches were taken, so resuming would repeat some "
+                    f"and miss others. Leave out in_order. {position.RESTART}"
+                )
             if sampler is not None and saved.sampler_epoch not in (None, sampler.epoch):
                 sampler.set_epoch(saved.sampler_epoch)
             return self.__resume(saved, OrderSources(self, self.__stand_in), replays="dataset" not in state)
@@ -162,17 +171,26 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             sampler = ResumedSampler(self._index_sampler, sources, saved)
             return self.__run(Epoch(self, saved, sampler, self.__seeding(saved)))
         taken = saved.taken if replays else 0
-        if taken:
-            warnings.warn(
-                f"To resume, the iterable data set is run again for {taken} batches. If it does not give the same ones "
-                "as before, the rest of this epoch will repeat some samples and miss others.",
-                stacklevel=2,
-            )
-        saved.taken -= taken
+        expected = saved.content if saved.is_own else None
+        if replays:
+            saved.taken, saved.content = 0, None
         with seeds.globals_kept():
             sources.restore(saved.at_first or saved.at_save)
             batches = self.__run(Epoch(self, saved, self._index_sampler, self.__seeding(saved)))
             deque(islice(batches, taken), maxlen=0)
+        if taken and expected is None:
+            warnings.warn(
+                f"To resume, the iterable data set was run again for {taken} batches. The state has no labels or names "
+                "of this rank's to compare them with, so they are taken to be the same samples as before.",
+                stacklevel=2,
+            )
+        elif taken and expected != saved.content:
+            self.__stop_persistent_workers()
+            raise ValueError(
+                f"The iterable data set does not repeat its first {taken} batches, so resuming would repeat some "
+                "samples and miss others. Seed its shuffle, or give it a state_dict and load_state_dict and use "
+                f"num_workers=0. {position.RESTART}"
+            )
         return batches
 
     def __run(self, epoch: Epoch) -> Counting:

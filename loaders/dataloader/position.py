@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import random
-import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,13 +18,15 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import seeds
-from ..plan import launched_as
+from ..ranks import launched_as
+from ..samplers import checksum_of
 
 FORMAT = 1
 MAX_AHEAD = 4096  # batches between the sampler and the user; with more, a resume is not checked
+RESTART = "Resume from the end of an epoch, or without the loader's state, which starts the epoch again."
 States = dict[str, Any]
 
 
@@ -40,9 +41,15 @@ class Position:
     draw_seed: int = 0  # for random steps without workers, which follow the global generator and not the loader's
     sampler_epoch: int | None = None
     checksum: int | None = None  # of the batches that were taken
+    content: int | None = None  # a checksum of their labels and names, for an iterable data set, which has no indices
     at_iter: States = field(default_factory=dict)  # before `iter(sampler)`
     at_first: States = field(default_factory=dict)  # before its first `next`, where most samplers draw
     at_save: States = field(default_factory=dict)
+
+    @property
+    def is_own(self) -> bool:
+        """Lightning gives rank 0's state to every rank."""
+        return self.at_save.get("rank") == launched_as()[0]
 
 
 class OrderSources:
@@ -124,7 +131,7 @@ class NotingSampler:
     def _summed(self, batches: Iterator[Any]) -> Iterator[Any]:
         checksum = 0
         for count, indices in enumerate(batches, 1):
-            checksum = xxhash.xxh3_64_intdigest(repr(_first_of(indices)).encode(errors="replace"), checksum)
+            checksum = checksum_of(indices, checksum)
             self.checksums.append((count, checksum))
             yield indices
 
@@ -141,23 +148,29 @@ class ResumedSampler(NotingSampler):
             first = list(islice(batches, saved.taken, saved.taken + 1)) if saved.at_first else []
         if not saved.at_first:  # it was saved before the sampler had drawn
             batches = self._from_first(batches)
-        is_own = saved.at_save.get("rank") == launched_as()[0]
-        if is_own and saved.checksum not in (None, dict(self.checksums).get(saved.taken)):
-            warnings.warn(
-                "The sampler does not repeat the saved epoch's batches, so the rest of this epoch will repeat some "
-                "samples and miss others. Keep the batch size, and give the sampler a state_dict and load_state_dict.",
-                stacklevel=2,
+        if first and saved.is_own and saved.checksum not in (None, dict(self.checksums).get(saved.taken)):
+            raise ValueError(
+                "The sampler does not repeat the saved epoch's batches, so resuming would repeat some samples and miss "
+                f"others. Keep the batch size, and give the sampler a state_dict and load_state_dict. {RESTART}"
             )
         yield from chain(first, batches)
 
 
-def _first_of(indices: Any) -> object:
-    """Enough of a batch to tell it from another, and quick to print."""
-    if isinstance(indices, list | tuple):
-        return len(indices), *map(_first_of, indices[:4])
-    if isinstance(indices, torch.Tensor | np.ndarray | np.generic):
-        return _first_of(indices.tolist())
-    return indices if isinstance(indices, int | str) else None
+def content_of(batch: Any, before: int | None) -> int | None:
+    """Images are left out, since the same samples may come with other crops."""
+    values = []
+    for leaf in tree_leaves(batch):
+        if isinstance(leaf, int | float | str):
+            values.append(leaf)
+        elif _is_row(leaf):
+            values += leaf.reshape(-1)[:8].tolist()
+    return xxhash.xxh3_64_intdigest(repr(values).encode(errors="replace"), before or 0) if values else before
+
+
+def _is_row(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.ndim <= 1 and value.is_cpu and value.layout == torch.strided
+    return isinstance(value, np.ndarray | np.generic) and value.ndim <= 1 and value.dtype != object
 
 
 def is_stateful(value: object) -> bool:

@@ -123,7 +123,7 @@ class Counter(td.IterableDataset):
 
 
 @pytest.mark.parametrize(("kind", "workers"), [(Stream, 2), (Counter, 0), (Counter, 2)])
-@pytest.mark.filterwarnings("ignore:To resume, the iterable")
+@pytest.mark.filterwarnings("error:To resume, the iterable")
 def test_an_iterable_data_set_goes_on_from_its_place(kind, workers):
     first, second = (loaders.DataLoader(kind(), 2, num_workers=workers) for _ in range(2))
     list(islice(batches := iter(first), 3))
@@ -152,15 +152,37 @@ def test_a_state_that_does_not_fit_is_refused():
         loader.load_state_dict({"_num_yielded": 3})
 
 
-def test_a_sampler_that_cannot_repeat_its_order_is_reported():
+def test_a_sampler_that_cannot_repeat_its_order_is_refused():
     class Unrepeatable(list):
         def __iter__(self):
             return iter(random.SystemRandom().sample(range(40), 40))
 
     next(iter(loader := loaders.DataLoader(range(40), 8, sampler=Unrepeatable(range(40)))))
     loader.load_state_dict(saved(loader))
-    with pytest.warns(UserWarning, match="does not repeat the saved epoch"):
+    with pytest.raises(ValueError, match="does not repeat the saved epoch"):
         list(loader)
+
+
+def test_an_iterable_data_set_that_cannot_repeat_its_samples_is_refused():
+    class Unrepeatable(td.IterableDataset):
+        def __iter__(self):
+            return ((torch.rand(3, 2, 2), label) for label in random.SystemRandom().sample(range(40), 40))
+
+    next(iter(loader := loaders.DataLoader(Unrepeatable(), 8)))
+    loader.load_state_dict(saved(loader))
+    with pytest.raises(ValueError, match="does not repeat its first 1 batches"):
+        list(loader)
+
+
+@pytest.mark.filterwarnings("error:With in_order")
+def test_batches_that_came_out_of_order_resume_only_from_an_epochs_end():
+    next(batches := iter(loader := loaders.DataLoader(range(8), 2, num_workers=2, in_order=False)))
+    (second := loaders.DataLoader(range(8), 2)).load_state_dict(saved(loader))
+    with pytest.raises(ValueError, match="in_order=False"):
+        list(second)
+    list(batches)
+    second.load_state_dict(saved(loader))
+    assert len(list(second)) == 4
 
 
 @pytest.mark.parametrize("user", ["restores torch's generator", "seeds each epoch"])
