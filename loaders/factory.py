@@ -16,13 +16,14 @@ from .checks import one_of
 from .cpus import default_workers
 from .datasets.image_jobs import RecipeJob, job_for_images
 from .datasets.jobs import Job
+from .datasets.joined_classes import check_classes
 from .datasets.selection import Selection
 from .datasets.unwrap import layers
 from .decoders import DECODERS
 from .detection.job import DetectionJob, is_detection
 from .loader import Loader, Setup
 from .options import Options
-from .strategies import STRATEGIES
+from .strategies import ON_PROCESSES, STRATEGIES
 from .transforms.preprocess import Preprocess
 
 
@@ -52,7 +53,7 @@ def create(
     collate_fn: Callable[[list[Any]], Any] | None = None,
     worker_init_fn: Callable[[int], None] | None = None,
     multiprocessing_context: str | BaseContext | None = None,
-    persistent_workers: bool = True,
+    persistent_workers: bool | Literal["always"] = True,
     cache_dir: str | os.PathLike[str] | None = None,
     stored_size: int | Sequence[int] | None = None,
 ) -> Loader:
@@ -74,6 +75,8 @@ def create(
         shard: divide each epoch among torch.distributed's ranks. "exact" gives every image once; "even" gives all
             ranks the same number of steps, and may repeat an image to do so. "none" gives each rank everything.
             Several ranks need this or a sampler.
+        persistent_workers: keep the workers between epochs, but for processes that run your own code, which must see
+            your changes. "always" keeps those too, as DataLoader does.
         cache_dir: where `pixel-cache` keeps its pixels.
         stored_size: the size at which `pixel-cache` keeps pictures for random crops, which are then approximate.
     """
@@ -110,8 +113,10 @@ def create(
 
 
 def _set_up(name: str, dataset: Any, options: Options) -> Setup:
+    check_classes(dataset)
     job = _job_for(dataset, options)
-    return Setup(job, STRATEGIES[name][0](job, options), _is_approximate(name, job, options))
+    has_copies = name in ON_PROCESSES and options.num_workers > 0
+    return Setup(job, STRATEGIES[name][0](job, options), _is_approximate(name, job, options), has_copies)
 
 
 def _job_for(dataset: Any, options: Options) -> Job:

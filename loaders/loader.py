@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -12,14 +11,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from torch.utils.data import DistributedSampler, SequentialSampler
+from torch.utils.data import SequentialSampler
 
 from .checks import whole_number
 from .contracts import Load, Loaded, Strategy, Task
 from .datasets.jobs import Job
 from .errors import BadImageError, Skipped
 from .options import Options
-from .plan import Plan, launched_as
+from .plan import Plan
+from .samplers import SampledEpoch
 from .skips import MAX_UNREADABLE, Skips
 
 STATE_FORMAT = 1
@@ -30,6 +30,8 @@ MAX_EPOCH = 2**32 - 1
 class _Position:
     epoch: int
     step: int = 0  # planned batches that the user has passed; prefetched ones don't count
+    saved: Mapping[str, Any] | None = None  # what a restored state holds of the user's sampler
+    sampled: SampledEpoch | None = None
     waiting: bool = True  # no batch has been asked for yet
     withdrawn: bool = False  # its iterator is to run the upcoming epoch instead
 
@@ -40,6 +42,7 @@ class Setup(NamedTuple):
     job: Job
     strategy: Strategy
     is_approximate: bool = False
+    has_copies: bool = False  # whether its workers hold copies of the dataset
 
 
 class _Sampler(SequentialSampler):
@@ -71,8 +74,6 @@ class Loader:
         self._running: _Position | None = None
         self._restored: _Position | None = None
         self._served: object = None  # stands for the stream that the strategy is working on, and its process
-        self._finished: tuple[int, object] | None = None  # the last whole epoch, and the sampler's own epoch then
-        self._warned: set[str] = set()
 
     @property
     def dataset(self) -> Any:
@@ -125,8 +126,9 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that you took, as plain values."""
         position = self._running or self._upcoming
-        place = {"seed": self._plan.seed, "epoch": position.epoch, "step": position.step}
-        return {"format": STATE_FORMAT, **place, **self._shape()}
+        state = {"format": STATE_FORMAT, **self._plan.state(), "epoch": position.epoch, "step": position.step}
+        sampler = position.sampled.state(position.step) if position.sampled else position.saved
+        return state | self._shape() | ({"sampler": sampler} if sampler and position.step else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` go on from a saved position, with its seed. The strategy and workers may differ."""
@@ -135,13 +137,14 @@ class Loader:
         for name, ours in self._shape().items():
             if state.get(name) != ours:
                 raise ValueError(f"The state was saved with {name}={state.get(name)!r}, but this loader has {ours!r}.")
-        limits = {"seed": 2**64 - 1, "epoch": MAX_EPOCH, "step": None}
-        seed, epoch, step = (whole_number(name, state.get(name), 0, most) for name, most in limits.items())
-        if seed != self._plan.seed:
+        epoch = whole_number("epoch", state.get("epoch"), 0, MAX_EPOCH)
+        step = whole_number("step", state.get("step"), 0, None)
+        self._plan.restore(state, step)
+        if self._job.seed != self._plan.seed:
             self._stop_workers()  # processes hold copies of the old seed
-            self._plan.seed = self._job.seed = seed
+            self._job.seed = self._plan.seed
         self.set_epoch(epoch)
-        self._upcoming = self._restored = _Position(epoch, step)
+        self._upcoming = self._restored = _Position(epoch, step, state.get("sampler"))
 
     def close(self) -> None:
         """Stop the workers and free the buffers. Batches that you still hold stay valid."""
@@ -154,8 +157,9 @@ class Loader:
         self.close()
 
     def _adopt(self, setup: Setup) -> None:
-        self._job, self._strategy, self._approximate = setup
+        self._job, self._strategy, self._approximate, self._has_copies = setup
         self._settings = self._job.settings()
+        self._contents: object = None
         self._close = weakref.finalize(self, self._strategy.close)
 
     def _follow_dataset(self) -> None:
@@ -190,7 +194,7 @@ class Loader:
         if running and running.waiting:
             running.withdrawn = True
         if self._restored and self._restored.waiting:
-            self._upcoming = self._restored = _Position(self._restored.epoch, self._restored.step)
+            self._upcoming = self._restored = _Position(self._restored.epoch, self._restored.step, self._restored.saved)
 
     def _epoch(self, load: Load) -> Iterator[Loaded]:
         """Start the next epoch. `load` is `_load`, or something in front of it, such as the feature cache."""
@@ -198,18 +202,27 @@ class Loader:
 
     def _begin(self) -> tuple[_Position, Iterator[Task]]:
         self._follow_dataset()
-        before, self._settings = self._settings, self._job.settings()
-        if list(map(id, before)) != list(map(id, self._settings)) or not self._options.persistent_workers:
+        self._plan.check_ranks()
+        if not self._can_keep_workers():
             self._stop_workers()
         self._running = position = self._upcoming
         self._upcoming = _Position(position.epoch + 1)
-        return position, self._plan.tasks(position.epoch, position.step)
+        position.sampled = self._plan.sampled(position.step, position.saved)
+        return position, self._plan.tasks(position.epoch, position.step, position.sampled)
+
+    def _can_keep_workers(self) -> bool:
+        before, self._settings = self._settings, self._job.settings()
+        is_same = list(map(id, before)) == list(map(id, self._settings))
+        if self._has_copies and self._options.persistent_workers:
+            earlier, self._contents = self._contents, self._job.contents()
+            is_trusted = self._contents is not None or self._options.persistent_workers == "always"
+            is_same &= is_trusted and earlier == self._contents
+        return is_same and bool(self._options.persistent_workers)
 
     def _steps(self, load: Load, position: _Position, tasks: Iterator[Task]) -> Iterator[Loaded]:
         if position.withdrawn:
             position, tasks = self._begin()
         position.waiting = False
-        self._warn_of_repeats(position.epoch)
         skips = Skips(self.dataset, self._name, self._skipped, self._most_unreadable)
         step, whole = position.step, position.step == 0
         try:
@@ -228,35 +241,12 @@ class Loader:
             raise
         if whole:
             skips.check_whole_epoch()
-        self._finished = position.epoch, self._sampler_epoch()
+        self._plan.check_ranks()  # the first rank to start has only now heard from the others
         if self._running is position:
             self._running = None
         if not self._options.persistent_workers:
             self._stop_workers()
         skips.warn(position.epoch)
-
-    def _warn_of_repeats(self, epoch: int) -> None:
-        """Accelerate and Lightning mend both of these in a DataLoader, so their users do not expect them."""
-        if not (self._options.shard or self._options.may_load_all or self._plan.samplers) and (ranks := launched_as()[1]) > 1:
-            self._warn_once(
-                f"This loader gives its whole data set to each of the {ranks} ranks. To divide it, pass "
-                'shard="even" for training or shard="exact" for evaluation. If each rank is meant to load all of '
-                "it, say so with a sampler=, such as range(len(dataset))."
-            )
-        if (theirs := self._sampler_epoch()) is not None and self._finished == (epoch - 1, theirs):
-            self._warn_once(
-                "The sampler shuffles by its epoch, which has not changed, so it repeats the last epoch's order. "
-                "Call loader.set_epoch(epoch) before each epoch."
-            )
-
-    def _sampler_epoch(self) -> object:
-        known = (each for each in self._plan.samplers if type(each) is DistributedSampler)
-        return next((sampler.epoch for sampler in known if sampler.shuffle), None)
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=4)
 
     def _stop_workers(self) -> None:
         self._served = None

@@ -40,7 +40,7 @@ class Options:
     collate_fn: Callable[[list[Any]], Any] | None = None
     worker_init_fn: Callable[[int], None] | None = None
     multiprocessing_context: str | BaseContext | None = None
-    persistent_workers: bool = True
+    persistent_workers: bool | str = True
     cache_dir: str | os.PathLike[str] | None = None
     stored_size: int | Sequence[int] | None = None
 
@@ -54,6 +54,8 @@ class Options:
             drop_last=bool(self.drop_last),
         )
         one_of("on_error", self.on_error, ("raise", "skip"))
+        if isinstance(self.persistent_workers, str):
+            one_of("persistent_workers", self.persistent_workers, (True, False, "always"))
         if not (isinstance(self.timeout, int | float) and 0 <= self.timeout < math.inf):
             raise ValueError(f"timeout must be a number of seconds, or 0 for none, not {self.timeout!r}.")
         if (self.sampler is not None or self.batch_sampler is not None) and (self.shuffle or self.shard):

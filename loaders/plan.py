@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sized
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
-import torch.distributed
+import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
+from .checks import whole_number
 from .contracts import Task
 from .options import Options
+from .ranks import RankSeeds, launched_as, rank_and_count
+from .samplers import RESTART, SampledEpoch, SamplerEpoch
 
 MOST_IN_ARRAY = 1 << 28  # indices counted in four bytes each; a data set may claim any length
+MAX_SEED = 2**64 - 1
 PER_RANK = 1 << 32  # numbers that each rank has for its repeats
 
 
 class Plan:
     def __init__(self, dataset: Sized, options: Options) -> None:
         self.seed = options.seed
+        self._is_seed_drawn = options.is_seed_drawn
+        self._rank_seeds: RankSeeds | None = None
         self._dataset = dataset
         self._place = (0, 1)
         self._options = options
         self._theirs: Any = options.batch_sampler
         if options.sampler is not None:
             self._theirs = BatchSampler(options.sampler, options.batch_size, options.drop_last)
+        self._sampler_epoch = SamplerEpoch(self.samplers)
 
     @property
     def size(self) -> int:
@@ -55,14 +59,60 @@ class Plan:
         steps = self._share() / self._options.batch_size
         return math.floor(steps) if self._options.drop_last else math.ceil(steps)
 
-    def tasks(self, epoch: int, start: int = 0) -> Iterator[Task]:
+    def state(self) -> dict[str, Any]:
+        """Often only rank 0's state is saved, so it holds the seeds that the others drew."""
+        if self._is_seed_drawn and (seeds := self._seeds()):
+            return {"seed": self.seed, "rank_seeds": seeds.known()}
+        return {"seed": self.seed}
+
+    def restore(self, state: Mapping[str, Any], step: int) -> None:
+        seed, seeds = whole_number("seed", state.get("seed"), 0, MAX_SEED), state.get("rank_seeds")
+        if seeds and (own := seeds[self.place[0]]) is not None:
+            seed = whole_number("seed", own, 0, MAX_SEED)
+        elif seeds and 0 < step < len(self) and seed != self.seed:
+            raise ValueError(
+                "The state is another rank's, and lacks the seed that this rank drew for its order. Give each rank the "
+                f"state that it saved itself, or pass the same seed= on all ranks from the start. {RESTART}"
+            )
+        self.seed, self._is_seed_drawn, self._rank_seeds = seed, bool(seeds), None
+        self._seeds(seeds or ())
+
+    def check_ranks(self) -> None:
+        """Refuse to go on if the ranks would load the same images unasked."""
+        options = self._options
+        if not (options.shard or options.may_load_all or self.samplers) and (ranks := launched_as()[1]) > 1:
+            raise ValueError(
+                f"This loader would give its whole data set to each of the {ranks} ranks. To divide it, pass "
+                'shard="even" for training or shard="exact" for evaluation. Pass shard="none" if each rank is meant to '
+                "load all of it, or if only one rank uses this loader, as for validation on rank 0."
+            )
+        if seeds := self._seeds():
+            seeds.tell()
+            for rank, seed in enumerate([] if self._is_seed_drawn else seeds.known()):
+                if seed not in (None, self.seed):
+                    raise ValueError(
+                        f"This rank has seed={self.seed} and rank {rank} has seed={seed}, so their shards would repeat "
+                        "some images and miss others. Pass the same seed on all ranks, or leave it out. Each image "
+                        "gets its own augmentation either way."
+                    )
+
+    def sampled(self, start: int, saved: Mapping[str, Any] | None) -> SampledEpoch | None:
+        """None unless the user's sampler decides the order."""
+        return SampledEpoch(self.samplers, self._sampler_place()[0], start, saved) if self.samplers else None
+
+    def tasks(self, epoch: int, start: int, sampled: SampledEpoch | None) -> Iterator[Task]:
         """This rank's batches, from step `start` on."""
-        if self._theirs is not None:
+        if sampled:
             # The steps before `start` are numbered too, so that a resumed epoch has the draws of an unbroken one.
-            return islice(self._numbered(map(_plain, self._theirs), epoch), start, None)
+            return sampled.tasks(lambda: self._numbered(map(_plain, self._theirs), epoch), self._sampler_epoch)
         rank, ranks = self.place
+        # Ranks may have drawn different seeds. The epoch alone then deals the images out, and each shuffles its own.
+        is_own_order = self._is_seed_drawn and self._options.shuffle and ranks > 1
+        order = self._order(0 if is_own_order else self.seed, epoch)
         # Reading past the end wraps around, which is how an even shard is filled up.
-        mine = self._order(epoch).take(rank + ranks * np.arange(self._share()), mode="wrap")
+        mine = order.take(rank + ranks * np.arange(self._share()), mode="wrap")
+        if is_own_order:
+            _generator(self.seed, epoch, rank).shuffle(mine)
         size = self._options.batch_size
         return (Task(mine[step * size : (step + 1) * size].tolist(), epoch) for step in range(start, len(self)))
 
@@ -70,7 +120,7 @@ class Plan:
         """Batches to try in place of one that was all bad. Together they cover the data set, other ranks' part too."""
         size = self._options.batch_size
         rank, ranks = self.place
-        order = np.roll(self._order(epoch), -((step + 1) * ranks + rank) * size)
+        order = np.roll(self._order(self.seed, epoch), -((step + 1) * ranks + rank) * size)
         for at in range(0, self.size, size):
             indices = order[at : at + size].tolist()
             yield Task(indices, epoch, [rank * PER_RANK + step + 1] * len(indices))
@@ -109,31 +159,26 @@ class Plan:
                 return max(0, rank), 0
         return launched_as()[0], 0
 
-    def _order(self, epoch: int) -> np.ndarray:
-        if not self._options.shuffle:
-            return np.arange(self.size)
-        # RandomState's stream is frozen, unlike Generator's, so a saved state outlives an upgrade of NumPy.
-        return np.random.RandomState([*divmod(self.seed, 2**32), epoch]).permutation(self.size)
+    def _seeds(self, known: Iterable[int | None] = ()) -> RankSeeds | None:
+        """None unless the seeds decide the order of several ranks' shards."""
+        rank, ranks = self.place
+        if self._rank_seeds is None and self._options.shuffle and ranks > 1:
+            seeds = list(known) or [None] * ranks
+            seeds[rank] = self.seed
+            self._rank_seeds = RankSeeds(f"{self.size} {self._options.shard}", rank, seeds)
+        return self._rank_seeds
+
+    def _order(self, seed: int, epoch: int) -> np.ndarray:
+        return _generator(seed, epoch).permutation(self.size) if self._options.shuffle else np.arange(self.size)
 
     def _share(self) -> int:
         rank, ranks = self.place
         return math.ceil(self.size / ranks) if self._options.shard == "even" else len(range(rank, self.size, ranks))
 
 
-def rank_and_count() -> tuple[int, int]:
-    """From the process group, or else from torchrun's variables, or else one rank alone."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-
-
-def launched_as() -> tuple[int, int]:
-    """`rank_and_count` for a loader that was not asked to shard, where the variables may mean something else."""
-    with suppress(ValueError):
-        rank, ranks = rank_and_count()
-        if 0 <= rank < ranks:
-            return rank, ranks
-    return 0, 1
+def _generator(seed: int, *more: int) -> np.random.RandomState:
+    """RandomState's stream is frozen, unlike Generator's, so a saved state outlives an upgrade of NumPy."""
+    return np.random.RandomState([*divmod(seed, 2**32), *more])
 
 
 def _plain(batch: Iterable[Any]) -> list[Any]:

@@ -6,12 +6,10 @@ Every worker process starts with a copy of them, so unless they are seeded, all 
 from __future__ import annotations
 
 import inspect
-import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -19,44 +17,54 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset
 
-from ..seeds import nth_seed
+from ..seeds import GENERATOR_TYPES, GLOBAL_GENERATORS, nth_seed, set_state, state_of
 
 MAX_OBJECTS = 5000  # looked at, nearest first
 MAX_ITEMS = 256  # a longer list or dict holds samples, not transforms
 LIBRARIES = sys.stdlib_module_names | {"loaders", "numpy", "PIL", "torch", "torchvision"}
-PLAIN = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
-GLOBAL = (random._inst, np.random.mtrand._rand, torch.default_generator)  # `seed_globals` covers them
 DATA = (str, bytes, int, float, type(None), np.ndarray, np.generic, torch.Tensor, ModuleType)
 
 
 class Generators:
     """Plain generators, and objects with `set_random_seed`, such as Albumentations' Compose.
 
-    Each gets a seed of its own, or two pipelines would make two equal views.
+    Each gets a seed of its own, or two pipelines would make two equal views. Those that the user has seeded alike, as
+    for an image and its mask, share one.
     """
 
     def __init__(self, dataset: object) -> None:
+        self.has_pairs = False  # whether any were seeded alike
         self._seedable: list[tuple[Any, int]] = []  # each with the number of its seed
-        self._plain: list[Any] = []
-        self._search(dataset, {id(each): each for each in (dataset, *GLOBAL)}, 0)
+        self._plain: list[tuple[Any, int]] = []
+        self._search(dataset, {id(each): each for each in (dataset, *GLOBAL_GENERATORS)}, 0, {})
+
+    def __iter__(self) -> Iterator[Any]:
+        return (each for each, _ in (*self._seedable, *self._plain))
 
     def seed(self, seed: int) -> None:
         for seedable, number in self._seedable:
             seedable.set_random_seed(nth_seed(seed, number, "transform") >> 32)
-        for number, generator in enumerate(self._plain, 1):
+        for generator, number in self._plain:
             _seed(generator, nth_seed(seed, number, "generator"))
 
     @contextmanager
     def kept(self) -> Iterator[None]:
         """Put the plain generators back afterwards, since the user's sampler or training loop may share one."""
-        restorers = list(map(_restorer, self._plain))
+        states = [(generator, state_of(generator)) for generator, _ in self._plain]
         try:
             yield
         finally:
-            for restore in restorers:
-                restore()
+            for generator, state in states:
+                set_state(generator, state)
 
-    def _search(self, dataset: object, seen: dict[int, object], number: int) -> None:
+    def _number_for(self, value: Any, number: int, numbers: dict[str, int]) -> int:
+        """That of an earlier one which was seeded alike, or else `number`."""
+        if not (seeding := _seeding_of(value)):
+            return number
+        self.has_pairs |= seeding in numbers
+        return numbers.setdefault(seeding, number)
+
+    def _search(self, dataset: object, seen: dict[int, object], number: int, numbers: dict[str, int]) -> None:
         queue, alternatives = deque([dataset]), []
         for _ in range(MAX_OBJECTS):
             if not queue:
@@ -71,17 +79,17 @@ class Generators:
                 if issubclass(kind, DATA) or id(value) in seen:
                     continue
                 seen[id(value)] = value
-                if kind in PLAIN:
-                    self._plain.append(value)
+                if kind in GENERATOR_TYPES:
+                    self._plain.append((value, self._number_for(value, len(self._plain) + 1, numbers)))
                     continue
                 if _takes_seed(value):
-                    self._seedable.append((value, number))
+                    self._seedable.append((value, self._number_for(value, number, numbers)))
                     number += 1
                     if not issubclass(kind, Dataset):  # a transform seeds its own parts
                         continue
                 queue.append(value)
         for member in alternatives:  # a sample comes from only one of them, so they may have the same seeds
-            self._search(member, seen, number)
+            self._search(member, seen, number, dict(numbers))
 
 
 def _held_by(holder: Any) -> Iterator[Any]:
@@ -152,9 +160,12 @@ def _seed(generator: Any, seed: int) -> None:
             generator.seed(seed >> 32)
 
 
-def _restorer(generator: Any) -> Callable[[], object]:
-    if isinstance(generator, np.random.Generator):
-        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-    if isinstance(generator, random.Random):
-        return partial(generator.setstate, generator.getstate())
-    return partial(generator.set_state, generator.get_state())
+def _seeding_of(value: Any) -> str:
+    """Equal for two that will make the same draws. Empty if that cannot be told."""
+    if type(value) in GENERATOR_TYPES:
+        return repr((type(value), state_of(value)))
+    attributes = getattr(value, "__dict__", {})
+    if isinstance(attributes.get("seed"), int):  # unlike its generators, this outlasts a sample that failed halfway
+        return f"seed {attributes['seed']}"
+    held = [_seeding_of(each) for each in attributes.values() if type(each) in GENERATOR_TYPES]
+    return repr(held) if held else ""

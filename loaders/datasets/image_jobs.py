@@ -24,6 +24,7 @@ from ..stores.stored_decoder import StoredDecoder
 from ..stores.stored_renderer import StoredRenderer
 from ..transforms.recipe import Recipe
 from ..transforms.steps import Normalise
+from .contents import digest_of
 from .image import as_target
 from .jobs import Job
 from .selection import Selection
@@ -77,6 +78,12 @@ class ImageJob(Job):
         now = Selection.of(self.dataset)
         return not (now and now.is_same_as(self.selection))
 
+    def contents(self) -> object:
+        parts = self.selection.parts
+        if self._batched:
+            return None
+        return digest_of([(part.labels, part.transform if self.draws else None) for part in parts])
+
     def sample(self, index: int, seed: int) -> tuple[Any, Any]:
         return self.dataset[index][:2]  # `batch` adds the fields
 
@@ -97,9 +104,6 @@ class _RenderingJob(ImageJob):
 
     _makers: list[Any]  # a decoder or a renderer for each part. Parts that are alike share one
     _is_random: bool
-
-    def settings(self) -> list[Any]:
-        return [*super().settings(), *(part.labels for part in self.selection.parts)]
 
     def sample(self, index: int, seed: int) -> tuple[Any, Any]:
         (part,), (item,) = self.selection.items([index])

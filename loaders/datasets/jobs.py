@@ -18,10 +18,15 @@ from ..options import Options
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..transforms.recipe import Recipe
 from ..transforms.steps import Normalise
+from . import reseeding
 from .generators import Generators
 from .image import ImageDataset
 from .selection import Selection
 from .unwrap import layers
+
+# Tracing slows a thread, so after an epoch's first samples only some batches are watched for reseeding.
+WATCHED_SAMPLES = 64
+WATCHED_EVERY = 16
 
 
 class Job:
@@ -47,6 +52,8 @@ class Job:
         self._skips = options.on_error == "skip"
         self._batched = hasattr(dataset, "__getitems__") and type(dataset) is not Subset and not self._skips
         self._searched: tuple[int, list[Any], Generators] | None = None  # in which epoch, and with which settings
+        self._has_several_workers = options.num_workers > 1
+        self._shared_loads = 0, 0, 0  # the epoch, and the batches and samples that threads have begun in it
         self._remote = images if images and images.is_remote else None
 
     @property
@@ -64,8 +71,15 @@ class Job:
         return False
 
     def settings(self) -> list[Any]:
-        """Workers hold copies of the dataset, so they start afresh once any of these is another object."""
+        """Workers start afresh once any of these is another object."""
         return [value for layer in layers(self.dataset) for value in layer.values()] if self.draws else []
+
+    def contents(self) -> object:
+        """Asked as an epoch starts, where workers hold copies: they are kept while this stays equal, and is not None.
+
+        The user's own code may read anything, so nothing can show that it would give the same.
+        """
+        return None if self.draws else ()
 
     def read_ahead(self, task: Task) -> None:
         """Told that this process will load the task, so that remote reads can start. It returns at once."""
@@ -75,11 +89,28 @@ class Job:
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
         """`alone` says that no other thread is loading, so the global generators may be seeded for each sample."""
         self.read_ahead(task)
-        if not (alone and self.draws):
+        if not self.draws:
             return self._load(task, progress, None)
+        if not alone:
+            return self._load_beside_others(task, progress)
         generators = self._generators(task.epoch)
         with generators.kept():
             return self._load(task, progress, generators)
+
+    def _load_beside_others(self, task: Task, progress: Progress) -> Loaded:
+        """Even a single thread shares the global generators, with the training loop."""
+        _, batches, samples = self._shared_loads if self._shared_loads[0] == task.epoch else (0, 0, 0)
+        self._shared_loads = task.epoch, batches + 1, samples + len(task.indices)
+        own = self._generators(task.epoch) if self._has_several_workers else None
+        if own and own.has_pairs:
+            raise ValueError(
+                "The dataset keeps generators that were seeded alike, as for an image and its mask. Threads would draw "
+                f"from them out of step. {reseeding.USE_PROCESSES}"
+            )
+        if samples >= WATCHED_SAMPLES and batches % WATCHED_EVERY:
+            return self._load(task, progress, None)
+        with reseeding.refused(own or ()):
+            return self._load(task, progress, None)
 
     def _generators(self, epoch: int) -> Generators:
         """The search is too slow for every batch. It is repeated when the dataset may have made a new transform."""

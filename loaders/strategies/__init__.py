@@ -21,3 +21,4 @@ STRATEGIES: dict[str, tuple[Callable[[Job, Options], Strategy], str]] = {
     "pixel-cache": (pixel_cache, "native"),
     "nvjpeg": (nvjpeg, "native"),
 }
+ON_PROCESSES = ("prefetch", "pipeline")

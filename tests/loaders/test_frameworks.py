@@ -1,6 +1,5 @@
 """Under Lightning and Accelerate, epochs and batches are what they are in a plain loop."""
 
-import warnings
 from itertools import islice
 
 import pytest
@@ -131,39 +130,6 @@ def test_a_loaders_own_set_epoch_leaves_earlier_iterators_alone(new_loader, unbr
     batches = iter(loader)
     loader.set_epoch(0)
     assert list(map(summary, loader)) == list(map(summary, batches)) == unbroken[:STEPS]
-
-
-def test_a_sampler_that_is_never_told_the_epoch_gets_one_warning(make, small):
-    loader = make("threads", small, sampler=(sampler := DistributedSampler(small, 2, 0)))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        next(iter(loader))
-        for epoch in range(2):
-            sampler.set_epoch(epoch)
-            list(loader)
-        assert not caught
-        list(loader), list(loader)
-    assert ["loader.set_epoch(epoch)" in str(each.message) for each in caught] == [True]
-
-
-@pytest.mark.parametrize(
-    ("ranks", "options", "count"),
-    [
-        ("2", {}, 1),
-        ("2", {"shard": "exact"}, 0),
-        ("2", {"sampler": range(21)}, 0),
-        ("2", {"batch_sampler": [[0]]}, 0),
-        ("1", {}, 0),
-        ("", {}, 0),
-    ],
-)
-def test_ranks_that_all_load_everything_get_one_warning(make, small, monkeypatch, ranks, options, count):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        loader = make("threads", small, **options)
-        monkeypatch.setenv("WORLD_SIZE", ranks)  # a loader may be made before the ranks are known
-        list(loader), list(loader)
-    assert ["shard=" in str(each.message) for each in caught] == [True] * count
 
 
 @pytest.mark.parametrize("by", ["itself", "accelerate", "lightning"])
