@@ -8,25 +8,26 @@ from dataclasses import replace
 from typing import Any
 
 from . import manifest, targets
-from .directories import METADATA, in_containers, in_folder, under_address
+from .directories import in_containers, in_folder, under_address
 from .encoded import BYTES, Encoded
 from .folder import EXTENSIONS
-from .local import LocalFiles
 from .locations import ARCHIVES, SHEETS, TABLES, expand, is_pattern, kind_of, refuse_command, split_archive
-from .named_files import locate
-from .path_list import read_list
+from .named_files import locate, of_paths
 from .paths import Paths
 from .picked import Picked, PickedItems
-from .remote.files import RemoteFiles
 from .remote.transport import forget_requests
 from .source import Found, Source, Wanted
 from .urls import is_url, shown, shown_within, without_query
 
+LIST_ENDINGS = (".txt", ".lst", ".list")  # at an address or in an archive, where any other name is a folder
+
 Location = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def find(location: Any, wanted: Wanted = Wanted()) -> Found:  # noqa: B008 (it is frozen)
+def find(location: Any, wanted: Wanted = Wanted(strict_labels=False)) -> Found:  # noqa: B008 (it is frozen)
     """The images of anything that `ImageDataset` takes."""
+    if isinstance(location, Found):
+        return location
     forget_requests()
     if isinstance(location, str | os.PathLike):
         return _at(os.path.expanduser(location), wanted)
@@ -62,7 +63,8 @@ def _at(location: str, wanted: Wanted) -> Found:
     if os.path.isdir(location):
         return in_folder(location, wanted)
     kind, (archive, inside) = kind_of(location), split_archive(location)
-    if inside and kind not in SHEETS:
+    is_text = kind in SHEETS or without_query(location).lower().endswith(LIST_ENDINGS)
+    if inside and not is_text:
         return in_containers(expand(archive), wanted, inside)
     if is_pattern(location):
         return find(expand(location), wanted)
@@ -70,9 +72,7 @@ def _at(location: str, wanted: Wanted) -> Found:
         raise FileNotFoundError(
             f"{shown_within(archive)} does not exist. Give a folder of images, an archive, a table or a list."
         )
-    # A local CSV has always been read as a list of paths, so it is a table only where that is asked for.
-    is_table = wanted.names_columns or wanted.root is not None or _is_metadata(location)
-    if kind == "jsonl" or (kind == "csv" and (is_table or inside or is_url(location))):
+    if is_text:
         return manifest.find_in_file(location, wanted)
     if kind_of(archive) in (*ARCHIVES, *TABLES):
         return in_containers([archive], wanted)
@@ -80,24 +80,13 @@ def _at(location: str, wanted: Wanted) -> Found:
         return _listed([location], shown(location), wanted)
     if is_url(location):
         return under_address(location, wanted)
-    return manifest.find_in_file(location, wanted) if is_table else _listed(read_list(location), location, wanted)
-
-
-def _is_metadata(location: str) -> bool:
-    if os.path.basename(location) not in METADATA or not os.path.isfile(location):
-        return False
-    with open(location, "rb") as file:
-        return b"file_name" in file.read(4096).replace(b"\0", b"")  # UTF-16 has them between its letters
+    return manifest.find_in_file(location, wanted)
 
 
 def _listed(given: Sequence[Any], title: str, wanted: Wanted) -> Found:
-    if not given:
-        raise ValueError(f"{title} is empty. Give at least one image.")
     if wanted.root is not None:
         return _unlabelled(locate(given, wanted.root, title, wanted), title, replace(wanted, root=None))
-    paths = Paths(given)
-    has_urls = b"://" in bytes(paths.text) and any(map(is_url, paths))
-    return _unlabelled(RemoteFiles(paths, wanted.downloads) if has_urls else LocalFiles(paths), title, wanted)
+    return _unlabelled(of_paths(Paths(given), wanted), title, wanted)
 
 
 def _unlabelled(source: Source, title: str, wanted: Wanted) -> Found:

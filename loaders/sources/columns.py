@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,7 +16,18 @@ from .source import Wanted
 
 IMAGE_NAMES = ("image", "img", "jpg", "png", "webp", "file_name", "filename", "path", "image_path", "filepath", "file")
 LABEL_NAMES = ("label", "labels", "cls")
+# Without their spaces, hyphens and underscores. A table that has no label may use these for something else.
+OTHER_LABEL_NAMES = (
+    *("class", "classname", "classlabel", "classid", "classindex", "classidx", "labelname", "labelid"),
+    *("target", "category", "categoryname", "categoryid"),
+)
 NOT_PICTURES = ("mask", "seg", "label", "annot", "depth", "thumb")
+SAMPLED_ROWS = 20
+
+_NO_LABEL = re.compile(
+    r"|unnamed\d*|indexlevel\d+|(?:image|img|file|row)?(?:id|index|key|name|width|height|size)|split"
+    r"|.*(?:url|path|file|filename|image|mask|caption|text|prompt)s?"
+)
 
 
 class Chosen(NamedTuple):
@@ -49,13 +62,41 @@ def choose(
     if len(images) != 1 or (not wanted.image and any(word in images[0].lower() for word in NOT_PICTURES)):
         raise ValueError(f"Say with image= which column of {title} holds the pictures. {listed(columns)}")
     labels = wanted.labels or usual(LABEL_NAMES, own) or (typed if len(typed) == 1 else usual(LABEL_NAMES, columns))
+    if not labels:
+        others = [each for name in OTHER_LABEL_NAMES for each in own if _letters(each) == name]
+        labels = [each for each in others if not same(each, images[0]) and not holds_images(each)][:1]
     if named(images[0]) not in own:
         raise ValueError(f"{title} has {images[0]!r} only in a folder's name, so that cannot hold the pictures.")
     return Chosen(named(images[0]), list(map(named, labels)), {name: named(name) for name in wanted.fields})
 
 
+def may_be_chosen(column: str, wanted: Wanted) -> bool:
+    """By its name. Any column may also be chosen for holding images."""
+    names = [*([wanted.image] if wanted.image else IMAGE_NAMES), *wanted.labels, *wanted.fields]
+    return any(same(column, name) for name in names) or (not wanted.labels and is_label_name(column))
+
+
+def is_label_name(column: str) -> bool:
+    return any(same(column, name) for name in LABEL_NAMES) or _letters(column) in OTHER_LABEL_NAMES
+
+
+def unread_labels(title: str, own: Sequence[str], chosen: Chosen, wanted: Wanted) -> list[str]:
+    """A warning for a table without a label, if one of its columns may be that."""
+    others = [each for each in own if each != chosen.image and not _NO_LABEL.fullmatch(_letters(each))]
+    if chosen.labels or not (others := [each for each in others if each not in chosen.fields.values()]):
+        return []
+    return [
+        f"All images of {title} get the label -1, since no column has a label's usual name. {listed(own)} If one holds "
+        f"the labels, name it, as in label={others[0][:40]!r}."
+    ]
+
+
 def same(column: str, name: str) -> bool:
-    return column.strip().casefold() == name.strip().casefold()
+    return normalize("NFC", column.strip().casefold()) == normalize("NFC", name.strip().casefold())
+
+
+def _letters(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.casefold())
 
 
 def listed(columns: Sequence[str]) -> str:
@@ -84,17 +125,29 @@ def targets_of(
     where = f"The labels ({', '.join(columns)}) of {title}"
     if not columns:
         return targets.none_for(count, wanted.classes)
+    if wanted.label and (empty := [name for name, values in columns.items() if targets.are_all_missing(values)]):
+        raise ValueError(
+            f"Every cell of the column {empty[0]!r} in {title} is empty. Name another column with label=, or leave "
+            "label= out if these images have no labels."
+        )
     if isinstance(wanted.label, tuple):
         return targets.of_columns(list(columns.values()), where, wanted.classes)
     ((name, values),) = columns.items()
+    if not (wanted.label or name in names) and _letters(name) in OTHER_LABEL_NAMES and not _are_plain(values):
+        doubt = f"All images of {title} get the label -1, since its column {name!r} holds neither names nor numbers."
+        return targets.none_for(count, wanted.classes)._replace(doubts=[f"{doubt} To use it, pass label= or fields=."])
     if name not in names:
-        return targets.of_values(values, where, wanted.classes)
+        return targets.of_values(values, where, wanted.classes, strict=wanted.strict_labels)
     labels, _, doubts = targets.of_values(values, where, None)
     if labels.dtype.kind != "i" or labels.min() < -1 or labels.max() >= len(names[name]):
         raise ValueError(f"{where} must be whole numbers from -1 to {len(names[name]) - 1}, one for each class name.")
     if wanted.classes is None:
         return targets.Targets(labels, names[name], doubts)
     return targets.of_values(np.array([*names[name], None], object)[labels], where, wanted.classes)
+
+
+def _are_plain(values: Any) -> bool:
+    return not any(isinstance(value, list | tuple | Mapping | np.ndarray) or is_image(value) for value in values[:1000])
 
 
 def values_of(column: Any) -> Any:

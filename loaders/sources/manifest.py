@@ -1,46 +1,80 @@
-"""A table with a row for each image: a CSV, TSV or JSON Lines file, a DataFrame, or a Hugging Face Dataset."""
+"""A row for each image: a CSV, TSV or JSON Lines file, a list file, a DataFrame, or a Hugging Face Dataset."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from ..errors import BadImageError
 from . import columns
-from .archives import open_whole
-from .columns import ArrowColumn
+from .columns import SAMPLED_ROWS, ArrowColumn
+from .csv_rows import find_header, long_cells
 from .encoded import BYTES, Encoded
-from .local import read
+from .list_labels import labels_of
 from .locations import kind_of, split_archive
 from .named_files import locate
-from .path_list import MAX_LIST_BYTES
+from .path_list import check_size, parse_list
 from .remote.transport import get
+from .roots import InArchive, root_at
 from .source import Found, Source, Wanted
-from .spreadsheet import as_labels, read_csv, read_jsonl
-from .text_file import decode_text
+from .spreadsheet import Sheet, as_labels, read_csv, read_jsonl
+from .text_file import decode_text, pieces_of, read_bytes
 from .urls import is_url, joined, parent, shown, without_query
-
-SAMPLED_ROWS = 20
 
 
 def find_in_file(location: str, wanted: Wanted) -> Found:
+    """What it holds decides whether it is a table or a list, wherever it lies."""
     title = shown(location)
     if without_query(location).lower().endswith(".json"):
         raise ValueError(f"{title} is not read. Give it as a DataFrame, or as JSON Lines in a .jsonl file.")
-    data, folder = _contents(location, wanted)
-    text = decode_text(data, title)
-    sheet = read_jsonl(text, title) if kind_of(location) == "jsonl" else read_csv(text, title, wanted)
-    if not sheet.columns or not sheet.columns[0]:
+    text, folder = decode_text(_bytes_of(location, wanted), title, wanted.encoding), _folder_of(location)
+    folder = folder if wanted.root is None else wanted.root
+    with long_cells():
+        if kind_of(location) == "jsonl":
+            sheet = read_jsonl(text, title, wanted)
+        elif header := find_header(text, title, wanted):
+            sheet = read_csv(text, title, header, wanted)
+        else:
+            return _in_list(text, title, folder, wanted)
+    del text  # before the paths are made, which take as much
+    return _in_sheet(sheet, title, folder, wanted)
+
+
+def column_names(location: str, wanted: Wanted) -> list[str]:
+    """Of a CSV's header, or of the first lines of JSON Lines. A list has none."""
+    title = shown(location)
+    text = decode_text(_bytes_of(location, wanted), title, wanted.encoding)
+    if kind_of(location) == "jsonl":
+        return read_jsonl(next(pieces_of(text), ""), title, wanted).names
+    with long_cells():
+        header = find_header(text, title, Wanted())
+    return [name.strip() for name in header.cells] if header else []
+
+
+def _in_list(text: str, title: str, folder: str, wanted: Wanted) -> Found:
+    root = root_at(folder, title, wanted)
+    listed = parse_list(text, title, [root])
+    if not listed.names:
+        raise ValueError(f"{title} is empty. Give at least one image.")
+    return Found(locate(listed.names, root, title, wanted), *labels_of(listed, title, wanted))
+
+
+def _in_sheet(sheet: Sheet, title: str, folder: str, wanted: Wanted) -> Found:
+    if not sheet.count_of_rows:
         raise ValueError(f"{title} has no rows. Give at least one image.")
-    table = dict(zip(sheet.names, sheet.columns, strict=True))
-    chosen = columns.choose(title, sheet.names, wanted, lambda name: _holds_images(table[name]))
-    labels = {name: table[name] for name in chosen.labels}
-    if sheet.delimiter:
-        labels = {name: as_labels(cells, sheet.delimiter, wanted.classes or ()) for name, cells in labels.items()}
-    images = table[chosen.image]
-    found = columns.targets_of(title, len(images), labels, wanted, {})
-    source = locate(images, folder if wanted.root is None else wanted.root, title, wanted)
-    return Found(source, *found, {name: table[column] for name, column in chosen.fields.items()})
+    table = sheet.columns
+
+    def labels(name: str) -> list[Any]:
+        if sheet.delimiter:
+            return as_labels(table[name], sheet.delimiter, wanted.classes or ())
+        return [sys.intern(value) if isinstance(value, str) else value for value in table[name]]
+
+    chosen = columns.choose(title, sheet.names, wanted, lambda name: _holds_images(table.get(name, ())))
+    found = columns.targets_of(title, sheet.count_of_rows, {name: labels(name) for name in chosen.labels}, wanted, {})
+    doubts = [*found.doubts, *columns.unread_labels(title, sheet.names, chosen, wanted)]
+    fields = {name: table[column] for name, column in chosen.fields.items()}
+    return Found(locate(table[chosen.image], folder, title, wanted), found.labels, found.classes, doubts, fields)
 
 
 def is_table(value: object) -> bool:
@@ -68,6 +102,7 @@ def _in_frame(frame: Any, wanted: Wanted) -> Found:
     chosen = columns.choose(title, names, wanted, lambda name: _holds_images(values(name, frame.head(SAMPLED_ROWS))))
     found = columns.targets_of(title, len(frame), {name: values(name) for name in chosen.labels}, wanted, {})
     source = _source(values(chosen.image), type(frame).__name__, wanted)
+    found = found._replace(doubts=[*found.doubts, *columns.unread_labels(title, names, chosen, wanted)])
     return Found(source, *found, {name: values(column) for name, column in chosen.fields.items()})
 
 
@@ -88,6 +123,7 @@ def _in_arrow(given: Any, wanted: Wanted) -> Found:
     chosen = columns.choose(title, table.column_names, wanted, lambda name: _holds_images(column(name)), list(names))
     found = columns.targets_of(title, len(given), {name: labels(name) for name in chosen.labels}, wanted, names)
     source = _source(column(chosen.image), type(given).__name__, wanted)
+    found = found._replace(doubts=[*found.doubts, *columns.unread_labels(title, table.column_names, chosen, wanted)])
     return Found(source, *found, {name: column(each) for name, each in chosen.fields.items()})
 
 
@@ -106,17 +142,25 @@ def _holds_images(cells: Any) -> bool:
     return any(columns.is_image(cells[row]) for row in range(min(len(cells), SAMPLED_ROWS)))
 
 
-def _contents(location: str, wanted: Wanted) -> tuple[bytes, str]:
-    """The file's bytes, and the folder that it lies in."""
+def _bytes_of(location: str, wanted: Wanted) -> bytes:
     archive, inside = split_archive(location)
+    if not inside:
+        if is_url(location):
+            return get(location).data
+        check_size(location)
+        return read_bytes(location)
+    root = InArchive(archive, "", wanted)
+    if not root.has_file(inside):
+        raise FileNotFoundError(f"{root.title} has no member {inside}.")
     try:
-        if not inside:
-            return get(location).data if is_url(location) else read(location, MAX_LIST_BYTES), parent(location)
-        opened = open_whole(archive, wanted.downloads)
-        row = next((row for row in range(len(opened.keys)) if opened.path(row) == inside), None)
-        if row is None:
-            raise FileNotFoundError(f"{opened.name} has no member {inside}.")
-        path, mark, query = archive.partition("?") if is_url(archive) else (archive, "", "")
-        return opened.member(row).read(), joined(path, parent(inside)) + mark + query
+        return root.archive.member(root.rows[root.spelled(inside)]).read()
     except BadImageError as error:  # on_error is for images, so its advice would mislead
         raise ValueError(f"{error.path}: {error.reason}.") from None
+
+
+def _folder_of(location: str) -> str:
+    archive, inside = split_archive(location)
+    if not inside:
+        return parent(location)
+    path, mark, query = archive.partition("?") if is_url(archive) else (archive, "", "")
+    return joined(path, parent(inside)) + mark + query

@@ -10,23 +10,29 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from .csv_rows import FILE_NAME, long_cells
 from .folder import EXTENSIONS
-from .text_file import read_text
-from .urls import is_url, is_web, shown_within, without_query
+from .roots import Folder, Root, with_slashes
+from .text_file import pieces_of, read_text
+from .texts import Texts
+from .urls import shown_within
 
 MAX_LIST_BYTES = 2 << 30
 MAX_HEADINGS = 20
 SAMPLED_ROWS = 100  # how many rows are looked for on disk to learn how a list is laid out
+BETWEEN_CELLS = "\0"
 
 _DELIMITERS = "\t,;|"
 _BLANK = " \t,;\x1a\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _SEPARATOR = re.compile(r"[\s,;|]")
 _IN_A_TITLE = r"(?<=[\s*]\.)\w+ +[^\d\s#]"  # as in "All .jpg files"
-_EXTENSION = rf"""\.(?!{_IN_A_TITLE})(?:{"|".join(each[1:] for each in EXTENSIONS)})(?:\s*"|')?(?=[\s,;|]|$)"""
+_QUERY = r"""(?:\?[^\s,;|"']*(?![^\s"']))?"""  # a comma may be the query's own, so none may follow it
+_ENDINGS = "|".join(each[1:] for each in EXTENSIONS)
+_EXTENSION = rf"""\.(?!{_IN_A_TITLE})(?:{_ENDINGS}){_QUERY}(?:\s*"|')?(?=[\s,;|]|$)"""
 _IMAGE = re.compile(_EXTENSION, re.IGNORECASE)
 _REST_OF_NAME = re.compile(rf" (?! *#)[^\t,;|]*{_EXTENSION}", re.IGNORECASE)
 _NUMBERS = re.compile(r"(?:[-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?\s+)+")
@@ -34,8 +40,15 @@ _BEFORE_PATH = re.compile(rf".*[\t,;|]|{_NUMBERS.pattern}")
 _DATA_STRUCTURE = re.compile(r"""[\[{(]+\s*["']""")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 _NO_VALUE = re.compile(rf"|NA|[Nn]a[Nn]|NULL|null|None|{_SPREADSHEET_ERROR.pattern}")
-# R writes headings such as `file.name`.
-_FILE_NAME = re.compile(r"\S*\.(?!(?:name|path|file|id|url)$)[a-z]\w{1,4}|\S*/\S*\d\S*|\S+/\S+/\S+", re.IGNORECASE)
+_COMMENT = re.compile(rf"\s(?!{_SPREADSHEET_ERROR.pattern})#.*")
+
+
+class Listed(NamedTuple):
+    names: Texts
+    others: Texts  # each row's other cells, with BETWEEN_CELLS between them
+    cells_before: int  # how many of those come before the path
+    delimiter: str
+    heading: str  # the last
 
 
 class Row(NamedTuple):
@@ -58,32 +71,49 @@ class Column(NamedTuple):
     def cells_before(self, line: str) -> list[str]:
         return _cells(line, self.delimiter)[: self.position]
 
+    def others(self, line: str, rest: str) -> list[str]:
+        """`rest` is what follows the path in its own cell."""
+        if self.delimiter == " ":
+            return [*line.split()[: self.position], *_cells_after(rest)]
+        cells = _cells(_COMMENT.sub("", line), self.delimiter)
+        return [*cells[: self.position], *_cells_after(rest), *cells[self.position + 1 :]]
+
 
 def read_list(path: str, *, try_working_directory: bool = False) -> list[str]:
     """The paths in a text file, one to a line. A relative one starts from the file's own folder."""
+    roots = [Folder(os.path.dirname(path)), *[Folder("")] * try_working_directory]
+
+    def located(name: str) -> str:
+        found = (root for root in roots if try_working_directory and root.has_file(name))
+        return next(found, roots[0]).path(name)
+
+    check_size(path)
+    with long_cells():
+        return [located(with_slashes(name)) for name in parse_list(read_text(path), path, roots).names]
+
+
+def check_size(path: str) -> None:
     if os.path.getsize(path) > MAX_LIST_BYTES:
-        raise ValueError(f"{path} is over {MAX_LIST_BYTES >> 30} GiB, the limit for a list of paths.")
-    text = read_text(path)
+        raise ValueError(f"{path} is over {MAX_LIST_BYTES >> 30} GiB, the limit for a list of images.")
+
+
+def parse_list(text: str, title: str, roots: Sequence[Root]) -> Listed:
     if sys.getfilesystemencoding() == "ascii":  # a bare C locale, under which the names on disk are still UTF-8
         text = os.fsdecode(text.encode())
-    return list(_ListFile(path, text.splitlines(), try_working_directory).paths())
+    return _ListFile(title, text, roots).read()
 
 
 class _ListFile:
-    def __init__(self, path: str, lines: list[str], try_working_directory: bool) -> None:
-        self._path, self._lines, self._try_working_directory = path, lines, try_working_directory
-        self._folder = os.path.join(os.path.dirname(path), "")
+    def __init__(self, title: str, text: str, roots: Sequence[Root]) -> None:
+        self._title, self._text, self._roots = title, text, roots
         self._has_masks = any(len(_IMAGE.findall(row.line)) > 1 for row in islice(self._rows(), SAMPLED_ROWS))
         self._whole_names = 0  # names that seemed to start with another cell, but are files as they stand
 
-    def paths(self) -> Iterator[str]:
-        if all(map(_is_address, self._rows())):
-            yield from (row.line.strip(_BLANK) for row in self._rows())
-            return
-        headings = self._headings()
+    def read(self) -> Listed:
+        headings, names, others = self._headings(), Texts(), Texts()
         sample = list(islice(self._rows(), len(headings), len(headings) + SAMPLED_ROWS))
         if not sample:
-            return
+            return Listed(names, others, 0, ",", "")
         if _DATA_STRUCTURE.match(start := _up_to_extension(sample[0].line.strip(_BLANK))) and not self._exists(start):
             raise self._error(sample[0], "is JSON or Python. Read the file yourself, and give its paths as a list")
         column = self._column(sample, headings)
@@ -95,14 +125,19 @@ class _ListFile:
         for row in islice(self._rows(), len(headings), None):
             if self._has_masks and not column and row.line[0] in _DELIMITERS:  # the mask must not take the path's place
                 raise self._no_image(row)
-            name = (column.cell(row.line) if column else row.line).strip(_BLANK)
-            if name.lower().endswith(EXTENSIONS) and not _SEPARATOR.search(name):
-                yield self._locate(name)
-            elif row.line not in repeated:
-                yield self._locate(self._name(row, name, column, extensions))
+            name, rest = (column.cell(row.line) if column else row.line).strip(_BLANK), ""
+            if not name.lower().endswith(EXTENSIONS) or _SEPARATOR.search(name):
+                if row.line in repeated:
+                    continue
+                name, rest = self._name(row, name, column, extensions)
+            names.append(name)
+            others.append(BETWEEN_CELLS.join(column.others(row.line, rest) if column else _cells_after(rest)))
+        heading = headings[-1].line if headings else ""
+        return Listed(names, others, column.position if column else 0, _delimiter(sample[0], column), heading)
 
     def _rows(self) -> Iterator[Row]:
-        for number, line in enumerate(self._lines, 1):
+        lines = (line for piece in pieces_of(self._text) for line in piece.splitlines())
+        for number, line in enumerate(lines, 1):
             if (name := line.strip(_BLANK)) and (name[0] not in '#"' or not self._is_comment(Row(number, name))):
                 yield Row(number, line)
 
@@ -130,8 +165,9 @@ class _ListFile:
             rows.append(row)
         if rows:
             raise ValueError(
-                f"{self._path}, line {rows[0].number}: the file does not start with a list of images. "
-                f"It should hold one path on each line, not {shown_within(rows[0].line.strip(_BLANK))[:60]!r}."
+                f"{self._title}, line {rows[0].number}: the file does not start with a list of images. "
+                f"It should hold one path on each line, not {shown_within(rows[0].line.strip(_BLANK))[:60]!r}. "
+                "If it is a table of ids, name their column with image=."
             )
         return rows
 
@@ -168,31 +204,31 @@ class _ListFile:
     def _check_headings(self, headings: list[Row], first: Row, column: Column | None) -> None:
         """A row whose path is mistyped or left out must not pass for a heading."""
         extension = os.path.splitext(_up_to_extension(first.line.strip(_BLANK)))[1].rstrip("\"'")
-        delimiter = column.delimiter if column else next((each for each in _DELIMITERS if each in first.line), ",")
+        delimiter = _delimiter(first, column)
         at, in_table = column.position if column else 0, False
         for row in headings:
             cells = _cells(row.line, delimiter)
             name = "".join(cells[at : at + 1])
-            if not re.search(r"\w", row.line) or os.path.isdir(self._locate(row.line.strip())):  # as `find` prints
+            if not re.search(r"\w", row.line) or self._is_folder(row.line.strip()):  # as `find` prints
                 continue
             is_row = in_table and (_NO_VALUE.fullmatch(name) or re.search(r"\d", name))
-            path_like = _FILE_NAME.fullmatch(word := name[:300].partition(" ")[0]) and re.search(r"[^\W\d]", word)
+            path_like = FILE_NAME.fullmatch(word := name[:300].partition(" ")[0]) and re.search(r"[^\W\d]", word)
             if is_row or path_like or self._exists(name + extension) or not _IMAGE.search(first.line.strip(_BLANK)):
                 raise self._no_image(row)
             in_table = len(cells) == len(_cells(first.line, delimiter)) and bool(name) and (at > 0 or any(cells[1:]))
 
-    def _name(self, row: Row, cell: str, column: Column | None, extensions: bool) -> str:
-        """The path at the start of `cell`, without its quotes and whatever follows it."""
+    def _name(self, row: Row, cell: str, column: Column | None, extensions: bool) -> tuple[str, str]:
+        """The path at the start of `cell`, without its quotes, and whatever follows it."""
         found = _IMAGE.search(cell)
         if not found:
             name = _unquoted(cell)
-            if name and (not extensions or os.path.lexists(self._locate(name))):
-                return name
+            if name and (not extensions or self._exists(name) or self._is_folder(name)):
+                return name, ""
             raise self._no_image(row)
         name = _unquoted(cell[: found.end()])
         if rest := _REST_OF_NAME.match(cell, found.end()):  # `a.jpg (1).jpg`, or an image and then its mask
             if self._exists(whole := _unquoted(cell[: rest.end()])):
-                return whole
+                return whole, cell[rest.end() :]
             if not (self._exists(name) and self._exists(_unquoted(rest[0].split()[-1]))):
                 raise self._error(row, "is neither one file nor an image and its mask. Correct or remove it")
         if not column and self._whole_names < SAMPLED_ROWS and (before := _BEFORE_PATH.match(name)):
@@ -200,30 +236,35 @@ class _ListFile:
                 self._whole_names += 1
             elif self._exists(name[before.end() :].strip(' "')):
                 raise self._error(row, "has something before its path, unlike other rows. Put the path first")
-        return name
-
-    def _locate(self, name: str) -> str:
-        name = name.replace("\\", "/")
-        if os.path.isabs(name) or is_url(name):
-            return name
-        path = self._folder + name.removeprefix("./")
-        return name if self._try_working_directory and not os.path.exists(path) and os.path.exists(name) else path
+        return name, cell[found.end() :]
 
     def _exists(self, name: str) -> bool:
-        path = self._locate(name)
-        return os.path.lexists(path) and not os.path.isdir(path)
+        return any(root.has_file(with_slashes(name)) for root in self._roots)
+
+    def _is_folder(self, name: str) -> bool:
+        return any(root.has_folder(with_slashes(name)) for root in self._roots)
 
     def _no_image(self, row: Row) -> ValueError:
         return self._error(row, "names no image. Correct it, or put `# ` before it")
 
     def _error(self, row: Row, problem: str) -> ValueError:
-        return ValueError(f"{self._path}, line {row.number}: {shown_within(row.line.strip())[:80]!r} {problem}.")
+        return ValueError(f"{self._title}, line {row.number}: {shown_within(row.line.strip())[:80]!r} {problem}.")
 
 
-def _is_address(row: Row) -> bool:
-    """Alone on its line, and with a query after the extension or none."""
-    line = row.line.strip(_BLANK)
-    return is_web(line) and not _SEPARATOR.search(line) and without_query(line).lower().endswith(EXTENSIONS)
+def _delimiter(first: Row, column: Column | None) -> str:
+    return column.delimiter if column else next((each for each in "\t;,|" if each in first.line), ",")
+
+
+def _cells_after(rest: str) -> list[str]:
+    """Spaces divide numbers and paths, but not the words of a name."""
+    if not rest or not (rest := _COMMENT.sub("", rest).strip(" ")):
+        return []
+    if rest[0] in _DELIMITERS:
+        return _cells(rest[1:], rest[0])
+    words = rest.split()
+    if words[1:] and not any(_IMAGE.search(word) or _NUMBERS.fullmatch(f"{word} ") for word in words):
+        words = [rest.strip()]
+    return list(map(_unquoted, words))
 
 
 def _column_of(line: str) -> Column | None:
@@ -237,7 +278,7 @@ def _column_of(line: str) -> Column | None:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    if '"' not in line or len(line) > csv.field_size_limit():
+    if '"' not in line:
         return [cell.strip() for cell in line.split(delimiter)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import io
+import operator
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import overload
 
 import numpy as np
@@ -19,9 +22,9 @@ class Paths(Sequence[str]):
     """
 
     def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
-        encoded = [os.fsencode(path) for path in paths]
-        self.text: bytes | memoryview = b"".join(encoded)
-        self.edges = np.cumsum([0, *map(len, encoded)])
+        buffer = io.BytesIO()
+        self.edges = np.fromiter(accumulate(map(buffer.write, map(os.fsencode, paths)), initial=0), np.int64)
+        self.text: bytes | memoryview = buffer.getvalue()
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -40,7 +43,7 @@ class Paths(Sequence[str]):
         return {"text": bytes(self.text), "edges": self.edges}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
+        return isinstance(other, Sequence) and len(self) == len(other) and all(map(operator.eq, self, other))
 
     def __repr__(self) -> str:
         return f"<{len(self)} paths: {self[:3]}...>"

@@ -73,6 +73,7 @@ class Wanted:
     root: str | None = None
     downloads: Downloads | None = None
     encoding: str | None = None
+    strict_labels: bool = True  # False for a caller that only times the images, or extracts their features
 
     def __post_init__(self) -> None:
         if not isinstance(self.encoding, str | None):

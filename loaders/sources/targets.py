@@ -14,6 +14,7 @@ import numpy as np
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})", re.ASCII)  # `007` is a name
 _FLOAT = re.compile(r"[-+]?(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _LIKE_NUMBERS = re.compile(r"[\[($€£]?\s*[-+]?\.?\d(?:[\d\s.,'%]|(?<=[e\s,])[-+]|e(?=[-+\d]))*[\])€]?", re.IGNORECASE)
+_FLOATS = float, np.floating
 
 
 class Targets(NamedTuple):
@@ -39,9 +40,15 @@ def places_among(classes: Sequence[str], names: Sequence[str]) -> list[int]:
     return [places.get(name, places.get(normalize("NFC", name), -1)) for name in names]
 
 
+def are_all_missing(values: Any) -> bool:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iubf":
+        return bool(np.isnan(values).all())
+    return all(_is_missing(value) or (isinstance(value, list) and not value) for value in values)
+
+
 def of_columns(columns: Sequence[Any], where: str, classes: list[str] | None) -> Targets:
     """Several columns of numbers make a row for each image."""
-    found = [of_values(column, where, None) for column in columns]
+    found = [of_values(column, where, None, strict=False) for column in columns]
     if any(each.classes for each in found):
         name = next(each.classes[0] for each in found if each.classes)
         raise ValueError(f"{where} must all be numbers, to make a row for each image, and one is {name!r}.")
@@ -51,8 +58,13 @@ def of_columns(columns: Sequence[Any], where: str, classes: list[str] | None) ->
     return Targets(rows, classes or [], [doubt for each in found for doubt in each.doubts][:1])
 
 
-def of_values(values: Any, where: str, classes: list[str] | None, *, as_floats: bool = False) -> Targets:
-    """`where` names the values in messages. In a list, None and NaN stand for no label."""
+def of_values(
+    values: Any, where: str, classes: list[str] | None, *, as_floats: bool = False, strict: bool = True
+) -> Targets:
+    """`where` names the values in messages. In a list, None, NaN and blank text stand for no label.
+
+    If `strict`, numbers that cannot be read are an error, and not names.
+    """
     if isinstance(values, np.ndarray) and values.dtype.kind in "iubf":
         gaps = np.isnan(values) if values.ndim == 1 else np.zeros(len(values), bool)
         return _of_numbers(np.where(gaps, 0, values) if gaps.any() else values, gaps, where, classes, as_floats)
@@ -61,7 +73,7 @@ def of_values(values: Any, where: str, classes: list[str] | None, *, as_floats: 
     kinds = set(map(type, present))
     missing = np.array([value is None for value in values], bool)
     if any(issubclass(kind, str) for kind in kinds) and all(issubclass(kind, str | Real) for kind in kinds):
-        return _of_names([value if value is None else str(value) for value in values], where, classes)
+        return _of_names([value if value is None else str(value) for value in values], where, classes, strict)
     try:
         numbers = np.array(present, np.int64 if all(issubclass(kind, Integral) for kind in kinds) else None)
     except (ValueError, OverflowError):
@@ -94,12 +106,13 @@ def _of_numbers(
     return Targets(labels, classes or [], _gaps(where, int(missing.sum()), len(labels), "NaN" if is_float else "-1"))
 
 
-def _of_names(names: list[str | None], where: str, classes: list[str] | None) -> Targets:
+def _of_names(names: list[str | None], where: str, classes: list[str] | None, strict: bool = True) -> Targets:
     used = sorted({name for name in names if name is not None})
     doubts = _gaps(where, names.count(None), len(names), "-1")
     if classes is None:
-        classes = used
-        doubts += _unlikely_classes(used, where)
+        # A Mac spells é as two characters. The one character sorts later, so it is the spelling that stays.
+        classes = sorted({normalize("NFC", name): name for name in used}.values())
+        doubts += _unlikely_classes(classes, where, strict)
     label_of: dict[str | None, int] = dict(zip(used, places_among(classes, used), strict=True))
     if unknown := [name for name in used if label_of[name] < 0]:
         raise ValueError(
@@ -109,10 +122,15 @@ def _of_names(names: list[str | None], where: str, classes: list[str] | None) ->
     return Targets(np.array([label_of.get(name, -1) for name in names], np.int64), classes, doubts)
 
 
-def _unlikely_classes(names: list[str], where: str) -> Iterator[str]:
+def _unlikely_classes(names: list[str], where: str, strict: bool) -> Iterator[str]:
     numbers = [name for name in names if _LIKE_NUMBERS.fullmatch(name)]
     if numbers[1:] and 2 * len(numbers) > len(names) and (others := [name for name in names if not name.isdecimal()]):
         odd = next((name for name in others if isinstance(number_in(name), str)), max(others, key=lambda n: "," in n))
+        if strict and not all(name.isdecimal() or isinstance(number_in(name), int) for name in numbers):
+            raise ValueError(
+                f"{where} look like numbers, but cannot be read as such, because one is {odd!r}. Write them all as "
+                "plain numbers, and a row of them as several columns. If they are names, list them in classes=."
+            )
         yield (
             f"{where} are taken as class names, although most are numbers, because one is {odd!r}. "
             "Write them all as plain numbers, or pass classes=."
@@ -130,4 +148,6 @@ def _gaps(where: str, count: int, total: int, mark: str) -> list[str]:
 
 
 def _is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, _FLOATS) and math.isnan(value)) or type(value).__name__ == "NAType"

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from loaders import DetectionDataset, ImageDataset
+from loaders import BadImageError, DetectionDataset, ImageDataset
 
-pytestmark = pytest.mark.filterwarnings("ignore:No image has a label file")
+pytestmark = pytest.mark.filterwarnings("ignore:No image has a label file", "ignore:.*(get the label|which get) -1")
 NAMES = ["a.jpg", "b 1.jpg", "c/d.PNG"]
 
 
@@ -95,10 +95,6 @@ def test_a_missing_file_is_not_swapped_for_one_that_its_name_ends_in(read):
         ("x.jgp\na.jpg", 1),
         ("path\nb 1\na.jpg", 2),
         ("c/0001\na.jpg", 1),
-        ("path,label\n,cat\na.jpg,dog", 2),
-        ("path,label\na.jpg,dog\n#N/A,cat", 3),
-        (",path\n0,\n1,a.jpg", 2),
-        (",path\n0,a.jpg\n1,", 3),
         ("a.jpg,c/d.PNG\n,c/d.PNG", 2),
         (",c/d.PNG\na.jpg,c/d.PNG", 1),
         ("0,a.jpg\n#1,c/d.PNG", 2),
@@ -114,6 +110,25 @@ def test_a_missing_file_is_not_swapped_for_one_that_its_name_ends_in(read):
 def test_a_row_in_doubt_is_an_error_with_its_line(read, text, line):
     with pytest.raises(ValueError, match=re.escape(f"list.csv, line {line}: ")):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("path,label\n,cat\na.jpg,dog", 2),
+        ("path,label\na.jpg,dog\n#N/A,cat", 3),
+        (",path\n0,\n1,a.jpg", 2),
+        (",path\n0,a.jpg\n1,", 3),
+    ],
+)
+def test_a_row_without_a_path_under_a_header_is_never_dropped(tmp_path, text, line):
+    (path := tmp_path / "list.csv").write_text(text)
+    with pytest.raises(ValueError, match=f"list.csv, line {line}: "):
+        DetectionDataset(path)
+    data = ImageDataset(path)
+    assert len(data) == 2
+    with pytest.raises(BadImageError):
+        data[line - 2]
 
 
 def test_a_file_without_an_extension_is_kept_or_pointed_out(tmp_path):

@@ -97,9 +97,7 @@ def test_hugging_faces_metadata_file(folder):
     assert ImageDataset(folder, fields=["text"]).labels.tolist() == [1, 0]
 
 
-def test_a_csv_without_named_columns_is_still_a_list_of_paths(folder):
-    (folder / "a.csv").write_text("path,label\n8.PNG,3\n")
-    assert ImageDataset(folder / "a.csv").labels.tolist() == [-1]
+def test_a_folder_without_metadata_has_no_columns(folder):
     with pytest.raises(ValueError, match="has no columns"):
         ImageDataset(folder, label="label")
 
@@ -127,8 +125,10 @@ def test_a_cell_is_a_name_or_a_number(folder, cells, options, labels, classes):
 def test_doubtful_labels_give_a_warning(folder):
     with pytest.warns(UserWarning, match="missing for 1 of 2 images, which get -1"):
         from_text(folder, "id,label\n8,\n8,1\n")
-    with pytest.warns(UserWarning, match="although most are numbers, because one is '1.5 kg'"):
-        from_text(folder, "id,label\n8,1.5 kg\n" + "".join(f"8,{n}.5\n" for n in range(9)))
+    with pytest.warns(UserWarning, match="although most are numbers, because one is 'Joker'"):
+        from_text(folder, "id,label\n8,Joker\n" + "".join(f"8,{n}\n" for n in range(9)))
+    with pytest.warns(UserWarning, match="'Owl' and 'owl', which are two classes"):
+        from_text(folder, "id,label\n8,Owl\n8,owl\n")
 
 
 @pytest.mark.parametrize("labels", [[0.5, 2], [[1, 0], [0, 1]], torch.tensor([[0.5], [1.5]])], ids=repr)
@@ -227,14 +227,16 @@ def test_what_hugging_face_saves_and_filters(tmp_path, server, small):
         (",", ['"0,5"', '"1,5"'], "because one is '0,5'"),
         (",", ["50%", "5%"], "because one is '5%'"),
         (",", ['"[0, 1]"', '"[1, 0]"'], r"because one is '\[0, 1\]'"),
-        (",", ["Owl", "owl"], "'Owl' and 'owl', which are two classes"),
-        (",", ["\xe9", "e\u0301"], "which are two classes"),
+        (",", ["0.5\n8,2.5", "1.5 kg"], "because one is '1.5 kg'"),
     ],
 )
-def test_cells_that_become_classes_by_accident_give_a_warning(folder, delimiter, cells, message):
-    with pytest.warns(UserWarning, match=message):
-        data = from_text(folder, "id{0}label\n007{0}{1}\n8{0}{2}\n".format(delimiter, *cells))
-    assert len(data.classes) == 2
+def test_numbers_that_cannot_be_read_never_become_classes_by_accident(folder, delimiter, cells, message):
+    with pytest.raises(ValueError, match=f"{message}.*classes="):
+        from_text(folder, "id{0}label\n007{0}{1}\n8{0}{2}\n".format(delimiter, *cells))
+
+
+def test_names_that_look_like_numbers_may_be_listed_as_classes(folder):
+    assert from_text(folder, "id,label\n8,50%\n8,5%\n", classes=["5%", "50%"]).labels.tolist() == [1, 0]
 
 
 @pytest.mark.filterwarnings("ignore:.*are missing for 1 of 3 images")
