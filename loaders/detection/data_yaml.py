@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ..sources.folder import EXTENSIONS, walk
+from ..sources.folder import EXTENSIONS, is_litter, walk
 from ..sources.path_list import read_list
 from ..sources.text_file import read_text
 
@@ -19,6 +18,7 @@ MAX_YAML_BYTES = 2 << 20
 MAX_CLASSES = 100_000
 SPLITS = {"train": ("train",), "val": ("val", "validation"), "test": ("test",)}
 _KEYS = {*SPLITS, "path", "names", "nc", "channels"}
+_NO_IMAGES = (".txt", ".xml", ".json", ".csv", ".yaml", ".md", ".cache", ".npy", ".db", ".ini")
 _NOTHING = ("", "null", "~")
 
 
@@ -77,13 +77,12 @@ def _images(source: str) -> Iterator[str]:
         raise FileNotFoundError(f"{source} does not exist. Give a data set's yaml, a folder or a list of images.")
     else:
         paths = read_list(source, try_working_directory=True)  # where Darknet's lists start from
-        if others := [path for path in paths if not path.lower().endswith(EXTENSIONS)]:
-            warnings.warn(
-                f"{source} lists {len(others):,} file(s) without an image's extension, such as {others[0]}. They are "
-                "left out. Rename those that are images, and take the others off the list.",
-                stacklevel=2,
-            )
-        yield from (path for path in paths if path.lower().endswith(EXTENSIONS))
+        yield from (path for path in paths if path.lower().endswith(EXTENSIONS) or _may_be_image(path))
+
+
+def _may_be_image(path: str) -> bool:
+    """A list that `find` or `ls` wrote also has labels and folders. Any other file loads, or is a bad file."""
+    return not (path.lower().endswith(_NO_IMAGES) or is_litter(os.path.basename(path)) or os.path.isdir(path))
 
 
 def _load(file: str) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         source: a data set's yaml; or a folder of images, a text file that lists them, or a list of any of those.
         preprocess: a Preprocess with fit="letterbox", or only the size, which gives floats from 0 to 1. Its `draft`
             is switched off: pictures are always decoded at full size.
-        split: which of the yaml's splits to read: "train", "val" or "test".
+        split: which of the yaml's splits to read: "train", "val" or "test". Only "test" may lack labels altogether,
+            and it says that of any other source too.
         augment: a DetectionAugment, or True for its defaults.
 
     Attributes:
@@ -66,15 +67,16 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         self.classes: list[str] = []
         refuse_table(source)
         sources = [source] if isinstance(source, str | os.PathLike) else list(source)
-        if len(sources) == 1 and data_yaml.is_yaml(sources[0]):
+        if is_yaml := len(sources) == 1 and data_yaml.is_yaml(sources[0]):
             described = data_yaml.describe(sources[0])
             sources, self.classes = [*described.sources(split)], described.classes
-        elif split != "train":
+        elif split not in ("train", "test"):
             raise ValueError(f"split={split!r} chooses from a data set's yaml. Give one, or leave out split.")
         self.paths = Paths(data_yaml.find_images(sources))
         if not self.paths:
             raise ValueError(f"There are no images in {', '.join(map(str, sources)) or 'an empty list'}.")
         if split != "test" and (doubt := self._survey.doubt):
+            self._survey.refuse_unlabelled(self.paths, sources, for_training=is_yaml or bool(self.augment))
             warnings.warn(doubt, stacklevel=2)
 
     @property

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -90,6 +90,28 @@ class Survey(NamedTuple):
         # The file system has the last word, since it may ignore letter case.
         bare = [image for image in examples.values() if image and not label_file(image)]
         return cls(np.packbits(labelled, bitorder="little").tobytes(), _doubt(bare, len(bare) == len(examples)))
+
+    def refuse_unlabelled(
+        self, images: Sequence[str], sources: Iterable[str | os.PathLike[str]], *, for_training: bool
+    ) -> None:
+        """Images without a yaml, augmentation or YOLO's `images` folder may be there only to be predicted on."""
+        if not any(self.bits) and not label_file(images[0]):
+            if for_training or {*Path(images[0]).parent.parts[-2:]} & {*_LABEL_FOLDERS}:
+                raise FileNotFoundError(
+                    f"No image has a label file, so all would be backgrounds. The labels of {images[0]} belong at the "
+                    "same path, with `labels` for `images` and .txt for the extension. For images that have no labels, "
+                    'pass split="test", with their folder or list.'
+                )
+            return
+        for source in filter(os.path.isdir, map(os.path.expanduser, sources)):
+            folder = os.path.join(os.path.abspath(source), "")
+            inside = [index for index, image in enumerate(images) if image.startswith(folder)]
+            labels = next(_places(folder))
+            if inside and not any(map(self.had_labels, inside)) and not os.path.isdir(labels):
+                raise FileNotFoundError(
+                    f"All images in {folder} would be backgrounds, because {labels} does not exist. Restore the "
+                    "labels, or if there are none, create that folder empty."
+                )
 
     def had_labels(self, index: int) -> bool:
         byte, bit = divmod(int(index), 8)

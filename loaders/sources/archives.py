@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import os
+import io
 import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from ..errors import BadImageError
-from . import path_labels, tar_file, targets, zip_file
+from . import glance, tar_file, targets, zip_file
+from .archive_folders import by_folder
 from .blobs import RemoteBlob
-from .classes import of_folders
 from .folder import EXTENSIONS
 from .index import Indexed, index_all, narrow
 from .locations import KINDS, kind_of
 from .member_list import as_label, decode_field, field_of, split_field, unpacked_list
-from .members import Member, Shards, Zipped
+from .member_roles import middle_of, roles_of
+from .members import MAX_INFLATED_BYTES, Member, Shards, Zipped
 from .read_ahead import start_reading
 from .source import Downloads, Found, Wanted
 from .urls import is_url
@@ -28,7 +30,6 @@ LABELS_AT_ONCE = 1024
 
 _NOT_OPENED = (*KINDS["zip"], *KINDS["tar"])  # a plain tar within a tar is never a member, but a folder
 _NO_IMAGE = "Samples without an image are left out, such as {}."
-_PACKED = "Archives within an archive are left out, such as {}. Unpack them, if they hold images."
 _MASKS = (
     "Images such as {} are taken for masks of the image with the shorter name, and are left out. If they are, say "
     'which is the picture, as in image="jpg". If not, name them with only one dot, or list them in a manifest.'
@@ -46,9 +47,10 @@ class Archive:
         self.suffixes: list[str] = unpacked_list(self._arrays.pop("suffixes"))
         self.key_count = len(self._arrays["folder"])
         self._stems = self._arrays.pop("stems").tobytes()
-        is_inside = np.array([folder.startswith(inside) for folder in self.folders], bool)
+        inside = normalize("NFC", inside)  # a Mac stores accents decomposed
+        is_inside = np.array([normalize("NFC", folder).startswith(inside) for folder in self.folders], bool)
         self.rows = np.flatnonzero(is_inside[self._arrays["folder"]][self.keys])
-        self._has_dotted_names = False
+        self._stands_alone = np.zeros(len(self.rows), bool)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,12 +72,31 @@ class Archive:
     def folder_of_each(self) -> np.ndarray:
         return self._arrays["folder"][self.keys[self.rows]]
 
+    def keep(self, chosen: np.ndarray) -> None:
+        self.rows, self._stands_alone = narrow(self.rows[chosen]), self._stands_alone[chosen]
+
+    def image_count(self) -> int:
+        return int(self._ending_in(EXTENSIONS).sum())
+
+    def named(self, stem: str) -> list[str]:
+        """The paths of the members with that stem."""
+        if stem.encode() not in self._stems:
+            return []
+        paths = map(self.path, self.rows[~self._ending_in(EXTENSIONS)].tolist())
+        return [path for path in paths if path.rpartition("/")[2].startswith(f"{stem}.")]
+
+    def _ending_in(self, endings: tuple[str, ...]) -> np.ndarray:
+        return np.array([f".{each.lower()}".endswith(endings) for each in self.suffixes], bool)[self.kinds[self.rows]]
+
     def label_of_each(self, number: int, name: str) -> np.ndarray | list[Any]:
         """Whole numbers if that is what they all are, or else values, with None where there is none."""
         labels, (field, keys) = self._indexed_labels(number), split_field(name)
-        if not len(places := np.flatnonzero((rows := self._own_rows(field)) >= 0)):
+        rows = self._own_rows(field)
+        rows = np.where(rows >= 0, rows, self._longer_rows(field))
+        if not len(places := np.flatnonzero(rows >= 0)) and not self._stands_alone.any():
             return labels
         values = labels if isinstance(labels, list) else labels.tolist()
+        values = [None if alone else value for value, alone in zip(values, self._stands_alone.tolist(), strict=True)]
         for start in range(0, len(places), LABELS_AT_ONCE):
             members = {place: self.member(rows.item(place)) for place in places[start : start + LABELS_AT_ONCE]}
             start_reading(members.values())
@@ -93,54 +114,57 @@ class Archive:
 
     def rows_of(self, field: str) -> np.ndarray:
         """For each chosen member, the row of its sample's `field`, or -1."""
+        own = self._own_rows(field)
+        return narrow(np.where(own >= 0, own, self._shared_rows(field)))
+
+    def _shared_rows(self, field: str) -> np.ndarray:
+        """Those with the same key."""
         rows = np.flatnonzero(
             np.isin(self.kinds, [at for at, each in enumerate(self.suffixes) if field_of(each) == field])
         )
         by_key = np.full(self.key_count, -1)
         by_key[self.keys[rows]] = rows
-        own = self._own_rows(field)
-        return narrow(np.where(own >= 0, own, by_key[self.keys[self.rows]]))
+        return np.where(self._stands_alone, -1, by_key[self.keys[self.rows]])
 
     def _own_rows(self, field: str) -> np.ndarray:
-        """`cat.2.cls` belongs to `cat.2.jpg` alone, although WebDataset's key for both is `cat`. -1 for none."""
-        fields, stems = [field_of(each) for each in self.suffixes], [each.rpartition(".")[0] for each in self.suffixes]
+        """`cat.2.cls` belongs to `cat.2.jpg` or `cat.2.input.jpg` alone, although WebDataset's key is `cat`."""
+        fields, middles = list(map(field_of, self.suffixes)), list(map(middle_of, self.suffixes))
         is_wanted = np.array([each.endswith(f".{field}") for each in fields], bool)
-        if not (self._has_dotted_names and is_wanted.any()):
+        if not (is_wanted.any() and any(middles[kind] for kind in np.unique(self.kinds[self.rows]))):
             return np.full(len(self.rows), -1, np.int8)
         rows = np.flatnonzero(is_wanted[self.kinds]).tolist()
         row_of = {(self.keys.item(row), fields[self.kinds.item(row)]): row for row in rows}
-        chosen = zip(self.keys[self.rows].tolist(), self.kinds[self.rows].tolist(), strict=True)
-        return np.array([row_of.get((key, f"{stems[kind].lower()}.{field}"), -1) for key, kind in chosen], np.int64)
+        names = [(f"{middle}.{field}", f"{middle.rpartition('.')[0]}.{field}") for middle in middles]
+        chosen = zip(self.keys[self.rows].tolist(), (names[kind] for kind in self.kinds[self.rows]), strict=True)
+        return np.array([row_of.get((key, full), row_of.get((key, cut), -1)) for key, (full, cut) in chosen], np.int64)
+
+    def _longer_rows(self, field: str) -> np.ndarray:
+        """`s0.output.cls` labels `s0.input.jpg`, where that has no `s0.cls`."""
+        none = np.full(len(self.rows), -1, np.int8)
+        if not (longer := {field_of(each) for each in self.suffixes if field_of(each).endswith(f".{field}")}):
+            return none
+        middles = {middle_of(self.suffixes[kind]) for kind in np.unique(self.kinds[self.rows])}
+        longer = {each for each in longer if each[0].isalpha() and each.removesuffix(f".{field}") not in middles}
+        is_unlabelled = self.rows_of(field) < 0
+        found = {each: np.where(is_unlabelled, self.rows_of(each), -1) for each in sorted(longer)}
+        found = {each: rows for each, rows in found.items() if (rows >= 0).any()}
+        if len(found) > 1:
+            raise ValueError(f"The samples of {self.name} have several labels: {[*found][:5]}. Choose with label=.")
+        return next(iter(found.values()), none)
 
     def choose_images(self, image: str | None) -> dict[str, str]:
         """Returns a warning for each reason that members were left out, with the name of one such member."""
-        suffixes = [suffix.lower() for suffix in self.suffixes]
         keys, kinds = self.keys[self.rows], self.kinds[self.rows]
-        is_image = np.array([f".{suffix}".endswith(EXTENSIONS) for suffix in suffixes], bool)[kinds]
-
-        def count(members: np.ndarray) -> np.ndarray:
-            return np.bincount(keys[members], minlength=self.key_count)
-
-        if image:
-            chosen = np.array([suffix == image for suffix in suffixes], bool)[kinds]
-            masks = np.zeros_like(chosen)
-        else:
-            # `1.seg.png` beside `1.jpg` is its mask, but `cat.1.jpg` and `cat.2.jpg` are two pictures.
-            is_plain = np.array(["." not in field_of(suffix) for suffix in suffixes], bool)[kinds]
-            plain = is_image & is_plain
-            has_masks = _most(count(is_image & ~plain)[keys[is_image]] * count(plain)[keys[is_image]] > 0)
-            chosen = plain | (is_image & (count(plain)[keys] == 0)) if has_masks else is_image
-            several = count(chosen)[keys[chosen]] > 1
-            if _most(several & (plain[chosen] | (count(is_plain & ~is_image)[keys[chosen]] > 0))):
-                names = sorted({suffixes[kind] for kind in np.unique(kinds[chosen])})[:5]
-                raise ValueError(f"The samples of {self.name} have several images each: {names}. Choose with image=.")
-            masks, self._has_dotted_names = is_image & ~chosen, bool((chosen & ~plain).any())
-        has_image = count(chosen)[keys] > 0
-        usual = np.bincount(kinds[has_image], minlength=len(suffixes)) > max(1, chosen.sum() / 2)
-        is_packed = np.array([f".{suffix}".endswith(_NOT_OPENED) for suffix in suffixes], bool)[kinds]
-        left_out = {_NO_IMAGE: ~has_image & usual[kinds], _MASKS: masks, _PACKED: is_packed & ~has_image}
+        roles = roles_of(self.name, [suffix.lower() for suffix in self.suffixes], keys, kinds, image)
+        has_image = np.bincount(keys[roles.picture], minlength=self.key_count)[keys] > 0
+        if not image:
+            for row in self.rows[self._ending_in(_NOT_OPENED) & ~has_image].tolist():
+                _refuse_packed(self.member(row))
+        usual = np.bincount(kinds[has_image], minlength=len(self.suffixes)) > max(1, roles.picture.sum() / 2)
+        left_out = {_NO_IMAGE: ~has_image & usual[kinds], _MASKS: roles.mask & (not image)}
         names_of = {why: self.member(self.rows[each].item(0)).name for why, each in left_out.items() if each.any()}
-        self.rows = narrow(self.rows[chosen])
+        self._stands_alone = roles.stands_alone
+        self.keep(roles.picture)
         return names_of
 
 
@@ -167,24 +191,44 @@ def _read_field(member: Member) -> bytes:
         raise ValueError(f"{error.path}: {error.reason}.") from None
 
 
-def _open(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> list[Archive]:
+def _refuse_packed(member: Member) -> None:
+    try:
+        kind = "zip" if member.name.lower().endswith(KINDS["zip"]) else "tar"
+        is_harmless = member.size < MAX_INFLATED_BYTES and glance.image_names(io.BytesIO(member.read()), kind) == []
+    except BadImageError:
+        is_harmless = False
+    if not is_harmless:
+        raise ValueError(
+            f"{member.name} is an archive within an archive, whose images cannot be read. Unpack it, or to leave it "
+            'out, say which members are meant, as in image="jpg".'
+        )
+
+
+def open_all(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> list[Archive]:
     """`inside` is a folder within each, with its last slash, or empty."""
     copied = sorted({split_field(name)[0] for name in wanted.fields}) if any(map(is_url, locations)) else []
-    found = index_all(locations, partial(SCANS[kind], wanted), (kind, wanted.labels, copied), wanted.downloads)
+    settings = (kind, wanted.labels, copied, *([wanted.encoding] if kind == "zip" and wanted.encoding else []))
+    found = index_all(locations, partial(SCANS[kind], wanted), settings, wanted.downloads, zip_file.is_current)
+    zip_file.warn_of_assumed_names(found)
     return [Archive(indexed, inside) for indexed in found]
 
 
-def open_whole(location: str, downloads: Downloads | None) -> Archive:
+def open_whole(location: str, downloads: Downloads | None, encoding: str | None = None) -> Archive:
     """For a caller that picks members by their paths."""
-    return _open([location], str(kind_of(location)), "", Wanted(downloads=downloads))[0]
+    return open_all([location], str(kind_of(location)), "", Wanted(downloads=downloads, encoding=encoding))[0]
 
 
-def find_in_archives(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -> Found:
-    archives = _open(locations, kind, inside, wanted)
+def has_members(archives: list[Archive], name: str) -> bool:
+    ending = f".{split_field(name)[0]}"
+    return any(f".{field_of(suffix)}".endswith(ending) for archive in archives for suffix in archive.suffixes)
+
+
+def find_in_archives(archives: list[Archive], kind: str, inside: str, wanted: Wanted) -> Found:
     title = archives[0].name + (f"/{inside.rstrip('/')}" if inside else "")
     image = wanted.image and wanted.image.lower().lstrip(".")
     for name in [*filter(None, [image]), *wanted.labels]:
-        _require(split_field(name)[0], archives, title)
+        if not has_members(archives, name):
+            raise ValueError(f"No sample of {title} has a member {split_field(name)[0]!r}. {_contents(archives)}")
     left_out = {why: name for archive in reversed(archives) for why, name in archive.choose_images(image).items()}
     if not any(archives):
         raise ValueError(f"{title} holds no images. {_contents(archives)}")
@@ -195,9 +239,10 @@ def find_in_archives(locations: Sequence[str], kind: str, inside: str, wanted: W
     for name in wanted.fields:
         if not any((archive.rows_of(split_field(name)[0]) >= 0).any() for archive in archives):
             raise ValueError(f"No image of {title} has a member {name!r}. {_contents(archives)}")
+    labels = _targets([archive for archive in archives if archive], kind, inside, title, wanted)  # it may drop images
     shards = Shards(archives, is_remote=any(archive.is_remote for archive in archives))
     fields = {name: Field(name, archives, shards) for name in wanted.fields}
-    return Found(shards, *_targets([archive for archive in archives if archive], kind, inside, title, wanted), fields)
+    return Found(shards, *labels, fields)
 
 
 def _targets(archives: list[Archive], kind: str, inside: str, title: str, wanted: Wanted) -> targets.Targets:
@@ -211,56 +256,13 @@ def _targets(archives: list[Archive], kind: str, inside: str, title: str, wanted
         return targets.of_columns(columns, where, wanted.classes)
     if not isinstance(columns[0], list) or columns[0].count(None) < len(columns[0]):
         return targets.of_values(columns[0], where, wanted.classes)
-    return _by_folder(archives, kind, inside, title, wanted.classes)
-
-
-def _by_folder(
-    archives: list[Archive], kind: str, inside: str, title: str, classes: list[str] | None
-) -> targets.Targets:
-    """Folders that wrap all the images are passed through. A tar within a tar counts as a folder."""
-    places = [archive.folder_of_each() for archive in archives]
-    used = [[archive.folders[at] for at in np.unique(each)] for archive, each in zip(archives, places, strict=True)]
-    parts = {
-        folder: [part.removesuffix(".tar") for part in folder[len(inside) :].split("/")[:-1]]
-        for folders in used
-        for folder in folders
-    }
-    wrappers = os.path.commonprefix(list(parts.values()))  # noqa: RUF071 (they are lists of names)
-    depth = len(wrappers)
-    if classes and not any(each[depth] in classes for each in parts.values() if len(each) > depth):
-        depth = max((at for at, name in enumerate(wrappers) if name in classes), default=depth)  # a split of one class
-    name_of = {folder: each[depth] for folder, each in parts.items() if len(each) > depth}
-    names = sorted(set(name_of.values()))
-    containers = [archive.name for archive in archives]
-    # An archive for each class may or may not wrap its images in a folder of its own name.
-    own = zip(path_labels.names_of(containers), used, strict=True)
-    if (archives[1:] or not inside) and all(name_of.get(each, name) == name for name, inner in own for each in inner):
-        is_flat = not all(each in name_of for inner in used for each in inner)
-        found = path_labels.of_containers(containers, list(map(len, archives)), kind, classes)
-        if is_flat and (found.labels[0] >= 0 or (found.doubts and not names)):
-            return found
-    numbers, doubts = of_folders("/".join([title, *wrappers[:depth]]), names, classes)
-    if classes and wrappers and not names:
-        doubts.append(f"All images of {title} get the label -1, as their folder {wrappers[-1]!r} is not in classes=.")
-    label_of = dict(zip(names, numbers, strict=True))
-    labels = [
-        np.array([label_of.get(name_of.get(folder, "/"), -1) for folder in archive.folders], np.int64)[each]
-        for archive, each in zip(archives, places, strict=True)
-    ]
-    if names and (flat := [name for name, each in zip(containers, labels, strict=True) if each.max() < 0]):
-        doubts.append(f"The images of {flat[0]} get the label -1: unlike the others, they are in no class folder.")
-    return targets.Targets(np.concatenate(labels), names if classes is None else classes, doubts)
+    return by_folder(archives, kind, inside, title, wanted)
 
 
 def _joined(pieces: list[Any]) -> Any:
     if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)
     return [value for piece in pieces for value in (piece if isinstance(piece, list) else piece.tolist())]
-
-
-def _require(field: str, archives: list[Archive], title: str) -> None:
-    if not any(f".{field_of(suffix)}".endswith(f".{field}") for archive in archives for suffix in archive.suffixes):
-        raise ValueError(f"No sample of {title} has a member {field!r}. {_contents(archives)}")
 
 
 def _contents(archives: list[Archive]) -> str:
@@ -270,7 +272,3 @@ def _contents(archives: list[Archive]) -> str:
     example = next(archive.path(0) for archive in archives if len(archive.keys))
     nested = " Unpack the archives within it first." * any(each.endswith(("zip", "gz", "tar")) for each in suffixes)
     return f"Its members end in {', '.join(suffixes[:8])}, as in {example}.{nested}"
-
-
-def _most(flags: np.ndarray) -> bool:
-    return bool(2 * flags.sum() > len(flags))

@@ -1,27 +1,15 @@
-"""Take a folder's subfolders as its classes, and say when their numbers are likely to surprise."""
+"""Number class folders, on a disk, at an address or in an archive, and say when they may be no classes."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Set
-from pathlib import Path
 
-import numpy as np
-
-from .folder import EXTENSIONS, Walk, is_litter, scan
-from .local import LocalFiles
-from .paths import Paths
-from .source import Found
+from . import splits
 from .targets import places_among
 
-OUR_MARKS = ("extract.json", "feature-cache/format-*", "pixel-cache/format-*")
-SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_FOLDER_SETTINGS = {"thumbs.db", "desktop.ini"}
-
-
-class NoImagesError(ValueError):
-    """The folder may still hold containers."""
+FEW_IMAGES = 3  # such as a preview and a logo, which nobody misses
 
 
 def checked_names(classes: Iterable[str]) -> list[str]:
@@ -38,79 +26,55 @@ def checked_names(classes: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def find_classes(folder: str, classes: list[str] | None) -> Found:
-    """Without `classes`, the subfolders are numbered in sorted order."""
-    loose, subfolders, broken_links = scan(folder)
-    if broken_links and (subfolders or not loose):
-        raise FileNotFoundError(
-            f"{broken_links[0]} is a link to {os.readlink(broken_links[0])}, which cannot be reached, so a class "
-            "would be missing. Restore that folder, or remove the link."
-        )
-    walk, top = Walk(), frozenset([os.path.realpath(folder)])
-    walk.broken_links += broken_links
-    found = {os.path.basename(subfolder): walk.images(subfolder, top) for subfolder in subfolders}
-    # An empty class keeps its number, so that splits agree. A cache or extract's output must not shift the labels.
-    found = {name: images for name, images in found.items() if images or not _is_ours(Path(folder, name))}
-    groups, names = [loose, *found.values()], list(found)
-    if not any(groups):
-        raise NoImagesError(f"{folder} holds no images. Their names end in {', '.join(EXTENSIONS)}.")
-    numbers, doubts = of_folders(folder, names, classes)
-    walk.warn()
-    doubts[:0] = _unread_classes(folder, [name for name in names if not found[name]])
-    labels = np.repeat(np.array([-1, *numbers], np.int64), [len(group) for group in groups])
-    paths = Paths(path for group in groups for path in group)
-    return Found(LocalFiles(paths), labels, names if classes is None else classes, doubts)
-
-
-def of_folders(folder: str, names: list[str], classes: list[str] | None) -> tuple[list[int], list[str]]:
-    """The label of each subfolder, and the doubts about them."""
+def of_folders(folder: str, names: list[str], classes: list[str] | None, strict: bool) -> tuple[list[int], list[str]]:
+    """The label of each subfolder, and the doubts about them. `strict` is `Wanted.strict_labels`."""
     if classes is not None:
         return _numbers(folder, names, classes), []
-    return list(range(len(names))), [*_not_classes(folder, names), *_misleading_numbers(folder, names)]
+    return list(range(len(names))), [*_not_classes(folder, names, strict), *_misleading_numbers(folder, names)]
 
 
-def _is_ours(folder: Path) -> bool:
-    return any(file.match(mark) for file in folder.rglob("*") for mark in OUR_MARKS)
+def is_flat(loose: int, inside: int, names: list[str], classes: list[str] | None) -> bool:
+    """Whether there are no classes: `names` are the subfolders with images, and one may be a mere `old/`."""
+    return not names or (len(names) == 1 and classes is None and loose > inside)
+
+
+def beside_classes(folder: str, example: str, loose: int, inside: int, classes: list[str] | None) -> list[str]:
+    """Images in no class folder are left out, as ImageFolder does, unless they may be what was meant."""
+    if loose <= FEW_IMAGES:
+        return []
+    told = f"{folder} has {loose:,} images in no class folder, such as {example}"
+    if loose > inside and classes is None:
+        raise ValueError(
+            f"{told}, and only {inside:,} in its subfolders. If those are the classes, name them in classes=. "
+            "Otherwise give the images by a pattern, a list or a manifest."
+        )
+    return [f"{told}. They are left out."]
 
 
 def _numbers(folder: str, names: list[str], classes: list[str]) -> list[int]:
     numbers = places_among(classes, names)
     if unknown := [name for name, number in zip(names, numbers, strict=True) if number < 0]:
         raise ValueError(
-            f"{folder} has {len(unknown):,} folder(s) that are not among classes=: {_some(unknown)}. "
-            f"Add them to classes, which has {_some(classes) or 'no names'}, or move them out."
+            f"{folder} has {len(unknown):,} folder(s) that are not among classes=: {some(unknown)}. "
+            f"Add them to classes, which has {some(classes) or 'no names'}, or move them out."
         )
     return numbers
 
 
-def _unread_classes(folder: str, empty: list[str]) -> Iterator[str]:
-    if unread := {name: file for name in empty if (file := _any_file(os.path.join(folder, name)))}:
-        yield (
-            f"{folder} has classes with files but no images: {_some(list(unread))}. They keep their numbers, and files "
-            f"such as {next(iter(unread.values()))} are passed over for their extension. Convert them to PNG or JPEG, "
-            "or move the folder out if it is no class."
-        )
-
-
-def _any_file(folder: str) -> str | None:
-    for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
-        if files := [name for name in files if not is_litter(name) and name.lower() not in _FOLDER_SETTINGS]:
-            return os.path.join(parent, min(files))
-    return None
-
-
-def _not_classes(folder: str, names: list[str]) -> Iterator[str]:
+def _not_classes(folder: str, names: list[str], strict: bool) -> Iterator[str]:
     if len(names) == 1:
         yield (
             f"{folder} has only one class, {names[0]!r}, so all images in it have the label 0. If the classes lie "
             f"deeper or there are none, give {os.path.join(folder, names[0])} instead. Otherwise, pass classes=."
         )
-    elif len(splits := [name for name in names if name.lower() in SPLITS]) > max(1, len(names) // 2):
-        yield (
-            f"The classes of {folder} are {_some(names)}, which look like splits. Give one of them, such as "
-            f"{os.path.join(folder, splits[0])}. If they are classes, pass classes=."
-        )
+    elif parts := splits.among_folders(names):
+        doubt = f"The classes of {folder} are {some(names)}, which look like splits."
+        if strict:
+            raise ValueError(
+                f"{doubt} Give one of them, such as {os.path.join(folder, parts[0])}. If they are classes, name them "
+                "in classes=."
+            )
+        yield doubt
 
 
 def _misleading_numbers(folder: str, names: list[str]) -> Iterator[str]:
@@ -141,5 +105,5 @@ def _misleading_numbers(folder: str, names: list[str]) -> Iterator[str]:
     )
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (", ..." if names[5:] else "")

@@ -1,24 +1,25 @@
-"""Decide what a folder holds, on a disk or at an address: class folders, a manifest, or shards."""
+"""Decide what a folder or an archive holds, on a disk or at an address: class folders, metadata, or shards."""
 
 from __future__ import annotations
 
 import os
-import re
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from . import manifest
-from .archives import find_in_archives
-from .classes import SPLITS, NoImagesError, find_classes, of_folders
-from .folder import EXTENSIONS, is_litter
-from .locations import ARCHIVES, TABLES, kind_of, split_archive
+from . import manifest, metadata, path_labels, shard_names, shards, splits, tree
+from .archives import Archive, find_in_archives, has_members, open_all
+from .folder import EXTENSIONS
+from .locations import ARCHIVES, CONTAINER_ENDINGS, TABLES, kind_of, split_archive
+from .metadata import METADATA, Metadata
 from .parquet_file import find_in_tables
-from .remote.files import RemoteFiles
 from .remote.listing import entries
+from .remote.transport import get
 from .source import Found, Wanted
-from .urls import is_url, joined, shown
-
-METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's names for a folder's manifest
+from .tree import Tree
+from .urls import is_url, joined, parent, shown, without_query
 
 
 def is_loose(location: str) -> bool:
@@ -28,92 +29,139 @@ def is_loose(location: str) -> bool:
         for _, _, files in os.walk(location):
             if any(file.lower().endswith(EXTENSIONS) for file in files):
                 return True
-            has_containers |= any("." in file and kind_of(file) in (*ARCHIVES, *TABLES) for file in files)
+            has_containers |= any(file.lower().endswith(CONTAINER_ENDINGS) for file in files)
         return not has_containers
     return not is_url(location) and kind_of(split_archive(location)[0]) not in (*ARCHIVES, *TABLES)
 
 
-def in_containers(locations: list[str], wanted: Wanted, inside: str = "") -> Found:
-    kind = str(kind_of(locations[0]))
-    if other := next((each for each in locations if kind_of(each) != kind), None):
-        raise ValueError(f"{shown(other)} is not a {kind} file, as {shown(locations[0])} is. Give one kind at a time.")
-    if kind in TABLES:
-        return find_in_tables(locations, kind, wanted)
-    inside = "/".join(part for part in f"{inside}/{wanted.root or ''}".split("/") if part not in ("", "."))
-    return find_in_archives(locations, kind, inside and f"{inside}/", wanted)
-
-
 def in_folder(folder: str, wanted: Wanted) -> Found:
-    if wanted.names_columns and (found := _by_metadata(folder, os.listdir(folder), wanted)):
-        return found
-    try:
-        found = find_classes(folder, wanted.classes)
-    except NoImagesError:
-        names = [os.path.relpath(os.path.join(at, file), folder) for at, _, files in os.walk(folder) for file in files]
-        if in_shards := _in_shards(folder, sorted(name.replace(os.sep, "/") for name in names), wanted):
-            return in_shards
-        raise
-    wanted.refuse_columns(f"{folder} has no metadata.csv, so it")
-    return found
+    return _in_tree(tree.on_disk(folder), wanted)
 
 
 def under_address(folder: str, wanted: Wanted) -> Found:
-    """As a local folder is read, but that an empty class leaves no trace in a bucket."""
-    listed = [entry for entry in entries(folder) if not any(map(is_litter, entry.name.split("/")))]
-    names, title = [entry.name for entry in listed], shown(folder)
-    if wanted.names_columns and (found := _by_metadata(folder, names, wanted)):
-        return found
-    if not (images := [entry for entry in listed if entry.name.lower().endswith(EXTENSIONS)]):
-        if in_shards := _in_shards(folder, names, wanted):
-            return in_shards
-        raise (ValueError if listed else FileNotFoundError)(f"{title} holds no images, archives or Parquet files.")
-    wanted.refuse_columns(f"{title} has no metadata.csv, so it")
-    classes = sorted({name.partition("/")[0] for name in names if "/" in name})
-    numbers, doubts = of_folders(title, classes, wanted.classes)
-    label_of = dict(zip(classes, numbers, strict=True))
-    labels = np.array([label_of.get(entry.name.partition("/")[0], -1) for entry in images], np.int64)
-    source = RemoteFiles([joined(folder, entry.name) for entry in images], wanted.downloads, images)
-    return Found(source, labels, classes if wanted.classes is None else wanted.classes, doubts)
+    return _in_tree(tree.at_address(folder, wanted.downloads), wanted)
 
 
-def _by_metadata(folder: str, names: list[str], wanted: Wanted) -> Found | None:
-    name = next((name for name in METADATA if name in names), None)
-    if not name:
-        return None
-    path = joined(folder, name)
-    return in_containers([path], wanted) if kind_of(name) in TABLES else manifest.find_in_file(path, wanted)
+def in_manifest(location: str, wanted: Wanted) -> Found:
+    """The images of a metadata file may be in the archives beside it."""
+    folder, name = parent(location) or os.curdir, os.path.basename(without_query(location))
+    if name not in METADATA or wanted.root is not None or split_archive(location)[1]:
+        return manifest.find_in_file(location, wanted)
+    with suppress(FileNotFoundError):
+        if metadata.has_images((found := manifest.find_in_file(location, wanted)).source):
+            return found
+    if not (beside := [joined(folder, name) for name in _archives_in(folder)]):
+        return manifest.find_in_file(location, wanted)
+    archives = [open_all([each], str(kind_of(each)), "", Wanted(downloads=wanted.downloads))[0] for each in beside]
+    return metadata.read([Metadata(location, list(map(_roots, beside, archives)))], wanted)
 
 
-def _in_shards(folder: str, names: list[str], wanted: Wanted) -> Found | None:
-    """Tars come first, since img2dataset puts a Parquet file beside each."""
-    # Hugging Face's `map` leaves its results beside a saved data set.
-    names = [name for name in names if "." in name and not any(map(is_litter, name.split("/")))]
-    names = [name for name in names if not re.search(r"(^|/)cache-\w+\.arrow$", name)]
-    for kind in (*ARCHIVES, *TABLES):
-        if found := [name for name in names if kind_of(name) == kind]:
-            splits = {word for name in found for word in re.findall("[a-z]+", name.lower()) if word in SPLITS}
-            if len(splits) > 1:
-                raise ValueError(
-                    f"{shown(folder)} holds the splits {', '.join(sorted(splits))}. Give one of them, by its folder "
-                    f"or by a pattern. One file is {found[0]}."
-                )
-            read = in_containers([joined(folder, name) for name in found], wanted)
-            return read._replace(doubts=[*_other_kinds(folder, names, found), *read.doubts])
-    return None
+def in_containers(locations: list[str], wanted: Wanted, inside: str = "", beside: Sequence[str] | None = None) -> Found:
+    """`beside` are the metadata files that lie with the containers, where a listing has shown that."""
+    kind = str(kind_of(locations[0]))
+    if other := next((each for each in locations if kind_of(each) != kind), None):
+        raise ValueError(f"{shown(other)} is not a {kind} file, as {shown(locations[0])} is. Give one kind at a time.")
+    shard_names.refuse_mixed(locations)
+    if kind in TABLES:
+        return find_in_tables(locations, kind, wanted)
+    inside = "/".join(part for part in f"{inside}/{wanted.root or ''}".split("/") if part not in ("", "."))
+    inside = inside and f"{inside}/"
+    archives = open_all(locations, kind, inside, wanted)
+    asked = [*wanted.labels, *wanted.fields] or ["cls"]
+    is_own = any(has_members(archives, name) for name in asked)
+    if is_own or not (files := _metadata_of(locations, archives, () if inside else beside)):
+        return find_in_archives(archives, kind, inside, wanted)
+    member = wanted.image if wanted.image and has_members(archives, wanted.image) else None
+    without = partial(find_in_archives, archives, kind, inside, replace(wanted, image=member, label=None, fields=()))
+    count = sum(archive.image_count() for archive in archives)
+    return metadata.find(files, replace(wanted, image=None if member else wanted.image, root=None), count, without)
 
 
-def _other_kinds(folder: str, names: list[str], shards: list[str]) -> list[str]:
-    """A warning for containers that are left out. A table with a shard's name only describes that shard."""
-    taken, stems = set(shards), {os.path.splitext(name)[0] for name in shards}
-    others = [
-        name
-        for name in names
-        if name not in taken
-        and (kind_of(name) in ARCHIVES or (kind_of(name) in TABLES and os.path.splitext(name)[0] not in stems))
-    ]
-    if not others:
+def _in_tree(found: Tree, wanted: Wanted) -> Found:
+    folder, images = found.folder, found.images
+    if saved := shards.saved(folder, found.others):
+        return in_containers([joined(folder, name) for name in saved], wanted)
+    containers = shards.containers_among(found.others, wanted.classes or ())
+    files = [joined(folder, name) for name in metadata.among(found.others)]
+    if containers and not images:
+        return _in_shards(folder, shards.of_one_kind(folder, containers, found.others), files, wanted)
+
+    def without_metadata() -> Found:
+        if not images and files and kind_of(files[0]) in TABLES:  # it may hold the images itself
+            return in_containers(files, wanted)
+        return tree.by_classes(found, wanted)
+
+    if wanted.classes and any(found.classes.values()):  # which says that the class folders are meant
+        containers = [name for name in containers if name.partition("/")[0].partition(".")[0] in wanted.classes]
+    if not (files and wanted.names_columns and len(images) > metadata.SAMPLED_ROWS):
+        shards.refuse_beside_images(folder, containers, images)
+    if files:
+        return metadata.find([Metadata(file) for file in files], wanted, len(images), without_metadata)
+    if images:
+        wanted.refuse_columns(f"{shown(folder)} has no metadata.csv, so it")
+    return without_metadata()
+
+
+def _in_shards(folder: str, names: list[str], beside: list[str], wanted: Wanted) -> Found:
+    """Names such as `bus.zip` and `train.zip` are no splits if they turn out to be the classes."""
+    locations = [joined(folder, name) for name in names]
+    parts, own = splits.among_shards(names), sorted(set(path_labels.names_of(locations)))
+    if parts and not path_labels.are_classes(own, str(kind_of(names[0])), wanted.classes):
+        raise shards.several_splits(folder, parts, names[0])
+    shard_names.refuse_mixed(locations)
+    shard_names.refuse_gaps(locations)
+    found = in_containers(locations, wanted, beside=beside)
+    if parts and not set(own) <= set(found.classes):
+        raise shards.several_splits(folder, parts, names[0])
+    return found
+
+
+def _metadata_of(locations: list[str], archives: list[Archive], beside: Sequence[str] | None) -> list[Metadata]:
+    pairs = list(zip(locations, archives, strict=True))
+    inner = [_within(location, name) for location, archive in pairs for name in metadata.among(archive.named("metadata"))]
+    if inner := [location for location in inner if split_archive(location)[1]]:
+        return [Metadata(location) for location in inner]
+    files = []
+    for file in _beside(locations) if beside is None else beside:
+        above = file[: file.replace(os.sep, "/").rfind("/") + 1]
+        if under := [_roots(*pair) for pair in pairs if pair[0].startswith(above)]:
+            files.append(Metadata(file, under))
+    return files
+
+
+def _beside(locations: list[str]) -> list[str]:
+    """A metadata file goes with the archives that were named only if its folder holds no others."""
+    folder = parent(locations[0])
+    is_shards = is_url(folder) and kind_of(locations[0]) == "tar"  # not worth three requests at each start
+    if is_shards or any(parent(location) != folder for location in locations):
         return []
-    return [
-        f"Only the {kind_of(shards[0])} files in {shown(folder)} are read, which leaves out {len(others):,} of another "
-        f"kind, such as {others[0]}. Give one kind by a pattern, or join a data set for each with ConcatDataset."
-    ]
+    files = (joined(folder, name) for name in METADATA)
+    file = next(filter(_exists, files), None)
+    return [file] if file and 0 < len(_archives_in(folder or os.curdir)) <= len(locations) else []
+
+
+def _exists(location: str) -> bool:
+    if not is_url(location):
+        return os.path.isfile(location)
+    with suppress(FileNotFoundError, PermissionError):
+        return "html" not in get(location, (0, 1)).headers.get("Content-Type", "")
+    return False
+
+
+def _archives_in(folder: str) -> list[str]:
+    try:
+        names = [entry.name for entry in entries(folder)] if is_url(folder) else os.listdir(folder)
+    except (FileNotFoundError, PermissionError, ValueError):  # a server need not list its files
+        return []
+    return [name for name in shards.containers_among(names, ()) if "/" not in name and kind_of(name) in ARCHIVES]
+
+
+def _roots(location: str, archive: Archive) -> list[str]:
+    """The archive, and each folder that wraps all that it holds."""
+    wrappers = posixpath.commonprefix([folder.split("/")[:-1] for folder in archive.folders if "__MACOSX" not in folder])
+    return [location, *(_within(location, "/".join(wrappers[: depth + 1])) for depth in range(len(wrappers)))]
+
+
+def _within(archive: str, path: str) -> str:
+    address = without_query(archive)
+    return joined(address, path) + archive[len(address) :]

@@ -13,6 +13,7 @@ EXTENSIONS = (
     *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm"),
 )
 SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
+SYSTEM_FOLDERS |= {"_temporary"}  # where Spark and Hadoop write until a job is done
 MAX_ROUTES = 64  # to one folder. Where folders link to each other, their number grows as a factorial
 _HAS_EXTENSION = re.compile(r"\.[a-z]\w*$")
 
@@ -20,7 +21,7 @@ _HAS_EXTENSION = re.compile(r"\.[a-z]\w*$")
 class Contents(NamedTuple):
     images: list[str]
     subfolders: list[str]
-    broken_links: list[str]  # only those that may have led to folders
+    others: list[str]
 
 
 def is_litter(name: str) -> bool:
@@ -28,7 +29,7 @@ def is_litter(name: str) -> bool:
 
 
 def scan(folder: str) -> Contents:
-    images, subfolders, broken = [], [], []
+    images, subfolders, others, broken = [], [], [], []
     with os.scandir(folder) as entries:
         for entry in entries:
             if is_litter(entry.name):
@@ -37,18 +38,25 @@ def scan(folder: str) -> Contents:
                 subfolders.append(entry.path)
             elif entry.name.lower().endswith(EXTENSIONS):
                 images.append(entry.path)
-            elif entry.is_symlink() and not os.path.exists(entry):
-                broken.append(entry.path)
+            else:
+                others.append(entry.path)
+                if entry.is_symlink() and not os.path.exists(entry):
+                    broken.append(entry.path)
     if broken and not any(map(_HAS_EXTENSION.search, subfolders)):  # folders may have names like `009.bear`
         broken = [link for link in broken if not _HAS_EXTENSION.search(link)]
-    return Contents(sorted(images), sorted(subfolders), sorted(broken))
+    if broken:
+        raise FileNotFoundError(
+            f"{min(broken)} is a link to {os.readlink(min(broken))}, which cannot be reached, so the images of a "
+            "folder may be missing. Restore that folder, remove the link, or give a list of the images that you mean."
+        )
+    return Contents(sorted(images), sorted(subfolders), others)
 
 
 class Walk:
     """One search through a tree of folders. Links are followed, except back into a folder that they lie in."""
 
     def __init__(self) -> None:
-        self.broken_links: list[str] = []
+        self.others: list[str] = []  # the files that are no images
         self._routes: Counter[str] = Counter()
         self._without_images: set[str] = set()
         self._repeated: tuple[str, str] | None = None
@@ -66,8 +74,8 @@ class Walk:
                 f"Links lead to {real} by over {MAX_ROUTES} routes, which is the limit. One is {folder}. "
                 "Remove the links between these folders, or give a list of paths."
             )
-        images, subfolders, broken_links = scan(folder)
-        self.broken_links += broken_links
+        images, subfolders, others = scan(folder)
+        self.others += others
         if images and self._routes[real] > 1:
             self._repeated = self._repeated or (real, folder)
         circles = self._circles
@@ -82,12 +90,6 @@ class Walk:
             warnings.warn(
                 "The images in {} are loaded more than once, because links lead there by several routes, such as {}. "
                 "Remove the links that you did not mean.".format(*self._repeated),
-                stacklevel=2,
-            )
-        if links := self.broken_links:
-            warnings.warn(
-                f"{links[0]} is a link that leads nowhere{f', one of {len(links):,}' if links[1:] else ''}. If it was "
-                "a folder, its images are left out. Restore what it pointed to, or remove it.",
                 stacklevel=2,
             )
 

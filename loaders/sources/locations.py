@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 from itertools import product
 from urllib.parse import unquote
 
-from .folder import is_litter
+from . import shard_names
+from .folder import SYSTEM_FOLDERS, is_litter
 from .remote.listing import entries
 from .urls import is_url, is_web, joined, shown, shown_within, without_query
 
@@ -25,6 +26,7 @@ KINDS = {
     "jsonl": (".jsonl", ".ndjson"),
 }
 ARCHIVES, TABLES, SHEETS = ("tar", "zip"), ("parquet", "arrow"), ("csv", "jsonl")
+CONTAINER_ENDINGS = tuple(ending for kind in (*ARCHIVES, *TABLES) for ending in KINDS[kind])
 
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
 _RANGE = re.compile(r"(\d+)\.\.(\d+)")
@@ -110,9 +112,26 @@ def _matches(pattern: str) -> list[str]:
         names = [entry.name for entry in entries(folder) if not any(map(is_litter, entry.name.split("/")))]
         if "**" not in rest:
             names = [name for name in names if name.count("/") == rest.count("/")]
-        found = [joined(folder, name) for name in names if fnmatchcase(name, rest.replace("**/", "*"))]
+        paths = {name: joined(folder, name) for name in names if fnmatchcase(name, rest.replace("**/", "*"))}
     else:
-        found = sorted(glob.glob(pattern, recursive=True))
-    if not found:
+        parts = os.path.normpath(pattern).split(os.sep)
+        fixed = next((at for at, part in enumerate(parts) if glob.escape(part) != part), 0)
+        rest, found = "/".join(parts[fixed:]), sorted(glob.glob(pattern, recursive=True))
+        litter = SYSTEM_FOLDERS.difference(parts)
+        paths = {"/".join(os.path.normpath(path).split(os.sep)[fixed:]): path for path in found}
+        paths = {name: path for name, path in paths.items() if litter.isdisjoint(name.split("/"))}
+    if paths and all(name.lower().endswith(CONTAINER_ENDINGS) for name in paths):
+        paths = _shards(paths, rest)
+    if not paths:
         raise FileNotFoundError(f"{shown_within(pattern)} does not exist, and matches no file.")
-    return found
+    return list(paths.values())
+
+
+def _shards(paths: dict[str, str], pattern: str) -> dict[str, str]:
+    """A wildcard takes what a folder would give, and must not hide that a shard which it would take is missing."""
+    if not re.search(r"(^|/)(_|cache-)", pattern):
+        are_archives = kind_of(next(iter(paths))) in ARCHIVES
+        paths = {name: paths[name] for name in shard_names.without_working_files([*paths], are_archives=are_archives)}
+    shard_names.refuse_mixed(paths.values())
+    shard_names.refuse_gaps(paths.values(), lambda name: fnmatchcase(name, pattern.rpartition("/")[2]))
+    return paths

@@ -11,11 +11,11 @@ import numpy as np
 
 from .classes import of_folders
 from .locations import KINDS
+from .shard_names import CLASS_NAME
 from .targets import Targets, none_for, places_among
 from .urls import absolute, is_web, without_query
 
 _ENDING = re.compile(f"(?:{'|'.join(re.escape(end) for ends in KINDS.values() for end in ends)})$", re.IGNORECASE)
-_CLASS_NAME = re.compile(r"\D+|n\d{8}")  # or one of ImageNet's ids
 _SHARD_NUMBERS = re.compile(r"[\da-f-]{8,}|[\d\W_]")  # with the digests that some writers add
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -34,17 +34,22 @@ def names_of(containers: Sequence[str]) -> list[str]:
     return [_ENDING.sub("", path[depth]) for path in paths]
 
 
-def of_containers(containers: Sequence[str], counts: Sequence[int], kind: str, classes: list[str] | None) -> Targets:
-    """For containers with no labels in them. Their names count if `classes` has them, or they are archives' words."""
+def are_classes(names: list[str], kind: str, classes: list[str] | None) -> bool:
+    """Containers' names count if `classes` has them, or they are archives' words."""
+    if classes is None:
+        return kind in ("tar", "zip") and len(names) > 1 and all(map(CLASS_NAME.fullmatch, names))
+    return max(places_among(classes, names)) >= 0
+
+
+def of_containers(
+    containers: Sequence[str], counts: Sequence[int], kind: str, classes: list[str] | None, strict: bool = True
+) -> Targets:
+    """For containers with no labels in them."""
     names = names_of(containers)
     used = sorted(set(names))
-    if classes is None:
-        are_classes = kind in ("tar", "zip") and len(used) > 1 and all(map(_CLASS_NAME.fullmatch, used))
-    else:
-        are_classes = max(places_among(classes, used)) >= 0
-    if are_classes:
+    if are_classes(used, kind, classes):
         folder = os.path.commonprefix([os.path.dirname(each) + "/" for each in containers]).rpartition("/")[0]  # noqa: RUF071
-        numbers, doubts = of_folders(folder or os.curdir, used, classes)
+        numbers, doubts = of_folders(folder or os.curdir, used, classes, strict)
         label_of = dict(zip(used, numbers, strict=True))
         return Targets(
             np.repeat(np.array([label_of[name] for name in names], np.int64), counts), classes or used, doubts
