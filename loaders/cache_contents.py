@@ -7,13 +7,15 @@ import os
 import shutil
 import uuid
 import warnings
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .features import cache, codec
-from .stores import folder, pixel_store
-from .stores.folder import FORMATS, format_of
+from .sources import cache_cleanup, cache_entry, copies, user_cache
+from .stores import database, folder, pixel_store
+from .stores.folder import FORMATS
 from .stores.table import Table
 
 
@@ -34,11 +36,25 @@ class Contents(NamedTuple):
 def stores(directory: str | os.PathLike[str]) -> list[Path]:
     """The stores' folders. A folder of the same name without a format mark is not ours."""
     places = [folder.locate(directory, store) for store in FORMATS]
-    return list(filter(is_store, places))
+    return list(filter(is_store, places + user_cache.folders(Path(directory).absolute())))
 
 
 def is_store(place: Path) -> bool:
-    return place.name in FORMATS and format_of(place) > 0
+    return format_of(place) > 0
+
+
+def format_of(place: Path) -> int:
+    """0 for a folder that is not a store."""
+    if place.name in FORMATS:
+        return folder.format_of(place)
+    is_ours = place in user_cache.folders(place.parent) and user_cache.entries(place)
+    return int(place.name.rpartition("-")[2]) if is_ours else 0
+
+
+def users_folder() -> tuple[Path, int]:
+    """The user's cache folder, which is made private if it was not, and its limit in bytes."""
+    user_cache.make_private()
+    return user_cache.root(), cache_cleanup.limit()
 
 
 def size_on_disk(store: Path) -> int:
@@ -52,6 +68,8 @@ def size_on_disk(store: Path) -> int:
 
 def read(store: Path, *, verify: bool) -> Contents:
     """With `verify`, every entry is read and compared with its checksum. Nothing is deleted."""
+    if store.name not in FORMATS:
+        return _read_entries(store, verify=verify)
     of_features = store.name == folder.FEATURES
     place = store / (cache.ENTRIES if of_features else pixel_store.INDEX)
     if not place.exists():
@@ -75,11 +93,57 @@ def read(store: Path, *, verify: bool) -> Contents:
         return Contents(groups, table.trouble)
 
 
+def _read_entries(store: Path, *, verify: bool) -> Contents:
+    """Of a store in the user's cache folder."""
+    entries = user_cache.entries(store)
+    if store.name.startswith(user_cache.DOWNLOADS):
+        return _read_downloads([entry for entry in entries if (entry / database.NAME).exists()], verify=verify)
+    files = [entry / name for entry in entries for name in user_cache.names_in(entry)]
+    arrays = [path for path in files if user_cache.DIGEST.fullmatch(path.name)]
+    copied = [path for path in files if path.suffix == copies.SUFFIX]
+    is_checked = format_of(store) > 1  # older copies have no checksums
+    kinds: list[tuple[str, list[Path], Callable[[Path], object]]]
+    if store.name.startswith(user_cache.INDEXES):
+        kinds = [("indexes", arrays, cache_entry.read_arrays), ("unpacked copies", copied, copies.is_whole)]
+    else:
+        kinds = [("whole containers", copied if is_checked else arrays, copies.is_whole)]
+    groups = []
+    for title, paths, is_whole in kinds:
+        size, damaged, can_verify = 0, 0, verify and (is_checked or title == "indexes")
+        for path in paths:
+            with suppress(FileNotFoundError):  # a job has replaced it
+                size += path.stat().st_size
+                damaged += can_verify and not is_whole(path)
+        if paths:
+            groups.append(Group(title, len(paths), size, damaged if can_verify else None))
+    return Contents(groups, None)
+
+
+def _read_downloads(entries: list[Path], *, verify: bool) -> Contents:
+    groups, trouble = [], None
+    for entry in entries:
+        with closing(Table(entry, repair=False)) as table, warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # the trouble is returned
+            damaged = sum(value is None for _, value in table.scan()) if verify else None
+            groups.append(Group("downloads of one data set", *table.measure(b""), damaged))
+            trouble = trouble or table.trouble
+    return Contents(groups, trouble)
+
+
 def clear(store: Path) -> None:
     """Delete all that the store holds now. What others store meanwhile may stay.
 
     The mark goes last, so that an interrupted call can be repeated. A store that is a link keeps its place.
     """
+    if store.name not in FORMATS:
+        for left in store.glob(".cleared-*"):
+            _delete(left)
+        for entry in user_cache.entries(store):
+            if store.name.startswith(user_cache.DOWNLOADS):
+                _delete(entry)
+            else:  # a running job makes its copy again
+                cache_cleanup.remove(entry, even_if_used=True)
+        return
     with suppress(FileNotFoundError):  # someone else has cleared it
         marks = folder.marks(store).values()
         for child in set(store.iterdir()).difference(marks):

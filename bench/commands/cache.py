@@ -12,21 +12,26 @@ from ..system import torch_import
 
 
 def cache(
-    directory: Annotated[Path, typer.Argument(help="The folder given to FeatureCache, or as cache_dir.")],
+    directory: Annotated[
+        Path | None,
+        typer.Argument(help="The folder given to FeatureCache, or as cache_dir. By default, your own cache folder."),
+    ] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check every entry; exit with 1 if any is damaged.")] = False,
     clear: Annotated[bool, typer.Option("--clear", help="Delete the caches, and nothing else in the folder.")] = False,
 ) -> None:
     """Show what a cache holds, verify it or clear it."""
-    directory = directory.expanduser()
+    directory = directory and directory.expanduser()
     if verify and clear:
         raise ValueError("Give --verify or --clear, not both.")
-    if not directory.exists():
+    if directory and not directory.exists():
         raise FileNotFoundError(f"{directory} does not exist.")
 
     torch_import.require()
 
     from loaders.internals import cache_contents
 
+    own, limit = cache_contents.users_folder()
+    directory = directory or own
     stores = cache_contents.stores(directory)
     if not stores:
         inner = cache_contents.is_store(directory)
@@ -47,6 +52,8 @@ def cache(
         if trouble:
             print(f"  The database cannot be read: {trouble}.")
         damaged = damaged or bool(trouble) or any(group.damaged for group in groups)
+    if stores and not clear and directory.resolve() == own.resolve():
+        print(f"Indexes and copies that no job uses are deleted past {decimal(limit)} (LOADERBENCH_CACHE_LIMIT).")
     if damaged:
         print("What is damaged is computed again when it is next needed. --clear starts afresh.")
         raise typer.Exit(1)

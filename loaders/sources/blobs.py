@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import errno
 import io
-import mmap
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import BinaryIO
 
 import xxhash
 
 from ..errors import OutageError, is_shortage
-from . import stamps, user_cache
-from .local import OPEN_AT_ONCE
+from . import cache_entry, stamps, stoppable, user_cache
+from .copies import Arrays, Copy, Unpacked, no_room
+from .local import OPEN_AT_ONCE, read_at
 from .remote import fetcher, transport
 from .source import Downloads
 from .urls import is_url, shown
@@ -25,8 +26,8 @@ LARGEST_BLOCK, SMALLEST_BLOCK = 16 << 20, 64 << 10  # of a remote container that
 
 
 class LocalBlob:
-    def __init__(self, path: str, name: str | None = None) -> None:
-        self.name, self.address = name or path, os.path.abspath(path)
+    def __init__(self, path: str) -> None:
+        self.name, self.address = path, os.path.abspath(path)
         try:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -46,7 +47,7 @@ class LocalBlob:
                 raise
             raise OutageError(f"{self.name} can no longer be read ({error.strerror}).") from None
         try:
-            data = _pread(descriptor, size, offset)
+            data = read_at(descriptor, size, offset)
             status = os.fstat(descriptor)
         finally:
             os.close(descriptor)
@@ -70,11 +71,6 @@ class LocalBlob:
     def open(self) -> BinaryIO:
         return open(self.address, "rb")
 
-    @contextmanager
-    def mapped(self) -> Iterator[Any]:
-        with self.open() as file:
-            yield _map(file, self.size)
-
 
 class RemoteBlob:
     def __init__(self, url: str, size: int, version: int, downloads: Downloads | None) -> None:
@@ -95,18 +91,37 @@ class RemoteBlob:
         return self._id, bool(self.version)
 
     def open(self) -> BinaryIO:
-        return _Blocks(RemoteBlob(self.address, self.size, self._version, None))  # type: ignore[return-value]
-
-    @contextmanager
-    def mapped(self) -> Iterator[Any]:
-        with tempfile.TemporaryFile(dir=user_cache.folder("indexes")) as copy, self.open() as file:
-            while block := file.read(LARGEST_BLOCK):
-                copy.write(block)
-            copy.flush()
-            yield _map(copy, self.size)
+        uncached = RemoteBlob(self.address, self.size, self._version, None)
+        return _Blocks(uncached.read, self.size)  # type: ignore[return-value]
 
 
-Blob = LocalBlob | RemoteBlob
+class CopiedBlob:
+    """A container from a server without ranges, which can only give the whole of it."""
+
+    def __init__(self, url: str, version: int) -> None:
+        self.name, self.address = shown(url), url
+        known = b"%d" % version if version & 1 else b""
+        self._copy: Copy | None = cache_entry.get(
+            user_cache.COPIES, url, known, self.name, partial(_download, url)
+        ).copy
+        self.size = self._copy.size if self._copy else 0
+        self.version = self._copy.address.encode() if self._copy else b""
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._copy.read(offset, size) if self._copy else b""
+
+    def span(self, offset: int, size: int) -> None:
+        return None
+
+    def stamp(self) -> tuple[bytes, bool]:
+        """The version is a digest of the bytes, and every read is checked against it."""
+        return self.version, True
+
+    def open(self) -> BinaryIO:
+        return _Blocks(self.read, self.size)  # type: ignore[return-value]
+
+
+Blob = LocalBlob | RemoteBlob | CopiedBlob
 
 
 def blob_at(location: str, downloads: Downloads | None = None) -> Blob:
@@ -116,12 +131,57 @@ def blob_at(location: str, downloads: Downloads | None = None) -> Blob:
         answer = transport.get(location, (0, 1))
         if answer.is_range:
             return RemoteBlob(location, answer.size, answer.version, downloads)
-        # A server without ranges can only give the whole of it.
-        with user_cache.entry("copies", location, b"%d" % answer.version if answer.version & 1 else b"") as path:
-            if not path.exists():
-                with user_cache.writing(path) as file:
-                    transport.get(location, into=file)
-    return LocalBlob(str(path), shown(location))
+        return CopiedBlob(location, answer.version)
+
+
+def open_locally(blob: Blob) -> BinaryIO:
+    """For a reader that goes over it several times. A remote one is fetched once, into a file without a name."""
+    return _fetched(blob) if isinstance(blob, RemoteBlob) else blob.open()
+
+
+def _fetched(blob: RemoteBlob) -> BinaryIO:
+    refusals = []
+    for place in (user_cache.folder(user_cache.INDEXES), None):
+        copy = None
+        try:
+            with user_cache.storing():
+                copy = tempfile.TemporaryFile(dir=place)  # noqa: SIM115 (the caller closes it)
+            with blob.open() as file:
+                while block := file.read(LARGEST_BLOCK):
+                    with user_cache.storing():
+                        copy.write(block)
+                        copy.flush()
+            return copy
+        except BaseException as error:
+            if copy:
+                with suppress(OSError):
+                    copy.close()
+            if not isinstance(error, user_cache.CannotStore):
+                raise
+            refusals.append(error)
+    raise no_room(blob.name, user_cache.root(), refusals[0])
+
+
+def _download(url: str, unpacked: Unpacked) -> Arrays:
+    transport.get(url, into=_Download(unpacked))  # type: ignore[arg-type]
+    return {}
+
+
+class _Download:
+    """As much of a file as `transport.get` uses. It starts each try afresh."""
+
+    def __init__(self, unpacked: Unpacked) -> None:
+        self._unpacked = unpacked
+
+    def seek(self, start: int) -> None:
+        pass
+
+    def truncate(self) -> None:
+        self._unpacked.discard()
+
+    def writelines(self, parts: Iterable[bytes]) -> None:
+        for part in parts:
+            self._unpacked.add(part)
 
 
 @contextmanager
@@ -134,10 +194,10 @@ def _failing_as_outage(name: str, *, is_first: bool = False) -> Iterator[None]:
 
 
 class _Blocks(io.RawIOBase):
-    """A remote blob as a file. Blocks grow while it is read forwards, and start small again after a jump."""
+    """A blob as a file. Blocks grow while it is read forwards, and start small again after a jump."""
 
-    def __init__(self, blob: RemoteBlob) -> None:
-        self._blob = blob
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size = read, size
         self._position = self._start = 0
         self._block = b""
 
@@ -148,31 +208,19 @@ class _Blocks(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        if (position := offset + (0, self._position, self._blob.size)[whence]) < 0:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
             raise OSError(errno.EINVAL, "That is before its start.")
         self._position = position
         return position
 
     def read(self, size: int | None = -1) -> bytes:
-        left = max(0, self._blob.size - self._position)
+        left = max(0, self._size - self._position)
         size = left if size is None or size < 0 else min(size, left)
         at = self._position - self._start
         if size and not 0 <= at <= len(self._block) - size:
+            stoppable.check()
             is_near = 0 <= at <= len(self._block) + (1 << 20)
             length = max(SMALLEST_BLOCK, size, min(LARGEST_BLOCK, 4 * len(self._block)) if is_near else 0)
-            self._start, self._block, at = self._position, self._blob.read(self._position, min(length, left)), 0
+            self._start, self._block, at = self._position, self._read(self._position, min(length, left)), 0
         self._position += size
         return self._block[at : at + size]
-
-
-def _map(file: Any, size: int) -> Any:
-    """It is closed when it is dropped, since pyarrow's buffers may outlive any `with`."""
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
-
-
-def _seek_and_read(descriptor: int, size: int, offset: int) -> bytes:
-    os.lseek(descriptor, offset, os.SEEK_SET)
-    return os.read(descriptor, size)
-
-
-_pread = getattr(os, "pread", _seek_and_read)

@@ -1,59 +1,29 @@
-"""Index each container once, and keep that in the user's cache. docs/formats.md describes the files."""
+"""Index each container once, and keep that in the user's cache."""
 
 from __future__ import annotations
 
-import errno
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
-from . import user_cache
-from .blobs import Blob, LocalBlob, blob_at
+from . import cache_cleanup, cache_entry, migrations, stoppable, user_cache
+from .blobs import Blob, CopiedBlob, blob_at
+from .copies import Arrays, Copy, Unpacked
 from .remote.fetcher import changed
 from .source import Downloads
 from .urls import is_url
 
-THREADS = 8
-CHECKSUM_BYTES = 8
 NOTED_BYTES = 64 << 20  # of unpacked data. Less is not worth a warning
-
-HAS_CREDENTIALS = "has credentials"  # a key with which a scan keeps its arrays off the disk
-
-Arrays = dict[str, np.ndarray]
-
-
-class Unpacked:
-    """A file in the cache for the members that cannot be read by range where they are."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.size = 0
-
-    def add(self, data: bytes) -> int:
-        """Returns the offset that stands for it, which is negative."""
-        self._file.write(data)
-        self.size += len(data)
-        return ~(self.size - len(data))
-
-    def read(self, offset: int, size: int) -> bytes:
-        self._file.seek(~offset)
-        data = self._file.read(size)
-        self._file.seek(self.size)
-        return data
-
 
 Scan = Callable[[Blob, Unpacked], Arrays]
 
 
 class Indexed(NamedTuple):
     blob: Blob
-    unpacked: LocalBlob | None
+    unpacked: Copy | None
     arrays: Arrays
 
 
@@ -64,71 +34,53 @@ def index_all(
     downloads: Downloads | None,
     is_current: Callable[[Arrays], bool] = lambda _: True,
 ) -> list[Indexed]:
-    """`settings` names everything, other than the container, that decides what `scan` gives."""
+    """`settings` names everything, other than the container, that decides what `scan` gives.
+
+    `scan` must be picklable. `is_current` says whether an index of an older format is what it would give.
+    """
     from tqdm import tqdm
 
-    pool, fresh = ThreadPoolExecutor(THREADS), list[int]()
-    try:
-        # Every shard is looked for first, so that a missing one does not show only after an hour of indexing.
-        each = pool.map if is_url(locations[0]) else map
-        blobs = list(each(lambda location: blob_at(location, downloads), locations))
-        indexed = pool.map(lambda blob: _index(blob, scan, settings, is_current, fresh), blobs)
+    limit = cache_cleanup.limit()
+    user_cache.make_private()
+    # Every shard is looked for first, so that a missing one does not show only after an hour of indexing.
+    if any(map(is_url, locations)):
+        with stoppable.each(partial(blob_at, downloads=downloads), locations) as opened:
+            blobs = list(opened)
+    else:
+        blobs = list(map(blob_at, locations))
+    with stoppable.each(partial(_index, scan, settings, is_current), blobs) as indexed:
         found = list(tqdm(indexed, "Indexing", len(blobs), leave=False, disable=None, unit="file", delay=1))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    if sum(fresh) >= NOTED_BYTES:
+    new = [each for each in found if each.is_new]
+    unpacked = sum(each.copy.size for each in new if each.copy)
+    if new:
+        copied = sum(blob.size for blob in blobs if isinstance(blob, CopiedBlob))
+        indexes = sum(array.nbytes for each in new for array in each.arrays.values())
+        cache_cleanup.apply_limit(unpacked + copied + indexes, limit)
+    if unpacked >= NOTED_BYTES:
         warnings.warn(
-            f"{sum(fresh) // 10**6:,} MB of {blobs[0].name}{' and the other files' * (len(blobs) > 1)} cannot be read "
-            f"by range, and were unpacked into {user_cache.folder('indexes')}. Later runs use that copy.",
+            f"{unpacked // 10**6:,} MB of {blobs[0].name}{' and the other files' * (len(blobs) > 1)} cannot be read "
+            "by range, and were unpacked. `loaderbench cache` shows such copies, and clears them.",
             stacklevel=2,
         )
-    return found
+    return [Indexed(blob, each.copy, each.arrays) for blob, each in zip(blobs, found, strict=True)]
 
 
-def _index(blob: Blob, scan: Scan, settings: object, is_current: Callable[[Arrays], bool], fresh: list[int]) -> Indexed:
-    with user_cache.entry("indexes", (blob.address, settings), blob.version) as path:
-        side = path.with_suffix(".unpacked")
-        if (arrays := _load(path, side)) is None or not is_current(arrays):
-            try:
-                arrays = _build(blob, scan, path, side)
-            except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                raise OSError(
-                    f"There is no room in {path.parents[1]} to index {blob.name}. Free some, or set LOADERBENCH_CACHE."
-                ) from None
-            fresh.append(arrays["unpacked"].item())
-    return Indexed(blob, LocalBlob(str(side)) if arrays.pop("unpacked").item() else None, arrays)
-
-
-def _build(blob: Blob, scan: Scan, path: Path, side: Path) -> Arrays:
-    from safetensors.numpy import save
-
-    with user_cache.writing(side) as file:
-        unpacked = Unpacked(file)
-        arrays = scan(blob, unpacked) | {"unpacked": np.array([unpacked.size], np.int64)}
-        if blob.stamp() is None:
-            raise changed(blob.name)
-    if not unpacked.size:
-        side.unlink()
-    if arrays.pop(HAS_CREDENTIALS, None) is not None:
-        return arrays
-    data = save(arrays)
-    with user_cache.writing(path) as file:
-        file.write(xxhash.xxh3_64_digest(data) + data)
-    return arrays
-
-
-def _load(path: Path, side: Path) -> Arrays | None:
-    """None if it is missing or damaged."""
-    from safetensors.numpy import load
-
-    with suppress(OSError), open(path, "rb") as file:
-        if file.read(CHECKSUM_BYTES) == xxhash.xxh3_64_digest(data := file.read()):
-            arrays = load(data)
-            if not (size := arrays["unpacked"].item()) or side.stat().st_size == size:
+def _index(scan: Scan, settings: object, is_current: Callable[[Arrays], bool], blob: Blob) -> cache_entry.Kept:
+    def make_first(unpacked: Unpacked) -> Arrays:
+        if (older := migrations.index_of_format_1(blob, settings)) and is_current(older[0]):
+            return migrations.take_over(*older, unpacked)
+        try:
+            arrays = scan(blob, unpacked)
+        except Exception:  # a file that is being overwritten looks damaged in any number of ways
+            if blob.stamp() is not None:
+                raise
+        else:
+            if blob.stamp() is not None:
                 return arrays
-    return None
+        raise changed(blob.name)
+
+    key = blob.address, settings
+    return cache_entry.get(user_cache.INDEXES, key, blob.version, blob.name, partial(scan, blob), make_first)
 
 
 def narrow(numbers: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -10,10 +10,13 @@ import struct
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from . import stoppable
+
 _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _STRUCT = 1, 2, 3, 7, 8, 12  # of Thrift's compact protocol
 _INTEGERS = 4, 5, 6
 _PAGE_KIND, _PAGE_INFLATED, _PAGE_PACKED = 1, 2, 3
 _DATA_HEADERS = {0: 5, 3: 8}  # for each kind of data page, the field whose first value counts the page's values
+_MESSAGES = {2: "a dictionary", 3: "a record batch"}  # of Arrow's MessageHeader
 _OLD_COMPRESSION = b"ARROW:experimental_compression"  # how version 4 of the format says so
 
 
@@ -21,6 +24,7 @@ class Part(NamedTuple):
     name: str
     packed: int
     inflated: int
+    rows: int = 0  # none, for a dictionary
 
 
 def pages(data: Any, metadata: Any, columns: Collection[str]) -> Iterator[Part]:
@@ -34,13 +38,15 @@ def pages(data: Any, metadata: Any, columns: Collection[str]) -> Iterator[Part]:
             name, left = f"a page of the column {chunk.path_in_schema}", chunk.num_values
             at = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
             while left > 0:
+                stoppable.check()
                 try:
                     header, at = _thrift_struct(data, at)
                     part = Part(name, header[_PAGE_PACKED], header[_PAGE_INFLATED])
                     if not 0 <= part.packed <= len(data) - at:
                         raise ValueError
                     if field := _DATA_HEADERS.get(header[_PAGE_KIND]):
-                        left -= header[field][1]
+                        part = part._replace(rows=header[field][1])
+                        left -= part.rows
                 except (LookupError, TypeError, ValueError, RecursionError):
                     raise pa.ArrowInvalid(f"{name} has no valid header") from None
                 at += part.packed
@@ -80,33 +86,53 @@ def _signed(data: Any, at: int) -> tuple[int, int]:
     return number >> 1 ^ -(number & 1), at
 
 
-def record_batches(buffer: Any, *, is_stream: bool) -> Iterator[Part]:
-    """The compressed ones of an Arrow file, with its dictionaries."""
+def record_batches(data: Any, *, is_stream: bool) -> Iterator[Part]:
+    """Those of an Arrow file, with its dictionaries."""
     import pyarrow as pa
 
     try:
-        for message in pa.ipc.MessageReader.open_stream(buffer) if is_stream else _listed_messages(buffer):
-            if message.type not in ("record batch", "dictionary"):
+        for message, body, size in _streamed_messages(data) if is_stream else _listed_messages(data):
+            stoppable.check()
+            if not (name := _MESSAGES.get(message.number(1, "<B"))):
                 continue
-            metadata = message.metadata.to_pybytes()
-            batch = _Table.root(metadata).table(2)
-            batch = batch.table(1) if message.type == "dictionary" else batch
-            if batch.has(3) or _OLD_COMPRESSION in metadata:
+            is_dictionary, batch = name == "a dictionary", message.table(2)
+            batch, inflated = batch.table(1) if is_dictionary else batch, size
+            if batch.has(3) or _OLD_COMPRESSION in message.data:
                 # Each buffer begins with its inflated size, which is -1 if it was left as it is.
-                starts = [start for start, size in batch.structs(2, "<qq") if size]
-                sizes = [max(0, struct.unpack_from("<q", message.body, start)[0]) for start in starts]
-                yield Part(f"a {message.type}", message.body.size, sum(sizes))
+                starts = [body + start for start, length in batch.structs(2, "<qq") if length]
+                inflated = sum(max(0, struct.unpack("<q", data[start : start + 8])[0]) for start in starts)
+            yield Part(name, size, inflated, 0 if is_dictionary else batch.number(0, "<q"))
     except (struct.error, IndexError):
         raise pa.ArrowInvalid("a record batch has no valid header") from None
 
 
-def _listed_messages(buffer: Any) -> Iterator[Any]:
-    import pyarrow as pa
+def _streamed_messages(data: Any) -> Iterator[tuple[_Table, int, int]]:
+    at = 0
+    while at < len(data) and (found := _message(data, at)):
+        yield found
+        at = found[1] + found[2]
 
-    end = buffer.size - len(b"sizeARROW1")
-    footer = _Table.root(buffer[end - struct.unpack_from("<i", buffer, end)[0] : end].to_pybytes())
+
+def _listed_messages(data: Any) -> Iterator[tuple[_Table, int, int]]:
+    end = len(data) - len(b"sizeARROW1")
+    footer = _Table.root(data[end - struct.unpack("<i", data[end : end + 4])[0] : end])
     for (start,) in [*footer.structs(2, "<q16x"), *footer.structs(3, "<q16x")]:
-        yield pa.ipc.read_message(buffer.slice(start))
+        if found := _message(data, start):
+            yield found
+
+
+def _message(data: Any, at: int) -> tuple[_Table, int, int] | None:
+    """Its header, and its body's offset and size. None for the mark at a stream's end."""
+    at += 4 * (data[at : at + 4] == b"\xff" * 4)  # the oldest files lack this
+    (length,) = struct.unpack("<I", data[at : at + 4])
+    if not length:
+        return None
+    if (body := at + 4 + length) > len(data):
+        raise IndexError
+    header = _Table.root(data[at + 4 : body])
+    if not 0 <= (size := header.number(3, "<q")) <= len(data) - body:
+        raise IndexError
+    return header, body, size
 
 
 class _Table(NamedTuple):
@@ -121,6 +147,9 @@ class _Table(NamedTuple):
 
     def has(self, field: int) -> bool:
         return bool(self._offset(field))
+
+    def number(self, field: int, layout: str) -> int:
+        return self._number(layout, self.at + self._offset(field)) if self.has(field) else 0
 
     def table(self, field: int) -> _Table:
         at = self.at + self._offset(field)

@@ -70,3 +70,11 @@ def _read(path: str, flags: int, limit: int) -> bytes:
         return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
     finally:
         os.close(descriptor)
+
+
+def _seek_and_read(descriptor: int, size: int, offset: int) -> bytes:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+read_at = getattr(os, "pread", _seek_and_read)

@@ -13,6 +13,7 @@ import xxhash
 
 from ..errors import BadImageError, OutageError, is_shortage
 from .blobs import Blob
+from .copies import Copy
 from .index import Indexed
 from .local import MAX_FILE_BYTES
 from .remote.fetcher import Span
@@ -35,7 +36,7 @@ class Zipped(NamedTuple):
 class Member(NamedTuple):
     name: str
     container: Blob
-    holder: Blob  # the container itself, or what was unpacked from it
+    holder: Blob | Copy  # the container itself, or what was unpacked from it
     offset: int
     size: int
     zipped: Zipped | None = None
@@ -64,7 +65,7 @@ class Member(NamedTuple):
     def stamp(self) -> Stamp | None:
         if not (whole := self.container.stamp()):
             return None
-        # An offset among unpacked members depends on which were unpacked, so there the file's name counts too.
+        # An offset among unpacked members depends on which were unpacked, so there the copy's name counts too.
         holder = "" if self.holder is self.container else self.holder.address
         place = f"{self.offset} {self.size} {holder!a}".encode()
         return Stamp(xxhash.xxh3_128_digest(whole[0] + place), self.size, whole[1])

@@ -7,27 +7,38 @@ not needed to load it. The images of a compressed column are unpacked into the c
 from __future__ import annotations
 
 import json
+import os
+import threading
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from contextlib import nullcontext
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from . import columns, inflation, path_labels
-from .blobs import Blob, RemoteBlob
+from . import columns, inflation, path_labels, stoppable
+from .blobs import Blob, RemoteBlob, open_locally
+from .cache_entry import HAS_CREDENTIALS
 from .columns import ArrowColumn, Chosen
-from .index import HAS_CREDENTIALS, Arrays, Indexed, Unpacked, index_all, narrow
+from .copies import Arrays, Unpacked
+from .index import Indexed, index_all, narrow
 from .members import MAX_INFLATED_BYTES, TOO_LARGE, Absent, Member, Shards
+from .migrations import is_table_current
 from .named_files import locate
 from .source import Found, Item, Source, Wanted
 from .spreadsheet import as_labels
+from .table_bytes import ArrowInput, FileBytes, Finder, as_stream, copied
 from .targets import Targets
 from .urls import is_url, parent, shown
 
 ROWS_AT_ONCE = 16
+READ_BYTES = 1 << 20
 MAX_RATIO = 8  # encoded images hardly compress, so a large page or record batch of them stays well below it
 MAX_KEPT_RATIO = 64  # text compresses far better
+MANY_ROWS = 1_000_000  # a file with more must hold images in proportion
+MAX_ROWS_IN_A_BYTE, MAX_ROWS_OF_AN_IMAGE = 100, 1000
 NO_BYTES = -1  # as a size
 
 
@@ -55,7 +66,7 @@ def find_in_tables(locations: Sequence[str], kind: str, wanted: Wanted) -> Found
     partitions = [path_labels.partitions_of(shown(location)) for location in locations]
     keys = sorted({key for each in partitions for key in each})
     settings = kind, wanted.image, wanted.labels, wanted.fields, keys
-    indexes = index_all(locations, partial(_scan, kind, wanted, keys), settings, wanted.downloads)
+    indexes = index_all(locations, partial(_scan, kind, wanted, keys), settings, wanted.downloads, is_table_current)
     tables = [pa.ipc.open_stream(pa.py_buffer(each.arrays.pop("columns"))).read_all() for each in indexes]
     title, (chosen, names) = indexes[0].blob.name, _notes(tables[0])
     shards, is_remote = [], any(isinstance(each.blob, RemoteBlob) for each in indexes)
@@ -86,6 +97,8 @@ def find_in_tables(locations: Sequence[str], kind: str, wanted: Wanted) -> Found
         targets = columns.targets_of(title, count, labels, wanted, names)
     else:
         targets = _by_path([each.blob.name for each in indexes], list(map(len, shards)), kind, partitions, wanted)
+        if not targets.doubts and targets.labels[0] < 0:
+            targets = targets._replace(doubts=columns.unread_labels(title, _column_names(tables[0]), chosen, wanted))
     return Found(Shards(shards, is_remote=is_remote), *targets, fields)
 
 
@@ -105,31 +118,37 @@ def _notes(table: Any) -> tuple[Chosen, dict[str, list[str]]]:
     return Chosen(*chosen), names
 
 
+def _column_names(table: Any) -> list[str]:
+    return json.loads(table.schema.metadata[b"names"])
+
+
 def _scan(kind: str, wanted: Wanted, partitions: list[str], blob: Blob, unpacked: Unpacked) -> Arrays:
     import pyarrow as pa
 
-    with blob.mapped() as mapped:
+    with open_locally(blob) as file:
         try:
-            return _scan_mapped(
-                kind, wanted, partitions, blob.name, _Finder(blob.name, mapped, pa.py_buffer(mapped), unpacked)
-            )
+            return _scan_bytes(kind, wanted, partitions, blob.name, FileBytes(file, blob.size), unpacked)
         except (pa.ArrowException, OSError) as error:
-            if isinstance(error, OSError) and error.errno:
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise
             cause = str(error).splitlines()[0][:200]
             raise ValueError(f"{blob.name} is cut short or damaged, or is not {kind.title()}: {cause}") from None
 
 
-def _scan_mapped(kind: str, wanted: Wanted, partitions: list[str], title: str, finder: _Finder) -> Arrays:
+def _scan_bytes(
+    kind: str, wanted: Wanted, partitions: list[str], title: str, data: FileBytes, unpacked: Unpacked
+) -> Arrays:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    file = pa.PythonFile(source := ArrowInput(data), mode="r")
     if kind == "parquet":
-        reader = pq.ParquetFile(finder.buffer, pre_buffer=False)
+        reader = pq.ParquetFile(file, buffer_size=READ_BYTES, pre_buffer=False)
         schema = reader.schema_arrow
     else:
-        is_stream = finder.mapped[:6] != b"ARROW1"
-        reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(finder.buffer)
+        is_stream = data[:6] != b"ARROW1"
+        parts = list(inflation.record_batches(data, is_stream=is_stream))
+        reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)
         schema = reader.schema
     names = columns.class_names(schema)
     with_bytes = [field.name for field in schema if _has_bytes(field.type)]
@@ -137,43 +156,89 @@ def _scan_mapped(kind: str, wanted: Wanted, partitions: list[str], title: str, f
     others = [name for name in dict.fromkeys([*chosen.labels, *chosen.fields.values()]) if name in schema.names]
     read = list({chosen.image, *others})
     if kind == "parquet":
-        largest = _largest(inflation.pages(finder.mapped, reader.metadata, read), title)
+        parts = list(inflation.pages(data, reader.metadata, [chosen.image]))
+        largest = _largest(chain(parts, inflation.pages(data, reader.metadata, others)), title)
+        count = sum(reader.metadata.row_group(at).num_rows for at in range(reader.num_row_groups))
         # Each row may repeat a dictionary's value, and that may fill its page.
-        rows = min(ROWS_AT_ONCE, max(1, 4 * MAX_INFLATED_BYTES // largest))
-        batches = reader.iter_batches(rows, columns=read, use_threads=False)
+        at_once = min(ROWS_AT_ONCE, max(1, 4 * MAX_INFLATED_BYTES // largest))
+        batches = reader.iter_batches(at_once, columns=read, use_threads=False)
     else:
-        _largest(inflation.record_batches(finder.buffer, is_stream=is_stream), title)
+        largest, count = _largest(parts, title), sum(max(0, part.rows) for part in parts)
         batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+    row_bytes = sum(part.packed for part in parts if part.rows)
+    if chosen.image in with_bytes and count > max(MANY_ROWS, MAX_ROWS_IN_A_BYTE * row_bytes):
+        raise _too_few_images(title, count)
 
-    ranges: list[tuple[int, int]] = []
-    paths, kept, kept_bytes = [], [], 0
-    for batch in batches:
-        batch.select(read).validate(full=True)  # pyarrow ends the process at a damaged offset
-        kept.append(batch.select(others))
-        kept_bytes += kept[-1].nbytes
-        for data, path in _images(batch.column(chosen.image), title):
-            ranges.append((0, NO_BYTES) if data is None else (finder.offset_of(data, len(ranges)), data.size))
-            paths.append(path)
-            kept_bytes += len(path or "")
-            if kept_bytes > max(MAX_INFLATED_BYTES, MAX_KEPT_RATIO * finder.buffer.size):
-                raise ValueError(f"{title} has a table of labels, fields and paths, and {TOO_LARGE}.")
-    rest = pa.Table.from_batches(kept) if kept else schema.empty_table()
+    rows = _RowList(title, count, len(data), Finder(title, data, unpacked, MAX_INFLATED_BYTES))
+    with _turn_for_large_parts(os.getpid()) if largest > MAX_INFLATED_BYTES else nullcontext():
+        for batch in batches:
+            batch.select(read).validate(full=True)  # pyarrow ends the process at a damaged offset
+            rows.add_images(batch.column(chosen.image), source.origins() if kind == "arrow" else [])
+            # The columns of a record batch share one buffer, so to keep a label would be to keep every image.
+            rows.add_others(batch.select(others) if kind == "parquet" else copied(batch.select(others)))
+            del batch  # before the next is read
+    rest = pa.Table.from_batches(rows.others) if rows.others else schema.empty_table()
     notes = json.dumps([chosen, {name: names[name] for name in chosen.labels if name in names}])
-    table = pa.table({"path": pa.array(paths, pa.string()), **{f".{name}": rest.column(name) for name in others}})
-    table, sink = table.combine_chunks().replace_schema_metadata({"notes": notes}), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    offsets, sizes = np.array(ranges, np.int64).reshape(-1, 2).T
-    arrays = {"offset": narrow(offsets), "size": narrow(sizes), "columns": np.frombuffer(sink.getvalue(), np.uint8)}
-    if any(path and is_url(path.strip()) and shown(path.strip()) != path.strip() for path in paths):
+    table = pa.table({"path": pa.array(rows.paths, pa.string()), **{f".{name}": rest.column(name) for name in others}})
+    table = table.combine_chunks().replace_schema_metadata({"notes": notes, "names": json.dumps(schema.names)})
+    offsets, sizes = np.array(rows.ranges, np.int64).reshape(-1, 2).T
+    arrays = {"offset": narrow(offsets), "size": narrow(sizes), "columns": np.frombuffer(as_stream(table), np.uint8)}
+    if any(path and is_url(path.strip()) and shown(path.strip()) != path.strip() for path in rows.paths):
         arrays[HAS_CREDENTIALS] = np.empty(0)
     return arrays
+
+
+class _RowList:
+    """What is kept of a file's rows. It refuses a file that would fill the memory with them."""
+
+    def __init__(self, title: str, count: int, file_size: int, finder: Finder) -> None:
+        self.ranges, self.paths, self.others = array("q"), list[str | None](), list[Any]()
+        self._title, self._count, self._finder = title, count, finder
+        self._room = max(MAX_INFLATED_BYTES, MAX_KEPT_RATIO * file_size)
+        self._images: set[object] = set()  # the first different ones
+        self._enough = count // MAX_ROWS_OF_AN_IMAGE if count > MANY_ROWS else 0
+
+    def add_images(self, column: Any, origins: list[tuple[int, Any]]) -> None:
+        for data, path in _images(column, self._title):
+            stoppable.check()
+            row = len(self.paths)
+            place = (0, NO_BYTES) if data is None else (self._finder.offset_of(data, row, origins), data.size)
+            self.ranges.extend(place)
+            self.paths.append(path)
+            if path:
+                self._take_room(len(path))
+            if len(self._images) < self._enough:
+                self._images.add(path or (place if place[1] > 0 else None))
+                if row > max(MANY_ROWS // 10, MAX_ROWS_OF_AN_IMAGE * len(self._images)):
+                    raise _too_few_images(self._title, self._count)
+
+    def add_others(self, batch: Any) -> None:
+        self._take_room(batch.nbytes)
+        self.others.append(batch)
+
+    def _take_room(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise ValueError(f"{self._title} has a table of labels, fields and paths, and {TOO_LARGE}.")
+
+
+def _too_few_images(title: str, count: int) -> ValueError:
+    return ValueError(
+        f"{title} has {count:,} rows, whose images are nearly all null, empty or repeats. Check image=, leave such "
+        f"rows out, or write files of at most {MANY_ROWS:,} rows, which is the limit for them."
+    )
+
+
+@cache
+def _turn_for_large_parts(process: int) -> threading.Lock:
+    """Each is read whole, so only one file that has any is indexed at a time. A forked child needs its own lock."""
+    return threading.Lock()
 
 
 def _largest(parts: Iterable[inflation.Part], title: str) -> int:
     """Each is inflated whole, so one over the limit is refused before any is."""
     largest = 1
-    for name, packed, inflated in parts:
+    for name, packed, inflated, _ in parts:
         if inflated > max(MAX_INFLATED_BYTES, MAX_RATIO * packed):
             raise ValueError(
                 f"{title} has {name} of {packed:,} bytes, and {TOO_LARGE}. If no value is that large, write the file "
@@ -195,9 +260,9 @@ def _images(column: Any, title: str) -> Iterator[tuple[Any, str | None]]:
     """Each row's bytes as an Arrow buffer, or else its path, or neither."""
     import pyarrow as pa
 
-    rows = range(len(column))
+    rows: Iterable[int | None] = range(len(column))
     if pa.types.is_dictionary(column.type):  # decoding it would copy a value for each row that has it
-        rows, column = column.indices.to_pylist(), column.dictionary
+        rows, column = (index.as_py() for index in column.indices), column.dictionary
     if pa.types.is_nested(column.type) and not _has_bytes(column.type):
         raise ValueError(f"The images of {title} must be encoded bytes, paths or ids, not {column.type}.")
     data, paths = (column, None) if _has_bytes(column.type) else (None, column)
@@ -211,35 +276,3 @@ def _images(column: Any, title: str) -> Iterator[tuple[Any, str | None]]:
             yield data[row].as_buffer(), None
         else:
             yield None, str(paths[row].as_py()) if paths is not None and paths[row].is_valid else None
-
-
-class _Finder:
-    """Looks for each value in the file's own bytes. Any place with equal bytes is right, whatever the encoding."""
-
-    def __init__(self, title: str, mapped: Any, buffer: Any, unpacked: Unpacked) -> None:
-        self.mapped, self.buffer = mapped, buffer
-        self._title, self._unpacked = title, unpacked
-        self._position: int | None = 0  # None once a value was not there, since each such search reads the whole file
-        self._known: dict[bytes, int] = {}  # a dictionary holds equal values once
-
-    def offset_of(self, value: Any, row: int) -> int:
-        if 0 <= (offset := value.address - self.buffer.address) <= self.buffer.size - value.size:
-            return offset  # Arrow's format is read without a copy
-        data = value.to_pybytes()
-        if (key := xxhash.xxh3_128_digest(data)) not in self._known:
-            self._known[key] = self._search(data, row)
-        return self._known[key]
-
-    def _search(self, data: bytes, row: int) -> int:
-        if self._position is not None:
-            offset = self._position + 4  # Parquet puts the length before each
-            if (
-                self.mapped[offset : offset + len(data)] == data
-                or (offset := self.mapped.find(data, self._position)) >= 0
-            ):
-                self._position = offset + len(data)
-                return offset
-        if len(data) > MAX_INFLATED_BYTES:
-            raise ValueError(f"{self._title}#{row}: {TOO_LARGE}.")
-        self._position = None
-        return self._unpacked.add(data)

@@ -10,14 +10,15 @@ import gzip
 import lzma
 import posixpath
 import re
-import warnings
 import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from . import stoppable
 from .blobs import Blob, RemoteBlob
-from .index import Arrays, Unpacked
+from .copies import Arrays, Unpacked
+from .folder import EXTENSIONS, is_litter
 from .member_list import MemberList
 from .members import MAX_INFLATED_BYTES, TOO_LARGE
 from .source import Wanted
@@ -25,6 +26,7 @@ from .source import Wanted
 BLOCK = 512
 MAX_HEADER_BYTES = 1 << 20  # of a long name or a PAX header
 MAX_NESTING = 4
+MAX_LINKS = 8  # that lead one to the next
 SMALLEST_READ, LARGEST_READ = 8 << 10, 1 << 20
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
@@ -32,6 +34,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7z": lzma.open,
 }
+_NOTICES = "LICENSE", "LICENCE", "COPYING", "NOTICE", "README"
 _END = bytes(BLOCK)
 _FILE, _LINK, _NO_DATA, _ABOUT_NEXT = map(frozenset, (b"0\x007", b"12", b"123456", b"xXLK"))
 _SYMBOLIC, _SPARSE, _GLOBAL = b"2Sg"
@@ -128,14 +131,19 @@ class _Reader:
 
     def _add_links(self, folder: str, links: dict[str, str], ranges: dict[str, tuple[int, int]]) -> None:
         """A link only ever leads to another member. tar stores a file's second name that way."""
+        broken = []
         for name, target in links.items():
+            for _ in range(MAX_LINKS):
+                target = target if target in ranges else links.get(target, target)
             if target in ranges:
                 self._members.add(folder + name, *ranges[target], partial(self._linked, *ranges[target]))
-        if broken := [name for name, target in links.items() if target not in ranges]:
-            warnings.warn(
-                f"{self._members.container} has {len(broken):,} link(s) to no file in it, such as "
-                f"{folder}{broken[0]}. They are left out. Make the tar with -h to store what they lead to.",
-                stacklevel=2,
+            elif not any(is_litter(part) and part != ".." for part in name.split("/")):
+                broken.append(name)
+        keys = set(map(_key, ranges)) if broken else set()
+        if needed := [name for name in broken if _may_hold_images(name) or _key(name) in keys]:
+            raise ValueError(
+                f"{self._members.container} has {len(needed):,} link(s) to no file in it, such as "
+                f"{folder}{needed[0]}. Make the tar with -h to store what they lead to, or without them."
             )
 
     def _linked(self, offset: int, size: int) -> bytes:
@@ -163,6 +171,7 @@ class _Reader:
 
     def _move_window(self, position: int, size: int) -> None:
         """It grows while members are small. Each read hands the GIL to another shard's thread, and must win it back."""
+        stoppable.check()
         at, length = position - self._start, len(self._window)
         is_near = 0 <= at <= length + SMALLEST_READ
         ahead = min(LARGEST_READ, 2 * length) if is_near else 0
@@ -210,6 +219,17 @@ def _is_header(block: bytes) -> bool:
     except ValueError:
         return False
     return len(block) == BLOCK and ((zlib.adler32(block) & 0xFFFF) + 255 - sum(block[148:156]) - stated) % 65521 == 0
+
+
+def _may_hold_images(name: str) -> bool:
+    """A name without an ending may be a folder's, unless it is like LICENSE."""
+    base = posixpath.basename(name)
+    return base.lower().endswith((*EXTENSIONS, ".tar")) or ("." not in base and base not in _NOTICES)
+
+
+def _key(name: str) -> tuple[str, str]:
+    folder, base = posixpath.split(name)
+    return folder, base.partition(".")[0]
 
 
 def _name(header: bytes, told: dict[bytes, bytes]) -> str:

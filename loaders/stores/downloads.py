@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from ..sources import user_cache
+from . import database
 from .keys import digest
 from .table import ABOVE_ALL, Table
 
@@ -14,7 +16,12 @@ class DownloadCache:
 
     def __init__(self, location: str, size_limit: int) -> None:
         self._location, self._size_limit = location, size_limit
-        self._table = Table(user_cache.folder("downloads") / user_cache.digest(location))
+        entry = user_cache.folder(user_cache.DOWNLOADS) / user_cache.digest(location)
+        user_cache.make_private()
+        with suppress(OSError):  # it exists, or else the table says why nothing can be stored
+            user_cache.make(entry)
+            user_cache.create(entry / database.NAME).close()  # SQLite gives its other files the same mode
+        self._table = Table(entry)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DownloadCache, (self._location, self._size_limit)
