@@ -13,8 +13,9 @@ import torch
 from PIL import Image
 
 from .. import native
-from ..decoders import any_format
+from ..decoders import any_format, jpeg_header, turbo
 from ..decoders.native import inspect
+from ..transforms.steps import Decode
 from .form import PILLOW, Form, fits, form_of
 
 
@@ -49,15 +50,33 @@ class Origin:
         return origin
 
     @classmethod
-    def of_file(cls, data: bytes, open_image: Callable[[], Image.Image], *, upright: bool) -> Origin:
-        """`open_image` is the reference, which serves for all that our decoder leaves alone."""
-        stored = inspect(data, upright)
-        limit = any_format.MAX_PIXELS if upright else Image.MAX_IMAGE_PIXELS or any_format.MAX_PIXELS
-        if not stored or stored[2] != 1 or stored[0] * stored[1] > limit or not fits(stored[0], stored[1]):
+    def _of_file(cls, data: bytes, open_image: Callable[[], Image.Image], *, exif: bool, limit: float) -> Origin:
+        """`open_image` is the reference, which serves for all that the fast decoders leave alone.
+
+        It turns the picture if `exif` is true, and takes up to `limit` pixels without a word.
+        """
+        stored = inspect(data, exif)
+        if stored and stored[2] == 1 and stored[0] * stored[1] <= limit and fits(stored[0], stored[1]):
+            origin = cls(PILLOW, stored[:2])
+            origin.jpeg = data
+        elif not stored and (pixels := _of_several_scans(data, exif, limit)) is not None:
+            origin = cls.of_pixels(pixels, PILLOW)
+        else:
             return cls.of_value(open_image())
-        origin = cls(PILLOW, stored[:2])
-        origin.jpeg, origin._open, origin._info = data, open_image, partial(_info_of, data)
+        origin._open, origin._info = open_image, partial(_info_of, data)
         return origin
+
+    @classmethod
+    def of_decoded(cls, name: str, data: bytes, step: Decode) -> Origin:
+        """A file as an ImageDataset reads it."""
+        open_image = partial(any_format.decode, name, data, step)
+        return cls._of_file(data, open_image, exif=step.exif, limit=any_format.MAX_PIXELS)
+
+    @classmethod
+    def of_converted(cls, data: bytes, open_image: Callable[[], Image.Image], *, exif: bool) -> Origin:
+        """A file that `open_image` reads as `Image.open(file).convert("RGB")` does."""
+        limit = Image.MAX_IMAGE_PIXELS or any_format.MAX_PIXELS
+        return cls._of_file(data, lambda: upright(open_image()) if exif else open_image(), exif=exif, limit=limit)
 
     def value(self) -> Any:
         """As the original pipeline would have it."""
@@ -88,12 +107,26 @@ class Origin:
         return self._pixels
 
 
+def upright(image: Image.Image) -> Image.Image:
+    image.load()  # which turns a TIFF
+    return any_format.turned(image, any_format.orientation_of(image))
+
+
 def as_value(planes: np.ndarray, form: Form) -> Any:
     """[C, H, W] bytes as a Pillow image or a tensor."""
     if form.is_tensor:
         return torch.from_numpy(planes).as_subclass(form.type)
     bands = [Image.fromarray(plane) for plane in planes]
     return Image.merge("RGB", bands) if form.channels == 3 else bands[0].copy()
+
+
+def _of_several_scans(data: bytes, exif: bool, limit: float) -> np.ndarray | None:
+    """Pillow does not say whether such a JPEG is whole, so going through it would take a second decode."""
+    header = jpeg_header.read_header(data)
+    if not header or header.one_scan or header.height * header.width > limit:
+        return None
+    pixels = turbo.decode_jpeg(data, header) if turbo.plain_orientation(header, data, exif=exif) == 1 else None
+    return None if pixels is None else pixels.copy()
 
 
 def _info_of(jpeg: bytes) -> dict[Any, Any]:

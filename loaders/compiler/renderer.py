@@ -1,4 +1,4 @@
-"""Run a compiled transform on a source's items, whose pictures are upright, as an ImageDataset gives them."""
+"""Run a compiled transform on a source's items."""
 
 from __future__ import annotations
 
@@ -13,20 +13,24 @@ from PIL import Image
 
 from .. import native
 from ..contracts import Progress, as_array
-from ..decoders import any_format
 from ..decoders.decoder import Bad
 from ..decoders.native import MAX_WORK
 from ..errors import BadImageError, skipped_for
 from ..sources.source import Item
+from ..transforms.steps import Decode
 from .origin import Origin
 from .picture import Picture, for_kernel, write
 from .pipeline import Pipeline
 
 
 class Renderer:
-    """Safe to share between threads and to pickle. A bad image raises BadImageError."""
+    """It reads files as an ImageDataset does. Safe to share between threads and to pickle.
 
-    def __init__(self, pipeline: Pipeline, *, has_views: bool) -> None:
+    A bad image raises BadImageError.
+    """
+
+    def __init__(self, pipeline: Pipeline, decode: Decode | None = None, *, has_views: bool) -> None:
+        self.decode = decode or Decode(not isinstance(self, PillowRenderer), False)
         self.pipeline = pipeline
         self.has_views = has_views
 
@@ -67,7 +71,10 @@ class Renderer:
         return dict(sorted(bad.items()))
 
     def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], Origin]]:
-        return (partial(_read, item) for item in items)
+        return (partial(self._read, item) for item in items)
+
+    def _read(self, item: Item) -> Origin:
+        return Origin.of_decoded(item.name, item.read(), self.decode)
 
     def _write_all(self, waiting: dict[int, list[Picture]], outputs: Sequence[np.ndarray], progress: Progress) -> Bad:
         bad = {}
@@ -91,28 +98,16 @@ class Renderer:
 class PillowRenderer(Renderer):
     """For other libraries' data sets, which start from `Image.open(file).convert("RGB")`."""
 
-    def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], Origin]]:
-        return (partial(_read_as_pillow, item) for item in items)
+    def _read(self, item: Item) -> Origin:
+        data = item.read()
 
+        def open_image() -> Image.Image:
+            try:
+                return Image.open(io.BytesIO(data)).convert("RGB")
+            except Exception as error:  # Pillow's plugins raise many types for damaged data
+                raise BadImageError(item.name, str(error) or "it is damaged") from error
 
-def _read_as_pillow(item: Item) -> Origin:
-    data = item.read()
-
-    def open_image() -> Image.Image:
-        try:
-            return Image.open(io.BytesIO(data)).convert("RGB")
-        except Exception as error:  # Pillow's plugins raise many types for damaged data
-            raise BadImageError(item.name, str(error) or "it is damaged") from error
-
-    return Origin.of_file(data, open_image, upright=False)
-
-
-def upright(name: str, data: bytes) -> Origin:
-    return Origin.of_file(data, partial(any_format.decode, name, data), upright=True)
-
-
-def _read(item: Item) -> Origin:
-    return upright(item.name, item.read())
+        return Origin.of_converted(data, open_image, exif=self.decode.exif)
 
 
 def _write_each(at: int, views: Sequence[Picture], forms: Sequence[Any], outputs: Sequence[np.ndarray]) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +17,11 @@ from torch.utils.data import Dataset
 
 from .. import current_sample, sources
 from ..checks import whole_number
+from ..compiler.renderer import Renderer
 from ..compiler.transform import CompiledTransform
 from ..decoders import DECODERS, Decoder, any_format
+from ..decoders.range_survey import RangeSurvey
+from ..errors import UnknownRangeError
 from ..sources import targets
 from ..sources.classes import checked_names
 from ..sources.local import LocalFiles
@@ -24,8 +29,9 @@ from ..sources.source import Column, Wanted
 from ..sources.urls import shown
 from ..stores.downloads import DownloadCache
 from ..transforms.augment import Augment
-from ..transforms.preprocess import Preprocess
+from ..transforms.preprocess import Preprocess, checked_decode
 from ..transforms.recipe import Recipe
+from ..transforms.steps import Decode
 
 
 class ImageDataset(Dataset[tuple[Any, Any]]):
@@ -47,6 +53,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         root: where a manifest's or list's relative paths start: a folder, an address or an archive.
         cache_size: the most bytes of remote images to keep on the local disk. By default none are kept.
         encoding: the encoding, such as "gbk", of a manifest or list that has no byte order mark and is not UTF-8.
+        exif, alpha, value_range: how a file becomes the image that `transform` gets, as in `Preprocess`.
 
     Attributes:
         paths: each image's path, or its name within its container.
@@ -71,6 +78,9 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         root: str | os.PathLike[str] | None = None,
         cache_size: int | None = None,
         encoding: str | None = None,
+        exif: bool = True,
+        alpha: Literal["white", "drop"] = "white",
+        value_range: Sequence[float] | None = None,
     ) -> None:
         if not isinstance(preprocess, Preprocess | None):
             raise _wrong_type("preprocess", "a Preprocess, such as Preprocess(224)", preprocess)
@@ -84,6 +94,9 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
             raise ValueError("augment needs a preprocess, which gives the output's size.")
         if not isinstance(image, str | None):
             raise TypeError(f"image must be the name of a column or member, not {image!r}.")
+        decode = checked_decode(exif, alpha, value_range)
+        if preprocess and decode != any_format.UPRIGHT:
+            raise ValueError("exif, alpha and value_range go beside transform. With a Preprocess, pass them to that.")
         wanted = Wanted(
             classes=None if classes is None else checked_names(classes),
             image=image,
@@ -95,6 +108,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         )
         self._source, self._labels, self.classes, doubts, columns = sources.find(source, wanted)
         self._fields = dict(columns)
+        self._decode = replace(decode, survey=RangeSurvey(self._source))
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
         self.preprocess = preprocess
@@ -103,6 +117,8 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        if "_decode" not in state:  # pickled by release 0.1
+            self._decode = Decode(exif=True, draft=False, survey=RangeSurvey(state.get("_source", LocalFiles([]))))
         if "paths" in state:  # pickled by release 0.1
             self.paths = self.__dict__.pop("paths")
 
@@ -113,6 +129,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
     @paths.setter
     def paths(self, paths: Sequence[str]) -> None:
         self._source, self._fields = LocalFiles(paths), {}  # the fields were those of the images before
+        self._decode = replace(self._decode, survey=RangeSurvey(self._source))
 
     @property
     def labels(self) -> np.ndarray:
@@ -144,20 +161,40 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         item, label = self._source[index], as_target(self.labels[index])
         if self.preprocess is None and isinstance(self.transform, CompiledTransform):
-            renderer = self.transform._renderer
+            renderer = self.transform._renderer_for(self._decode)
             # Equal transforms over the same file, or one data set twice, must give different views.
             seed = current_sample.get(random=renderer.pipeline.is_random, keys=(id(self), item.name)).seed
             return renderer.tensor(item, seed), label
         if self.preprocess is None:
-            image = any_format.decode(item.name, item.read())
+            image = any_format.decode(item.name, item.read(), self._decode)
             return image if self.transform is None else self.transform(image), label
         keys = id(self), (item.name, self.preprocess, self.augment)
         seed, decoder = current_sample.get(random=bool(self.augment), keys=keys)
-        return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed), label
+        with suppress(UnknownRangeError):  # a shared decoder cannot ask this data set's other files
+            return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed), label
+        return DECODERS[decoder](*recipes_of([self])).tensor(item, seed), label
 
     def _making(self) -> tuple[Any, ...]:
         """All that turns a file into an image."""
-        return self.preprocess, self.augment, self.transform
+        return self.preprocess, self.augment, self.transform, self._decode
+
+
+def recipes_of(parts: Sequence[ImageDataset]) -> list[Recipe]:
+    """For data sets with a Preprocess that are loaded together."""
+    survey = _survey_of(parts)
+    return [Recipe.of(part.preprocess, part.augment, survey) for part in parts if part.preprocess]
+
+
+def renderers_of(parts: Sequence[ImageDataset]) -> list[Renderer]:
+    """For data sets with a compiled transform that are loaded together. Those that are alike share one."""
+    survey = _survey_of(parts)
+    keys: list[tuple[Any, Decode]] = [(part.transform, replace(part._decode, survey=survey)) for part in parts]
+    renderers = {(transform, decode): transform._renderer_for(decode) for transform, decode in keys}
+    return [renderers[key] for key in keys]
+
+
+def _survey_of(parts: Sequence[ImageDataset]) -> Callable[[], bool] | None:
+    return parts[0]._decode.survey if len(parts) == 1 else RangeSurvey(*(part._source for part in parts))
 
 
 def as_target(label: Any) -> Any:

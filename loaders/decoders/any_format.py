@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import io
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from PIL import ExifTags, Image
 
-from ..errors import BadImageError
+from ..errors import BadImageError, OutageError, UnknownRangeError, is_shortage
 from ..transforms.steps import Decode
-from . import jpeg_header, jpeg_scans, png_chunks, tiff
+from . import jpeg_header, jpeg_scans, loading, png_chunks, tiff
 from .rgb import to_rgb
 from .stored_values import Stored, values_reader
 
 MAX_PIXELS = 16_384 * 16_384  # above a 200-megapixel phone's photos
+# Some formats can declare any size in a few bytes. Even a blank PNG or GIF takes more bytes than this allows.
+LARGE, MAX_PIXELS_IN_A_BYTE = 8192 * 8192, 16_384
 UPRIGHT = Decode(exif=True, draft=False)
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "AVIF", "JPEG2000", "PPM")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -33,29 +37,50 @@ Image.init()
 
 def decode(name: str, data: bytes, step: Decode = UPRIGHT) -> Image.Image:
     """The first frame in RGB."""
+    with as_bad_file(name, data):
+        stored, turn = load(data, exif=step.exif)
+        return turned(to_rgb(name, stored, step), turn)
+
+
+@contextmanager
+def as_bad_file(name: str, data: bytes) -> Iterator[None]:
+    """Blame the file for what goes wrong in decoding it."""
     try:
-        if data.startswith(tiff.SIGNATURES):
-            stored, turn = tiff.load(data, _check_size)
-        else:
-            stored, turn = _load(data, exif=step.exif)
-        picture = to_rgb(name, stored, step)
-        return picture.transpose(_TURNS[turn]) if turn in _TURNS else picture
-    except (MemoryError, Warning):  # a warning that the user has made an error does not make the file bad
+        yield
+    except (MemoryError, OutageError, UnknownRangeError, Warning):  # the user may have made a warning an error
         raise
     except Exception as error:  # Pillow's plugins raise many types for damaged data
+        if is_shortage(error):
+            raise
         raise BadImageError(name, _reason(error, data)) from error
+
+
+def turned(image: Image.Image, turn: int) -> Image.Image:
+    """Upright, and tagged as upright, so that a transform that reads the tag does not turn it again."""
+    if turn not in _TURNS:
+        return image
+    image, tags = image.transpose(_TURNS[turn]), Image.Exif()
+    tags[ExifTags.Base.Orientation] = 1
+    own, image.info["exif"] = image.info.get("exif"), tags.tobytes()
+    with suppress(Exception):  # Pillow raises many types for metadata that it cannot write back
+        tags.load(own or b"")
+        tags[ExifTags.Base.Orientation] = 1
+        image.info["exif"] = tags.tobytes()
+    return image
 
 
 def orientation(data: bytes) -> int:
     """A JPEG's EXIF orientation from 1 to 8, without decoding it; 0 if Pillow cannot open the file."""
     try:
-        return _orientation(_open(data))
+        return orientation_of(_open(data))
     except Exception:
         return 0
 
 
-def _load(data: bytes, *, exif: bool) -> tuple[Stored, int]:
+def load(data: bytes, *, exif: bool) -> tuple[Stored, int]:
     """The picture, and the orientation to apply to it."""
+    if data.startswith(tiff.SIGNATURES):
+        return tiff.load(data, partial(_check_size, data))
     if data.startswith(jpeg_header.SIGNATURE):
         stored = Stored(_load_jpeg(data))
     elif data.startswith(png_chunks.SIGNATURE):
@@ -63,14 +88,14 @@ def _load(data: bytes, *, exif: bool) -> tuple[Stored, int]:
     else:
         stored = _load_whole(data)
     assert stored.image
-    return stored, _orientation(stored.image) if exif else 1
+    return stored, orientation_of(stored.image) if exif else 1
 
 
 def _load_whole(data: bytes) -> Stored:
     image = _open(data)
-    _check_size(*image.size)
+    _check_size(data, *image.size)
     read_values = values_reader(image, data)
-    image.load()
+    loading.load(image, data)
     return Stored(image, read_values)
 
 
@@ -85,26 +110,12 @@ def _load_png(data: bytes) -> Stored:
 
 
 def _load_jpeg(data: bytes) -> Image.Image:
-    header = jpeg_header.read_header(data)
-    if not (header and header.one_scan) and jpeg_scans.too_many(data):
-        raise ValueError(f"the JPEG has more scans than the limit of {jpeg_scans.MAX_SCANS}")
     image = _open(data)
-    _check_size(*image.size)
-    if header and header.one_scan and data.rfind(jpeg_scans.END, header.scan_at) > 0:
-        with suppress(OSError):  # that end marker may belong to data that follows the picture
-            return _finish_jpeg(image, data)
-    data = jpeg_scans.with_end_marker(data)
-    return _finish_jpeg(_open(data), data)
-
-
-def _finish_jpeg(image: Image.Image, data: bytes) -> Image.Image:
-    """Pillow accepts half a JPEG with an end marker added, and leaves the rest mid-grey, or blurred if progressive."""
-    image.load()
-    corner = image.getpixel((image.width - 1, image.height - 1))
-    grey = all(value in (127, 128) for value in (corner if isinstance(corner, tuple) else [corner]))
-    blurred = image.info.get("progressive") and not jpeg_scans.has_final_scan(data)
-    if (grey or blurred) and jpeg_scans.ends_early(data):
-        raise OSError("truncated")
+    _check_size(data, *image.size)
+    if not loading.load_jpeg(image, data):
+        image = _open(whole := jpeg_scans.whole(data))
+        image.decodermaxblock = len(whole)  # type: ignore[attr-defined]  # an arithmetic decoder cannot wait for more
+        image.load()
     return image
 
 
@@ -124,7 +135,7 @@ def _open(data: bytes) -> Image.Image:
         except ImportError:
             raise ValueError("HEIC files need the `heic` extra (pip install pi-heif)") from None
         heif = open_heif(io.BytesIO(data))
-        _check_size(*heif.size)
+        _check_size(data, *heif.size)
         return heif.to_pillow()
     if data[8:12] in (b"avif", b"avis", b"WEBP"):
         raise ValueError(
@@ -133,12 +144,14 @@ def _open(data: bytes) -> Image.Image:
     raise ValueError("it is not an image in a known format")
 
 
-def _check_size(width: int, height: int) -> None:
+def _check_size(data: bytes, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"its {width} x {height} pixels are over the limit of {MAX_PIXELS:,}")
+    if width * height > max(LARGE, MAX_PIXELS_IN_A_BYTE * len(data)):
+        raise ValueError(f"the file ends early: its {len(data):,} bytes are too few for {width} x {height} pixels")
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     try:
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # viewers show a photo with damaged metadata as it is stored

@@ -23,6 +23,7 @@ class Header(NamedTuple):
     may_be_turned: bool  # False only if the file is surely stored upright
     one_scan: bool  # the first scan holds the whole picture, so a decoder reads no other
     scan_at: int  # where the first scan's marker is
+    arithmetic: bool
 
 
 def read_header(data: bytes) -> Header | None:
@@ -40,7 +41,8 @@ def read_header(data: bytes) -> Header | None:
         elif marker == _SCAN and frame:
             _, kind, _, _, bits, h1, h0, w1, w0, components = data[frame : frame + 10]
             one_scan = kind & 3 != 2 and data[at + 4] == components  # a 2 there means progressive
-            return Header(h1 << 8 | h0, w1 << 8 | w0, bits, components, kind <= 0xC1, may_be_turned, one_scan, at)
+            size = h1 << 8 | h0, w1 << 8 | w0
+            return Header(*size, bits, components, kind <= 0xC1, may_be_turned, one_scan, at, kind >= 0xC9)
         elif not 0xC0 <= marker < 0xFF:
             break
         at = end

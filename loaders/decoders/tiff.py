@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from PIL import Image, TiffImagePlugin
 
-from . import tiff_bands
+from . import loading, tiff_bands
 from .stored_values import Stored, Values, grey_values, values_reader
 from .tiff_layout import (
     BYTE_COMPRESSIONS,
@@ -33,6 +33,8 @@ def load(data: bytes, check_size: Callable[[int, int], None]) -> tuple[Stored, i
     check_size(layout.width, layout.height)
     if layout.is_sparse or (_MODES.get(layout.colours) == "L" and layout.bands > 2 and not _is_old_jpeg(layout)):
         raise _refusal(layout)
+    if not _is_old_jpeg(layout) and layout.is_too_short(len(data)):
+        raise OSError("truncated")
     try:
         if (mode := _mode(layout)) and tiff_bands.can_read(layout) and not _is_ordinary(data, layout, mode):
             array = tiff_bands.read(data, layout, len(mode))
@@ -73,8 +75,8 @@ def _with_pillow(data: bytes, layout: TiffLayout) -> Stored:
     except SyntaxError as error:
         raise _refusal(layout) from error
     # This lifts Pillow's pixel limit, which is below ours.
-    image.im = Image.new(image.mode, (layout.width, layout.height)).im
-    image.load()
+    image.im = Image.new(image.mode, (layout.width, layout.height), None).im
+    loading.load(image, data)
     if layout.bits == (12,):
         return Stored(None, lambda: grey_values(image, white=4095))
     return Stored(image, values_reader(image, data))

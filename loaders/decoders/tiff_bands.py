@@ -87,7 +87,7 @@ def _decompress(data: bytes, layout: TiffLayout, blocks: slice, width: int, heig
         Tiff.STRIPBYTECOUNTS: lengths or (len(data) - offsets[0],),
     }
     image = Tiff.TiffImageFile(io.BytesIO(_with_tags(data, tags)))
-    image.im = Image.new("L", image.size).im  # or Pillow would hold these bytes to its limit for pixels
+    image.im = Image.new("L", image.size, None).im  # or Pillow would hold these bytes to its limit for pixels
     return np.asarray(image)
 
 

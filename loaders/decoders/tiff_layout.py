@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from typing import Any, NamedTuple
 
 from PIL import ExifTags
@@ -14,6 +15,8 @@ UNCOMPRESSED = 1
 # These pack bytes, whatever the bytes mean.
 BYTE_COMPRESSIONS = {1: "no", 5: "LZW", 8: "Deflate", 32773: "PackBits", 32946: "Deflate", 34925: "LZMA", 50000: "Zstd"}
 
+_MOST_RATIOS = {1: 1, 5: 2731, 8: 1032, 32773: 64, 32946: 1032}  # the bytes that each can make of one
+_SMALL = 16 << 20  # bytes of pixels
 _COMPRESSIONS = BYTE_COMPRESSIONS | {6: "old JPEG", 7: "JPEG", 34712: "JPEG 2000", 34887: "LERC", 50001: "WebP"}
 _COLOURS = {WHITE_IS_ZERO: "grey", GREY: "grey", RGB: "RGB", PALETTE: "palette", CMYK: "CMYK", YCBCR: "YCbCr", 8: "Lab"}
 _NUMBERS = {UNSIGNED: "unsigned integers", SIGNED: "signed integers", FLOAT: "floats", 5: "complex", 6: "complex"}
@@ -55,6 +58,13 @@ class TiffLayout(NamedTuple):
     def is_sparse(self) -> bool:
         """GDAL can leave out the blocks that hold no data."""
         return 0 in self.offsets
+
+    def is_too_short(self, length: int) -> bool:
+        """Whether a file of this length cannot hold the picture. Pillow leaves the strips that are not listed black."""
+        width, rows = self.tile or (self.width, self.rows_per_strip)
+        blocks = math.ceil(self.width / width) * math.ceil(self.height / rows) * (self.bands if self.planar else 1)
+        size = self.width * self.height * self.bands * self.bits[0] // 8
+        return len(self.offsets) < blocks or size > max(_SMALL, _MOST_RATIOS.get(self.compression, math.inf) * length)
 
 
 def read_layout(data: bytes) -> TiffLayout:

@@ -16,6 +16,7 @@ from .placement import Placement, place
 from .resize import Resizer
 
 MAX_SCRATCH_BYTES = 48 << 20  # a worker keeps a buffer for photos of up to 16 megapixels
+MAX_PIXELS_IN_A_BYTE = 8 * 64  # a block takes a bit or more
 
 _scratch = threading.local()
 
@@ -58,8 +59,9 @@ def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool) ->
     if (
         header.bits != 8
         or header.components not in (1, 3)
-        or not 0 < header.height * header.width <= any_format.MAX_PIXELS
-        or (not header.one_scan and jpeg_scans.too_many(data))
+        or header.arithmetic  # libjpeg-turbo does not say when such a file runs out of data
+        or not 0 < header.height * header.width <= min(any_format.MAX_PIXELS, MAX_PIXELS_IN_A_BYTE * len(data))
+        or (not header.one_scan and (jpeg_scans.too_many(data) or jpeg_scans.lacks_scans(data)))
     ):
         return 0
     return any_format.orientation(data) if exif and header.may_be_turned else 1

@@ -14,7 +14,7 @@ import torchvision.io
 from PIL import Image
 from torch.nn.functional import avg_pool2d, pad
 
-from ..decoders import jpeg_header
+from ..decoders import jpeg_header, jpeg_scans
 from . import synchronize
 
 _APP1, _COMMENT, _SCAN = 0xE1, 0xFE, 0xDA
@@ -30,7 +30,9 @@ class File(NamedTuple):
 def prepare(data: bytes, header: jpeg_header.Header) -> File | None:
     """The file as `decode` takes it, or None if nvJPEG might be slow on it, refuse it or silently get it wrong."""
     # Up to 4 pixels wide, libjpeg does not interpolate colour.
-    if not (header.baseline and header.width > 4 and data.endswith(b"\xff\xd9")):
+    if not (header.baseline and header.width > 4 and data.endswith(jpeg_scans.END)):
+        return None
+    if not header.one_scan or jpeg_scans.may_be_padded(data):  # if these are cut, their last pixel does not show it
         return None
     try:
         _, _, colours, sampling = simplejpeg.decode_jpeg_header(data)

@@ -9,12 +9,14 @@ from functools import partial
 import numpy as np
 
 from ..compiler.origin import Origin
-from ..compiler.renderer import Renderer, upright
+from ..compiler.renderer import Renderer
+from ..decoders.any_format import UPRIGHT
 from ..errors import BadImageError
 from ..sources.source import Item, Source
 from .pixel_store import Lookup, OpenStore, Stored
 
 MEASURED_IMAGES = 16  # to estimate the store's size from, where each picture keeps its own
+_USUAL = UPRIGHT.fingerprint
 
 
 class StoredRenderer(Renderer):
@@ -22,9 +24,10 @@ class StoredRenderer(Renderer):
 
     def __init__(self, renderer: Renderer, source: Source, images: int, open_store: OpenStore) -> None:
         self._kept, rest = renderer.pipeline.split()
-        super().__init__(rest, has_views=renderer.has_views)
+        super().__init__(rest, renderer.decode, has_views=renderer.has_views)
         names = [line.name for line in self._kept.lines[0] if not line.is_group]
         title = f"{', '.join(names) or 'whole pictures'}, compiled as {self._kept.fingerprint}"
+        title += "".join(f", {name}={value}" for name, value in self.decode.fingerprint if (name, value) not in _USUAL)
         self.store = open_store(title, images * self._usual_bytes(source))
 
     def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], Origin]]:
@@ -36,7 +39,7 @@ class StoredRenderer(Renderer):
         return Origin.of_pixels(self.store.fetch(lookup, self._render).pixels, form)
 
     def _render(self, name: str, data: bytes) -> Stored:
-        origin = upright(name, data)
+        origin = Origin.of_decoded(name, data, self.decode)
         (picture,) = self._kept.draw(origin, 0)
         if picture.form is None:
             raise BadImageError(name, "it is too large for pixel-cache. Begin the transform with a Resize")

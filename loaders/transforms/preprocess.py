@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -15,7 +14,7 @@ import numpy as np
 import torch
 
 from ..checks import one_of, whole_number
-from .steps import Triple
+from .steps import Decode, Triple
 
 MAX_SIDE = 16_384
 PADDING = 114  # the grey that YOLO models are trained with
@@ -38,9 +37,11 @@ class Preprocess:
         draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size. Faster, and not promised to be equivalent.
         crop_fraction: timm's `crop_pct`. The picture is fitted to `size / crop_fraction`, rounded down, and its centre
             is kept. With fit="crop", 224 and 0.875 give torchvision's Resize(256) and CenterCrop(224).
-        alpha: "white" lays a transparent picture over white. "drop" ignores the alpha band and keeps the colours.
+        alpha: "white" lays a transparent picture over white, unless that would hide all of it. "drop" ignores the
+            alpha band and keeps the colours.
         value_range: the (low, high) that becomes 0..255 in 16-bit, integer and float pictures. Values beyond it are
-            clipped. Without it, integers span 0..65535 and floats 0..1. Ordinary 8-bit pictures are never changed.
+            clipped. Without it, integers span 0..65535 and floats 0..1, and data that would be lost in that range is
+            an error. Ordinary 8-bit pictures are never changed.
         crop_rounding: where a centre crop starts if it falls between two pixels: "even" as in torchvision and timm,
             or "down" as in transformers.
     """
@@ -77,6 +78,7 @@ class Preprocess:
         value_range: Sequence[float] | None = None,
         crop_rounding: Literal["even", "down"] = "even",
     ) -> None:
+        decode = checked_decode(exif, alpha, value_range)
         self.__dict__.update(
             size=height_and_width("size", size),
             fit=one_of("fit", fit, ("stretch", "crop", "letterbox")),
@@ -85,11 +87,11 @@ class Preprocess:
             std=_per_channel("std", std),
             dtype=one_of("dtype", dtype, (torch.float32, torch.float16, torch.bfloat16, torch.uint8)),
             memory_format=one_of("memory_format", memory_format, (torch.contiguous_format, torch.channels_last)),
-            exif=one_of("exif", exif, (True, False)),
+            exif=decode.exif,
             draft=one_of("draft", draft, (True, False)),
             crop_fraction=_fraction(crop_fraction),
-            alpha=one_of("alpha", alpha, ("white", "drop")),
-            value_range=None if value_range is None else _value_range(value_range),
+            alpha=decode.alpha,
+            value_range=decode.value_range,
             crop_rounding=one_of("crop_rounding", crop_rounding, ("even", "down")),
         )
         if self.crop_fraction < 1 and fit == "letterbox":
@@ -101,10 +103,9 @@ class Preprocess:
         if dtype == torch.uint8 and (any(self.mean) or self.std != (1, 1, 1)):
             raise ValueError("dtype=torch.uint8 gives raw pixels. Leave out mean and std, or choose a float dtype.")
         if max(self.mean) > 1:  # MMCV, DALI and Caffe give theirs in levels of 255
-            warnings.warn(
+            raise ValueError(
                 f"mean is {mean!r}, but it is subtracted from values between 0 and 1. "
-                "If mean and std are meant for values up to 255, divide both by 255.",
-                stacklevel=2,
+                "If mean and std are meant for values up to 255, divide both by 255."
             )
 
     def __repr__(self) -> str:
@@ -116,6 +117,15 @@ class Preprocess:
     def _warned(self) -> dict[str, str]:
         """Shared by all recipes that are made from this, so that they warn once between them."""
         return {}
+
+
+def checked_decode(exif: bool, alpha: str, value_range: Sequence[float] | None) -> Decode:
+    return Decode(
+        exif=one_of("exif", exif, (True, False)),
+        draft=False,
+        alpha=one_of("alpha", alpha, ("white", "drop")),
+        value_range=None if value_range is None else _value_range(value_range),
+    )
 
 
 def height_and_width(name: str, size: int | Sequence[int]) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +29,12 @@ class Recipe:
         self.output = Output((3, *self.resize.size), self.normalise.dtype, self.normalise.memory_format)
 
     @classmethod
-    def of(cls, preprocess: Preprocess, augment: Augment | None = None) -> Recipe:
+    def of(
+        cls, preprocess: Preprocess, augment: Augment | None = None, survey: Callable[[], bool] | None = None
+    ) -> Recipe:
+        reading = preprocess.exif, preprocess.draft, preprocess.alpha, preprocess.value_range
         return cls(
-            Decode(preprocess.exif, preprocess.draft, preprocess.alpha, preprocess.value_range, preprocess._warned),
+            Decode(*reading, preprocess._warned, survey),
             *([RandomCrop(augment.crop_scale, augment.crop_ratio)] if augment and augment.crop_scale else []),
             Resize(
                 preprocess.size,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
@@ -32,8 +33,10 @@ class Decode(Step):
     draft: bool
     alpha: str = "white"
     value_range: tuple[float, float] | None = None
-    # The warnings that were given, by the option that each advises. They decide no pixel, so keys leave them out.
+    # These two decide no pixel, so keys leave them out. The first has the warnings that were given, by the option
+    # that each advises. The second says whether the rest of the data set uses the default range.
     warned: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    survey: Callable[[], bool] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
