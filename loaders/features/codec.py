@@ -26,8 +26,12 @@ class Row(NamedTuple):
 
 
 def pack(features: torch.Tensor) -> list[bytes]:
-    header = " ".join([str(features.dtype).removeprefix("torch."), *map(str, features.shape[1:])]).encode() + b"\n"
+    header = _header(features.dtype, features.shape[1:])
     return [header + row.data for row in raw_bytes(features).reshape(len(features), -1)]
+
+
+def entry_of(row: Row) -> bytes:
+    return _header(row.form.dtype, row.form.shape) + row.values
 
 
 def unpack(entry: memoryview | None) -> Row | None:
@@ -45,10 +49,14 @@ def stack(rows: Sequence[Row]) -> torch.Tensor:
     if other := next((row.form for row in rows if row.form != form), None):
         raise ValueError(
             f"Features of {form.dtype} {list(form.shape)} and {other.dtype} {list(other.shape)} cannot share a batch. "
-            "If the model has changed, change version=."
+            "The model must give every image the same shape."
         )
     values = bytearray().join([row.values for row in rows])
     return torch.frombuffer(values, dtype=form.dtype).view(len(rows), *form.shape)
+
+
+def _header(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
+    return " ".join([str(dtype).removeprefix("torch."), *map(str, shape)]).encode() + b"\n"
 
 
 @lru_cache(64)

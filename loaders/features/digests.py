@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
@@ -49,14 +49,12 @@ def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) 
     try:
         for tag, items in groups:
             taken = stamps_of(items)
-            known = memo.get([stamp.id for stamp in taken if stamp and stamp.proof])
-            contents: Contents = [None] * len(items)
-            unknown = {}
-            for at, stamp in enumerate(taken):
-                if stamp and stamp.id in known:
-                    contents[at] = Content(items[at], stamp, bytes(known[stamp.id]))
-                elif stamp and stamp.size <= MAX_FILE_BYTES:
-                    unknown[at] = items[at], stamp
+            contents = _remembered(items, taken, memo)
+            unknown = {
+                at: (items[at], stamp)
+                for at, stamp in enumerate(taken)
+                if stamp and not contents[at] and stamp.size <= MAX_FILE_BYTES
+            }
             started.append((tag, contents, pool.submit(_hash_all, unknown) if unknown else None))
             while started and (len(started) > threads or started[0][2] is None):
                 yield finish()
@@ -64,6 +62,19 @@ def identify(groups: Iterable[tuple[T, list[Item]]], memo: Table, threads: int) 
             yield finish()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def remembered(items: list[Item], memo: Table) -> Contents:
+    """Without reading any file."""
+    return _remembered(items, stamps_of(items), memo)
+
+
+def _remembered(items: list[Item], stamps: Sequence[Stamp | None], memo: Table) -> Contents:
+    known = memo.get([stamp.id for stamp in stamps if stamp and stamp.proof])
+    return [
+        Content(item, stamp, bytes(known[stamp.id])) if stamp and stamp.id in known else None
+        for item, stamp in zip(items, stamps, strict=True)
+    ]
 
 
 def _hash_all(files: dict[int, tuple[Item, Stamp]]) -> dict[int, Content | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import re
 from collections.abc import Callable, Mapping
@@ -21,7 +22,7 @@ from ..decoders import DECODERS
 from ..errors import BadImageError
 from ..loader import Loader
 from ..stores.keys import digest
-from . import fingerprint, model_code
+from . import comparison, fingerprint, model_code
 
 Model = Callable[[torch.Tensor], torch.Tensor | Mapping[str, Any]]
 
@@ -32,6 +33,7 @@ PRECISION_SWITCHES = (
 )
 # Of the outputs of a model from transformers, the first of these that it has is cached.
 OUTPUTS = ("image_embeds", "pooler_output", "logits", "last_hidden_state")
+PROCESS = os.urandom(4).hex()
 RANDOM = "Features of randomly changed images cannot be cached."
 
 
@@ -78,16 +80,16 @@ class Encoding:
         if compiled and compiled._has_views:
             raise ValueError("FeatureCache stores one tensor for each image. Compile one transform, not a list.")
         steps = compiled and compiled.fingerprint
-        self._own_code = None if steps else compiled._original if compiled else dataset.transform
-        if self._own_code is not None and version is None:
+        self.own_transform = None if steps else compiled._original if compiled else dataset.transform
+        if self.own_transform is not None and version is None:
             raise ValueError('A transform cannot be fingerprinted. Pass version="1", and change it with the transform.')
         self.job, self.source = job, job.selection
         self._loader = loader
         self._image_makers = _image_makers(loader)
-        self._model = model
+        self.model = model
         self._module = module = check_model(model, version)
-        self._transform_checked = self._own_code is None
-        self._model_has_run = False
+        self._transform_checked = self.own_transform is None
+        self.has_run = False
         self._state = self._current_state()
         self._settings = None if module is None else fingerprint.settings(module)
         self._autocast = {
@@ -96,7 +98,7 @@ class Encoding:
             if torch.amp.is_autocast_available(kind)
         }
         name = type(module).__name__ if module is not None else getattr(model, "__qualname__", type(model).__name__)
-        # This is the whole fingerprint of format 1, so a change here loses the entries that it stored.
+        # Stored entries are found by these values, so a change here loses them.
         self.without_code = digest(
             version,
             None if module is None else fingerprint.of_module(module),
@@ -115,7 +117,7 @@ class Encoding:
         settings, self._settings = self._settings, None
         if settings and self._module is not None and settings != fingerprint.settings(self._module):
             raise ValueError("The model's settings changed after encode(). Call encode() again after changing them.")
-        code = model_code.of_code(self._model), model_code.of_code(self._own_code, variables=False)
+        code = model_code.of_code(self.model), model_code.of_code(self.own_transform, variables=False)
         self.fingerprint = digest(self.without_code, code)
 
     def check_dataset(self) -> None:
@@ -133,21 +135,42 @@ class Encoding:
                     raise ValueError(f"{RANDOM} Take the random steps out of the transform.")
                 self._transform_checked = True
 
-    def run(self, images: torch.Tensor) -> torch.Tensor:
-        """The model's output, under the autocast that was fingerprinted."""
+    def check_weights(self) -> None:
         if self._current_state() != self._state:
             raise ValueError("The model's weights changed during encode(). Call encode() again after changing them.")
+
+    def setup(self) -> str:
+        """While this stays the same, so does the rounding. Kernels that are chosen by timing may differ in each run."""
+        device = self._loader._options.device
+        if hasattr(self.model, "_orig_mod") or (device.type != "cpu" and torch.backends.cudnn.benchmark):
+            return f"process {PROCESS}"
+        if device.type == "cpu":
+            hardware = f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+        else:
+            hardware = torch.get_device_module(device).get_device_name(device)
+        return f"torch {torch.__version__}, {hardware}"
+
+    def rounding(self, images: torch.Tensor, features: torch.Tensor) -> float:
+        dtypes = [images.dtype, features.dtype, *self._autocast.values(), *(each.dtype for each in self._tensors())]
+        return comparison.rounding(dtypes, self._loader._options.device)
+
+    def as_input(self, images: torch.Tensor) -> torch.Tensor:
+        return images.to(self._loader._options.device)
+
+    def run(self, images: torch.Tensor) -> torch.Tensor:
+        """The model's output, under the autocast that was fingerprinted."""
+        self.check_weights()
         with ExitStack() as stack:
             stack.enter_context(torch.no_grad())
             for kind, dtype in self._autocast.items():
                 if dtype or torch.is_autocast_enabled(kind):
                     stack.enter_context(torch.autocast(kind, dtype, enabled=dtype is not None))
-            if not self._model_has_run:
-                stack.enter_context(model_code.noting_scratch(self._model))
+            if not self.has_run:
+                stack.enter_context(model_code.noting_scratch(self.model))
                 if self._module is not None:
                     stack.enter_context(fingerprint.noting_scratch(self._module))
-            features = _features(self._model, images)
-        self._model_has_run, self._state = True, self._current_state()  # forward() may write its own buffers
+            features = _features(self.model, images)
+        self.has_run, self._state = True, self._current_state()  # forward() may write its own buffers
         if not isinstance(features, torch.Tensor) or features.shape[:1] != images.shape[:1] or not features.numel():
             found = f"shape {list(features.shape)}" if torch.is_tensor(features) else f"a {type(features).__name__}"
             raise ValueError(

@@ -31,6 +31,7 @@ class Step:
     task: Task
     contents: Contents
     rows: list[Row | None]
+    places: dict[bytes, list[int]]  # of the hits, by the prefix of their keys
     bad: dict[int, Skipped] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -69,6 +69,13 @@ def of_code(model: object, *, variables: bool = True) -> bytes:
     return digest(running.lines, _Walk(own, _Take.OWN_DEFINITIONS).lines)
 
 
+def modules_of(model: object) -> list[nn.Module]:
+    """The module itself, or those that a function is seen to use."""
+    if isinstance(model, nn.Module):
+        return [model]
+    return [each for each in _Walk(model, _Take.CODE).objects if isinstance(each, nn.Module)]
+
+
 @contextmanager
 def noting_scratch(model: object) -> Iterator[None]:
     """Put this around a call of the model."""

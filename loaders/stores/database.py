@@ -13,7 +13,7 @@ from pathlib import Path
 NAME = "cache.db"
 LOCK_SECONDS = 20
 
-# The layout is diskcache's, with which release 0.1 reads and writes these files. Hence the columns that stay empty.
+# The layout is diskcache's, as in every table that users have stored. Hence the columns that stay empty.
 _SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS Cache (

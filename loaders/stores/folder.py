@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 FEATURES, PIXELS = "feature-cache", "pixel-cache"
-FORMATS = {FEATURES: 2, PIXELS: 1}
+FORMATS = {FEATURES: 3, PIXELS: 2}
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 TRIES = 10  # to make a folder that someone is clearing
 
@@ -68,7 +68,7 @@ class Prepared:
 
     def _make_marked_folder(self) -> None:
         """An older format needs only its mark renamed, which keeps the releases that wrote it from writing more."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # it shows what is in images that may be private
         for number, older in marks(self.path).items():
             if number < FORMATS[self.path.name]:
                 older.replace(mark(self.path))

@@ -25,13 +25,13 @@ import xxhash
 
 from ..sources.read_ahead import stamps_of, start_reading
 from ..sources.source import Item, Stamp
-from . import folder, fork_guard
+from . import folder, fork_guard, migrations
 from .keys import digest
 from .table import Table
 
 INDEX = "index"
 CONTENT, STAMP, TITLE = b"c", b"s", b"t"  # what a key begins with; the fingerprint follows
-PLACE = struct.Struct("<2Q5I")  # offset, checksum, the array's three sides, the picture's height and width
+PLACE = struct.Struct("<2Q5Ix")  # offset, checksum, the array's three sides, the picture's height and width
 
 
 class Stored(NamedTuple):
@@ -151,13 +151,14 @@ class PixelStore:
         by_content = CONTENT + self._fingerprint + xxhash.xxh3_128_digest(data)
         keys = [by_stamp] if by_stamp and stamp and stamp.holds(item) else []
         # In the very first epoch the query would find only copies, and the disk was checked for room for those too.
-        place: bytes | memoryview | None
-        place = None if keys and self._began_empty else self._index.get([by_content]).get(by_content)
+        found = None if keys and self._began_empty else self._index.get([by_content]).get(by_content)
+        place = migrations.pixel_place(found, item.name, data)
         stored = self._records.read(place)
         if stored is None:
             pixels, size = render(item.name, data)
             stored = Stored(np.ascontiguousarray(pixels, np.uint8), size)
             place = self._append(stored)
+        if place is not found:
             keys.append(by_content)
         if place and keys:
             self._index.put(dict.fromkeys(keys, bytes(place)) | self._title)

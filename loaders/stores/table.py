@@ -77,11 +77,19 @@ class Table:
 
     def flush(self) -> None:
         """Save all that was put, or none of it."""
-        if not (values := self._take_unsaved()):
-            return
+        if values := self._take_unsaved():
+            self._save([], values)
+
+    def exchange(self, keys: Sequence[bytes], values: Mapping[bytes, bytes]) -> None:
+        """Delete these keys and save those values, at once: both or neither."""
+        unsaved, deleted = self._take_unsaved(), set(keys)
+        self._save(keys, {key: value for key, value in unsaved.items() if key not in deleted} | dict(values))
+
+    def _save(self, deleted: Sequence[bytes], values: Mapping[bytes, bytes]) -> None:
         # In order, so that each page of the index is written once.
         sealed = ((key, _checksum(key, value) + value) for key, value in sorted(values.items()))
         with self._guard(), self._database.writing() as connection:
+            connection.executemany("DELETE FROM Cache WHERE key = ? AND raw = 1", zip(deleted))
             while some := list(islice(sealed, KEYS_IN_A_QUERY)):
                 connection.execute(
                     f"{_INSERT} {','.join([_ROW] * len(some))} "
