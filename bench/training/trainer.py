@@ -18,7 +18,9 @@ import loaders
 from loaders.internals import VENDORS, data_yaml, default_workers
 
 from ..integrations import ultralytics
+from ..output.addresses import without_credentials
 from .adapter import TrainingLoader, TrainingSet, augment_of
+from .read_only import ReadOnlyDataset
 
 _utils = ultralytics.load("utils")
 _data = ultralytics.load("data.utils")
@@ -26,7 +28,7 @@ DetectionTrainer: Any = ultralytics.load("models.yolo.detect").DetectionTrainer
 
 
 class Trainer(DetectionTrainer):
-    """Training batches come from `loaders`; validation and all else stay Ultralytics' own.
+    """Training batches come from `loaders`; all else stays Ultralytics' own, but may not write into the data set.
 
     A subclass may set `loader` to another strategy, and `cache_dir` for `pixel-cache`, which `cache=True` chooses.
     """
@@ -51,7 +53,9 @@ class Trainer(DetectionTrainer):
         if os.path.isdir(file):
             file = str(_data.find_dataset_yaml(Path(file)))
         elif not data_yaml.is_yaml(file) or "://" in file:
-            raise ValueError(f"bench.yolo.Trainer needs a data set's yaml on this disk, not {file}.")
+            raise ValueError(
+                f"bench.yolo.Trainer needs a data set's yaml on this disk, not {without_credentials(file)}."
+            )
         elif not os.path.exists(os.path.expanduser(file)):  # one that Ultralytics ships, such as coco.yaml
             file = ultralytics.load("utils.checks").check_file(file)
         self._described = data_yaml.describe(file, [_utils.DATASETS_DIR])
@@ -60,11 +64,38 @@ class Trainer(DetectionTrainer):
         self.args.data = data["yaml_file"] = os.path.abspath(self._described.file)
         return data
 
+    def build_dataset(self, img_path: Any, mode: str = "train", batch: int | None = None) -> Any:
+        """Every data set comes from here, also the one by which `batch=-1` is chosen."""
+        arguments = self.args
+        if mode == "train":
+            fraction = _data.get_split_fraction(arguments.fraction, "train")
+            return TrainingSet(img_path, arguments, self._described.classes, fraction)
+        model = ultralytics.load("utils.torch_utils").unwrap_model(self.model)
+        return ReadOnlyDataset(
+            img_path=img_path,
+            data=self.data,
+            imgsz=arguments.imgsz,
+            batch_size=batch,
+            augment=False,
+            hyp=arguments,
+            rect=True,
+            stride=max(int(model.stride.max()), 32),
+            cache=None if str(arguments.cache).lower() == "disk" else arguments.cache,  # "disk" is beside the images
+            single_cls=bool(arguments.single_cls),
+            classes=arguments.classes,
+            fraction=_data.get_split_fraction(arguments.fraction, arguments.split),
+            prefix=_utils.colorstr("val: "),
+        )
+
+    def get_validator(self) -> Any:
+        validator = super().get_validator()
+        validator.build_dataset = self.build_dataset  # for when it has no loader, or an empty one
+        return validator
+
     def get_dataloader(self, dataset_path: Any, batch_size: int = 16, rank: int = 0, mode: str = "train") -> Any:
         if mode != "train":
             return super().get_dataloader(dataset_path, batch_size, rank, mode)
-        fraction = _data.get_split_fraction(self.args.fraction, "train")
-        dataset = TrainingSet(dataset_path, self.args, self._described.classes, fraction)
+        dataset = self.build_dataset(dataset_path)
         share = len(dataset) if rank == -1 else math.ceil(len(dataset) / self._ranks)
         name = "pixel-cache" if self.args.cache else self.loader
         usual_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "loaderbench")
@@ -78,7 +109,7 @@ class Trainer(DetectionTrainer):
             drop_last=bool(self.args.compile),
             device=self.device if self.device.type in VENDORS else None,
             on_error="skip",
-            shard=None if rank == -1 else "even",
+            shard="none" if rank == -1 else "even",
             cache_dir=(self.cache_dir or usual_cache) if name == "pixel-cache" else None,
         )
         return TrainingLoader(loader, share, epoch=lambda: getattr(self, "epoch", 0), warn=_utils.LOGGER.warning)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -83,6 +84,49 @@ def test_options_on_the_data_are_followed_and_bad_files_are_named(tiny, data, op
     assert list((tmp_path / "pixels").rglob("*.pixels"))
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def keepsakes(data):
+    """Files that Ultralytics would encode again, replace or delete, and all the others of the data set."""
+    for photo in (data.parent / "images/train/8.jpg", data.parent / "images/val/9.jpg"):
+        photo.write_bytes(photo.read_bytes() + b"the video of a motion photo")
+    (data.parent / "images/val/10.npy").write_bytes(b"no array")
+    np.save(data.parent / "images/val/11.npy", np.ones((48, 64), np.uint16))
+    (data.parent / "labels/val.cache").write_bytes(b"the user's own")
+    return contents(data.parent)
+
+
+@pytest.mark.parametrize("cache", [False, "ram", "disk"])
+def test_validation_takes_every_image_and_writes_nothing_among_them(tiny, data, keepsakes, options, tmp_path, cache):
+    model = yolo(tiny)
+    model.train(trainer=recording({}, cache_dir=tmp_path / "pixels"), epochs=1, cache=cache, **options)
+    assert contents(data.parent) == keepsakes
+    assert sorted(model.trainer.test_loader.dataset.im_files) == sorted(map(str, data.parent.glob("images/val/*.jpg")))
+    assert model.trainer.validator.seen == 3
+
+
+def test_no_other_data_set_of_the_trainer_writes_either(tiny, data, keepsakes, options):
+    trainer = bench.yolo.Trainer(overrides={"model": str(tiny), **options})
+    trainer._setup_train()
+    assert len(trainer.build_dataset(trainer.data["train"], mode="train", batch=16).labels) == 9  # for batch=-1
+    trainer.validator.device = trainer.device
+    assert len(trainer.validator.get_dataloader(trainer.data["val"], 4).dataset) == 3  # for a rank without batches
+    assert contents(data.parent) == keepsakes
+
+
+def test_validation_gets_the_samples_of_ultralytics_own_trainer(tiny, data, options):
+    (data.parent / "images/val/cut.jpg").write_bytes((data.parent / "images/val/9.jpg").read_bytes()[:900])
+    trainer = bench.yolo.Trainer(overrides={"model": str(tiny), "classes": [1], **options})
+    trainer.setup_model()
+    ours, theirs = (kind.build_dataset(trainer, trainer.data["val"], "val", 2) for kind in type(trainer).__mro__[:2])
+    assert ours.im_files == theirs.im_files and len(ours) == 3
+    for at in range(3):
+        assert all(ours[at][key].equal(theirs[at][key]) for key in ("img", "cls", "bboxes"))
+
+
 def test_cocos_annotations_are_looked_for_in_the_data_set(tiny, data, options):
     trainer = bench.yolo.Trainer(overrides={"model": str(tiny), **options})
     assert trainer.data["path"] == data.parent.resolve()
@@ -100,10 +144,11 @@ def test_the_download_key_is_never_run(tiny, data, options):
     assert not (data.parent / "ran").exists()
 
 
-def test_ultralytics_launches_two_ranks_that_share_the_data_and_the_weights(tiny, data, options, tmp_path):
+def test_ultralytics_launches_two_ranks_that_share_the_data_and_the_weights(tiny, data, keepsakes, options, tmp_path):
     """Its own launcher, which it would choose only for several accelerators, here starts CPU ranks over gloo."""
     for number in range(6):  # some steps are left with no good image
         (data.parent / f"images/train/{number}.jpg").write_bytes(b"")
+    before = contents(data.parent)
 
     def report(trainer):
         loader, weights = trainer.train_loader, [each.sum().item() for each in trainer.model.parameters()]
@@ -118,3 +163,4 @@ def test_ultralytics_launches_two_ranks_that_share_the_data_and_the_weights(tiny
     assert first == second and first[:3] == ["gloo", 2, 3]
     assert first[3] != pytest.approx([each.sum().item() for each in yolo(tiny).model.parameters()])
     assert yolo(trainer.best).names == {0: "even", 1: "odd"}
+    assert contents(data.parent) == before
