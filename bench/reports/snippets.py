@@ -26,6 +26,7 @@ class Setup:
     augment: bool
     recipe: RecipeFacts | None
     device: str
+    ranks: int = 1
 
 
 def preprocess_code(preprocess: Preprocess) -> str:
@@ -45,7 +46,11 @@ def loader_code(setup: Setup, name: str, arguments: Mapping[str, Any]) -> list[s
         call = f"{factory}({', '.join(['data', *_keywords(arguments)])}, device=torch.device({_literal(setup.device)}))"
     else:
         trains = setup.recipe.random if setup.recipe else setup.augment
-        more = ({"shuffle": True} if trains else {}) | ({} if setup.device == "cpu" else {"device": setup.device})
+        more: dict[str, Any] = {"shuffle": True} if trains else {}
+        if setup.device != "cpu":
+            more["device"] = setup.device
+        if setup.ranks > 1:
+            more["shard"] = "even" if trains else "exact"
         call = f"loaders.create({', '.join([_literal(name), 'data', *_keywords({**arguments, **more})])})"
     return [
         f"import loaders{', torch' * ('torch.' in making + call)}",

@@ -69,7 +69,9 @@ def code(results: Results) -> list[str]:
         arguments["cache_dir"] = "cache/"
     augment, device = bool(results.settings.get("augment")), results.machine.device.partition(":")[0]
     remark = [] if best is standings.leaders(results)[0] else ["# The best of loaderbench's own loaders:"]
-    setup = Setup(preprocess=preprocess, augment=augment, recipe=results.recipe, device=device)
+    setup = Setup(
+        preprocess=preprocess, augment=augment, recipe=results.recipe, device=device, ranks=results.world_size
+    )
     return remark + loader_code(setup, best.loader, arguments)
 
 

@@ -83,6 +83,12 @@ def test_the_verdict_names_the_slow_side_the_loader_and_the_cores():
     )
 
 
+@pytest.mark.parametrize(("augment", "shard"), [(False, "exact"), (True, "even")])
+def test_the_code_from_several_ranks_divides_the_images_among_them(augment, shard):
+    found = results(row("threads", 2000, 980)).model_copy(update={"world_size": 2, "settings": {"augment": augment}})
+    assert f'shard="{shard}"' in verdict.code(found)[-1]
+
+
 def crowd(found, phase="fed", outside=1.0, idle=0.0, rounds=3):
     for window in (window for each in found.rows for window in getattr(each, phase)[:rounds]):
         window.outside_cores, window.idle_cores = outside, idle
@@ -309,18 +315,25 @@ def test_compare_fails_on_a_regression_only(tmp_path, monkeypatch, capsys, later
     ("wobble", "rate", "is_busy", "words"),
     [
         ((1,), 600, False, "from one round"),
+        ((1,), 260, False, "from one round"),
         ((1,), 800, False, "from one round"),
         ((0.9, 1.1), 600, False, "drop of 25% is within the noise"),
         (WOBBLE, 600, True, "the machine was busy in B"),
     ],
 )
-def test_compare_says_when_it_cannot_tell(tmp_path, monkeypatch, capsys, wobble, rate, is_busy, words):
+def test_compare_has_a_status_for_when_it_cannot_tell(tmp_path, monkeypatch, capsys, wobble, rate, is_busy, words):
     a, b = results(row("threads", 800)), results(row("threads", rate))
     a.rows[0].alone, b.rows[0].alone = windows(800, wobble=wobble), windows(rate, wobble=wobble)
     crowd(b, "alone", outside=is_busy)
-    assert main(monkeypatch, "compare", a.save(tmp_path / "a"), b.save(tmp_path / "b"), "--fail-slower", 10) == 0
+    assert main(monkeypatch, "compare", a.save(tmp_path / "a"), b.save(tmp_path / "b"), "--fail-slower", 10) == 3
     shown = capsys.readouterr().out
     assert "Can't tell" in shown and words in shown and "No row of B" not in shown
+
+
+@pytest.mark.parametrize("lost", [[], [row("pipeline", 800, error="it hung")]])
+def test_a_row_that_is_lost_fails_the_comparison_even_from_a_busy_machine(tmp_path, monkeypatch, lost):
+    a, b = results(row("threads", 800), row("pipeline", 800)), crowd(results(row("threads", 800), *lost), "alone")
+    assert main(monkeypatch, "compare", a.save(tmp_path / "a"), b.save(tmp_path / "b"), "--fail-slower", 10) == 1
 
 
 def test_compare_does_not_pass_against_a_run_that_measured_nothing():
