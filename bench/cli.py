@@ -11,6 +11,7 @@ import textwrap
 import typer
 
 from . import commands
+from .output.addresses import without_credentials
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -28,7 +29,7 @@ for _name in (module.name for module in pkgutil.iter_modules(commands.__path__))
 
 
 def _with_fix(usage_error: str) -> str:
-    message = " ".join(usage_error.split()).removesuffix(".")
+    message = " ".join(without_credentials(usage_error).split()).removesuffix(".")
     if "unexpected extra argument" in message:
         # The shell may have made thousands of names from a pattern of shards.
         message = textwrap.shorten(message, 200, placeholder=" ...)")
@@ -47,5 +48,5 @@ def main() -> None:
             print(f"loaderbench: {_with_fix(error.format_message())}", file=sys.stderr)
             sys.exit(2)
         if isinstance(error, ValueError | OSError | ImportError) or type(error).__name__ == "WorkerError":
-            sys.exit(f"loaderbench: {' '.join(str(error).splitlines())}")
+            sys.exit(f"loaderbench: {' '.join(without_credentials(str(error)).splitlines())}")
         raise

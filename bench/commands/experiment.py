@@ -23,7 +23,7 @@ def experiment(
     loaded = schema.load(file)
     if resume and not (resume / pipeline.RECORD).is_file():
         raise FileNotFoundError(f"{resume} is not the folder of an experiment: it has no {pipeline.RECORD}.")
-    checks.check(loaded)
+    checks.check(loaded, resumed=bool(resume))
     folder = resume or pipeline.new_folder(loaded)
     try:
         pipeline.run(loaded, folder)

@@ -6,6 +6,7 @@ import math
 import os
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -39,20 +40,22 @@ def profile(
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"{folder} can't be written. Choose another place.")
     from ..profiling import job
+    from ..profiling.copies import Copies
 
     settings, signals = job.Settings(command, steps, seconds, advice), []
     # After the job, a signal waits until the reports are saved.
     with (
         handling(lambda number, frame: signals.append(number)),
         tempfile.TemporaryDirectory("-profile", ignore_cleanup_errors=True) as logs,
+        closing(Copies(Path(logs))) as copies,
     ):
         try:
-            run = job.run(child, settings, Path(logs))
+            run = job.run(child, settings, Path(logs), copies)
         except OSError:
             if is_new and not any(folder.iterdir()):
                 folder.rmdir()
             raise
         from ..profiling.saving import report_on  # only now, since the job would wait a second for matplotlib
 
-        report_on(settings, run, Path(logs), folder, signals)
+        report_on(settings, run, Path(logs), copies, folder, signals)
     raise typer.Exit(run.status)

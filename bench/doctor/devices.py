@@ -113,7 +113,7 @@ def _step(device: torch.device, *, with_ipex: bool = False) -> str:
 
 def _load(name: str, device: torch.device) -> str:
     def image(name: str, device: torch.device) -> torch.Tensor:
-        with loaders.create(name, data, num_workers=1, device=device) as loader:
+        with loaders.create(name, data, num_workers=1, device=device, shard="none") as loader:
             return next(iter(loader)).images.cpu()
 
     with tempfile.TemporaryDirectory() as folder:

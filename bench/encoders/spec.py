@@ -8,6 +8,8 @@ import torch
 
 from loaders import Preprocess
 
+from ..output.addresses import without_credentials
+
 DEFAULT_SIZE = 256
 PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -23,6 +25,11 @@ class EncoderSpec:
     compile: bool = False
     ipex: bool = False
     pooled: bool = True
+
+    def __post_init__(self) -> None:
+        for given in (self.name, str(self.weights)):
+            if "://" in given:  # Results and searches store both as they are.
+                raise ValueError(f"No model is read from {without_credentials(given)}. Download it, and give the file.")
 
 
 @dataclass

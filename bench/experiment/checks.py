@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from ..training.settings import MAX_EPOCHS
 from . import descriptions, training
 from .allocation import Allocation, allocate
 from .schema import Experiment, Step
-from .settings import DEPTH, WIDTH, Settings, starting_from
+from .settings import DEPTH, WEIGHTS, WIDTH, Settings, starting_from
 from .yaml_file import placed
 
 # The settings that must be usable whichever value a search chooses, each of them by itself.
@@ -30,7 +31,7 @@ NAMED = ("model.name", "model.pretrained_model_file", "dataset.loader", "trainer
 SET = (DEPTH, WIDTH, "trainer.lr_scheduler.params.gamma", "trainer.lr_scheduler.params.step_size")
 
 
-def check(experiment: Experiment) -> None:
+def check(experiment: Experiment, *, resumed: bool = False) -> None:
     document, general = experiment.document, experiment.general
     for number, requirement in enumerate(general.requires):
         with document.at("general", "requires", number):
@@ -61,6 +62,8 @@ def check(experiment: Experiment) -> None:
             possible = _distinct([each | row for each in possible for row in rows])  # any row of a comparison may win
             for each in possible:
                 _check_settings(Settings.of(each), step, split[0])
+            if not resumed:  # a run that has begun may end, and its report says the same
+                _check_names(step, possible)
             _check_schedule(step, {Settings.of(each).trainer.lr_scheduler.type for each in possible})
             if (source := possible[0].get("dataset.data_path")) and (source, step.trains) not in seen:
                 _check_data(source, trains=step.trains)
@@ -93,7 +96,10 @@ def _distinct(samples: list[Sample]) -> list[Sample]:
 def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> None:
     source = settings.dataset.data_path
     if source and not Path(source).expanduser().exists():
-        raise PlacedError(f"{source} does not exist. Paths start from the working directory.", "dataset", "data_path")
+        message = f"{source} does not exist. Paths start from the working directory."
+        if re.match(r"\w\w+:", source):  # An address or a command, whose credentials every step would store.
+            message = "can't be an address. Download the data, or list the addresses of its images in a file."
+        raise PlacedError(message, "dataset", "data_path")
     if source and step.trains and not data_yaml.is_yaml(source):
         raise PlacedError(f"training needs a YOLO data set's yaml, not {source}.", "dataset", "data_path")
     try:
@@ -113,6 +119,14 @@ def _check_settings(settings: Settings, step: Step, allocation: Allocation) -> N
                 raise PlacedError(
                     "has no effect in a step that trains. For half precision, set trainer.amp.", *key.split(".")
                 )
+
+
+def _check_names(step: Step, possible: list[Sample]) -> None:
+    if step.trains and len(step.searched.get("model.name", ())) > 1 and WEIGHTS not in step.searched:
+        for each in possible:
+            if each.get(WEIGHTS) and not each.keys() & {DEPTH, WIDTH}:
+                message = "brings its own layout, so every model.name would train the same model. Leave it out."
+                raise PlacedError(message, *WEIGHTS.split("."))
 
 
 def _check_schedule(step: Step, types: set[str]) -> None:

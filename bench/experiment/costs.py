@@ -11,8 +11,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from loaders import DetectionDataset
-from loaders.internals import devices
+from loaders.internals import data_yaml, devices
 
 from .. import encoders, synthetic
 from ..encoders import EncoderSpec
@@ -40,7 +39,7 @@ def measure(send: Callable[[Figures], object], model_spec: EncoderSpec | TrainSe
     device = devices.resolve(device_name)
     model: nn.Module | None
     if isinstance(model_spec, TrainSettings):
-        classes = DetectionDataset(model_spec.data or synthetic.ensure(model_spec.images).yaml, split="val").classes
+        classes = data_yaml.describe(model_spec.data or synthetic.ensure(model_spec.images).yaml).classes
         model = _Predictions(learner.build_model(model_spec, classes)).eval().to(device)
         image = torch.zeros((1, 3, model_spec.size, model_spec.size), device=device)
     else:

@@ -13,6 +13,7 @@ from loaders.internals import DECODERS, MAX_PREFETCH, MAX_WORKERS
 from ..encoders import yolo
 from ..encoders.spec import PRECISIONS, EncoderSpec
 from ..measure.cases import MAX_BATCH
+from ..output.addresses import without_credentials
 from ..search.algorithm import objective
 from ..search.sections import ONE_OR_MORE, Count, PlacedError, Real, Section, Whole, among, choose
 from ..search.space import NO_NAS, Sample
@@ -81,7 +82,7 @@ class Dataset(Loading):
         splits = {name: given.get(name) or {} for name in ("common", "train", "val", "test")}
         for name, split in splits.items():
             if not isinstance(split, dict):
-                raise PlacedError(f"should hold keys and values, not {split!r:.60}.", name)
+                raise PlacedError(f"should hold keys and values, not {without_credentials(repr(split)):.60}.", name)
             for key, value in split.items():
                 if name in ("val", "test") and (key not in ("shuffle", "drop_last") or value):
                     raise PlacedError(ONE_SPLIT, name, key)

@@ -10,7 +10,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from loaders import DetectionDataset
 from loaders.internals import data_yaml
 
 from ..search import folder as stored
@@ -82,9 +81,8 @@ def images(stage: Stage) -> str | None:
     if not source or not data_yaml.is_yaml(source):
         return source
     listed = stage.workers / f"{Path(source).stem}.txt"
-    listed.write_text(
-        "".join(f"{Path(path).absolute()}\n" for path in DetectionDataset(source).paths), encoding="utf-8"
-    )
+    paths = data_yaml.find_images(data_yaml.describe(source).sources("train"))
+    listed.write_text("".join(f"{Path(path).absolute()}\n" for path in paths), encoding="utf-8")
     return str(listed)
 
 

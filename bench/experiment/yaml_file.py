@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from loaders.internals import read_text
 
+from ..output.addresses import without_credentials
 from ..search.sections import PlacedError
 
 MAX_BYTES = 1 << 18
@@ -86,7 +87,7 @@ class Document:
             yield
         except (ValueError, OSError, ImportError) as error:
             below, message = explain(error)
-            raise ValueError(f"{self._where((*place, *below))}: {message}") from None
+            raise ValueError(f"{self._where((*place, *below))}: {without_credentials(message)}") from None
 
     def _where(self, place: Place) -> str:
         known = [self._lines[place[:length]] for length in range(len(place) + 1) if place[:length] in self._lines]
@@ -137,4 +138,4 @@ def explain(error: Exception) -> tuple[Place, str]:
     wanted = "should hold keys and values" if first["type"] == "model_type" else first["msg"].removeprefix("Input ")
     if "parsing" in first["type"]:
         wanted = wanted.partition(", ")[0]
-    return first["loc"], f"{wanted}, not {first['input']!r:.60}."
+    return first["loc"], f"{wanted}, not {without_credentials(repr(first['input'])):.60}."

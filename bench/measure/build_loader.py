@@ -53,12 +53,14 @@ def open_loader(
 ) -> Iterable[Any]:
     """Caches live in `folder`. Closing `stack` ends the loader's workers."""
     shared: dict[str, Any] = {"batch_size": case.batch_size, "num_workers": case.num_workers, "device": device}
+    # Every row draws the same crops, and the harness has already divided the images among the ranks.
+    ours: dict[str, Any] = shared | {"seed": 0, "shard": "none"} | case.options
     if case.loader == FEATURE_CACHE:
-        loader = stack.enter_context(loaders.create(UNDER_FEATURE_CACHE, dataset, **shared, **case.options))
+        loader = stack.enter_context(loaders.create(UNDER_FEATURE_CACHE, dataset, **ours))
         return _Features(stack.enter_context(loaders.FeatureCache(folder, model, version="benchmark")), loader)
     if case.loader in STRATEGIES:
         stored: dict[str, Any] = {"cache_dir": folder} if case.loader == "pixel-cache" else {}
-        return stack.enter_context(loaders.create(case.loader, dataset, **shared, **{**case.options, **stored}))
+        return stack.enter_context(loaders.create(case.loader, dataset, **ours | stored))
     loader = _factory(case.loader, recipe)(dataset, **shared)
     if isinstance(loader, Iterator) or not isinstance(loader, Iterable):
         raise ValueError(f"{case.loader} must return something that can be iterated again for each epoch.")

@@ -7,14 +7,15 @@ import os
 import signal
 import subprocess
 import sys
-import time
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 from ..reports.document import printable
 from . import edit, limits
-from .hooks import snapshot
+from .copies import Copies
+from .hooks import harmless
 from .passes import Watched
 from .prediction import predict
 from .schema import Advice, Entry, Profile, Trial
@@ -26,7 +27,7 @@ FREE = 0.8  # of its cores, which other programs must leave to the trials
 MOST_SECONDS = 180  # for each loader
 
 
-def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
+def add(profile: Profile, loaders: list[Watched], logs: Path, copies: Copies) -> None:
     """`loaders` are in the order of the profile's entries."""
     facts = {id(entry): each.facts for entry, each in zip(profile.loaders, loaders, strict=True)}
     limiting = limits.limiting(profile)
@@ -34,8 +35,14 @@ def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
         with suppress(OSError):
             print(f"loaderbench: measuring {printable(entry.name)} by itself. Ctrl-C skips this.", file=sys.stderr)
         cpus = profile.usable_cpus / entry.ranks
+        key = facts[id(entry)]["key"]
+        try:
+            descriptor = copies.descriptor(key)
+        except LookupError as reason:
+            entry.unmeasured = f"its data set could not be copied out of the job ({reason})"
+            continue
         request = Request(
-            snapshot=str(logs / (facts[id(entry)]["key"] + snapshot.WHOLE)),
+            snapshot=descriptor,
             batch_size=max(1, facts[id(entry)]["batch_size"] or round(entry.images / entry.batches)),
             cpus=max(1, math.floor(cpus)),
             ours=facts[id(entry)]["ours"],
@@ -43,7 +50,7 @@ def add(profile: Profile, loaders: list[Watched], logs: Path) -> None:
             step_seconds=entry.model.seconds if limiting else None,
             restarts_matter=limits.restarts_matter(profile, entry),
         )
-        apply(entry, _ask(request, facts[id(entry)]["python"]), cpus)
+        apply(entry, _ask(request, facts[id(entry)]["python"], logs / f"{key}.answer"), cpus)
 
 
 def apply(entry: Entry, answer: Answer, cpus: float) -> None:
@@ -87,47 +94,33 @@ def _trial(entry: Entry, cpus: float, now: Candidate, candidate: Candidate) -> T
     )
 
 
-def _ask(request: Request, python: str) -> Answer:
-    copy = Path(request.snapshot)
-    if reason := _why_missing(copy):
-        return Answer(error=f"its data set could not be copied out of the job ({reason})")
-    answer, errors = copy.with_suffix(".answer"), copy.with_suffix(".stderr")
+def _ask(request: Request, python: str, answer: Path) -> Answer:
     path = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     if Path(python).parent == Path(sys.executable).parent:  # we may be running from a checkout
         path.append(str(Path(__file__).parents[2]))
-    with errors.open("wb") as stderr:
+    with tempfile.TemporaryFile() as stderr:  # without a name, since the data set may print its secrets
         process = subprocess.Popen(
             [python, "-m", f"{__package__}.trials", request.model_dump_json(), answer],
-            cwd=copy.parent,
+            cwd=answer.parent,
+            pass_fds=[request.snapshot],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=stderr,
             start_new_session=True,
         )
-    try:
-        process.wait(MOST_SECONDS)
-        lines = errors.read_text(errors="replace").strip().splitlines()
-        reason = f"the process that measures it ended with status {process.returncode} ({''.join(lines[-1:])})"
-    except subprocess.TimeoutExpired:
-        reason = f"it took more than {MOST_SECONDS} s"
-    finally:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        try:
+            process.wait(MOST_SECONDS)
+            stderr.seek(0)
+            last = harmless.text(stderr.read().decode(errors="replace").strip().rpartition("\n")[2])
+            reason = f"the process that measures it ended with status {process.returncode} ({last})"
+        except subprocess.TimeoutExpired:
+            reason = f"it took more than {MOST_SECONDS} s"
+        finally:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
     result = Answer.model_validate_json(answer.read_bytes()) if answer.exists() else Answer()
     if process.returncode and not result.error and not result.candidates:
         result.error = reason + ("" if answer.exists() else ". loaderbench must be installed in the job's environment")
     return result
-
-
-def _why_missing(copy: Path) -> str | None:
-    """A short job may end before its data set has been saved."""
-    partial, failed = copy.with_suffix(snapshot.PARTIAL), copy.with_suffix(snapshot.FAILED)
-    with suppress(FileNotFoundError):
-        while time.time() < partial.stat().st_mtime + snapshot.MOST_SECONDS:
-            time.sleep(0.05)
-        return f"that took more than {snapshot.MOST_SECONDS} s"
-    if failed.exists():
-        return failed.read_text(errors="replace")
-    return None if copy.exists() else "that needs fork(), and is done for a process's first few loaders"

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 import json
+import os
 import tokenize
 
+from .hooks.harmless import HIDDEN
 from .schema import Entry
 from .trials.request import COMPILE, DROP_IN, STRATEGY, Changes
 
 TORCHS = "torch.utils.data.dataloader.DataLoader"
 POSITIONS_BEFORE_WORKERS = 5
+NAMED_BY_TEXT = ("name", "decoder", "device", "multiprocessing_context", "on_error", "pin_memory_device", "shard")
 
 
 def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, None]:
@@ -35,6 +38,7 @@ def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, N
     unpacks = any(isinstance(each, ast.Starred) for each in call.args) or any(not each.arg for each in call.keywords)
     if options and (unpacks or len(call.args) > POSITIONS_BEFORE_WORKERS):
         return None, None
+    _hide_texts(call)
     before = ast.unparse(call)
     if DROP_IN in changes:
         call.func = ast.Attribute(ast.Name("loaders"), "DataLoader")
@@ -45,6 +49,15 @@ def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, N
         else:
             call.keywords.append(ast.keyword(name, ast.Constant(value)))
     return before, ast.unparse(call)
+
+
+def _hide_texts(call: ast.Call) -> None:
+    """A text in the line may be a token or a signed address, unless it is a path or one of the loader's own choices."""
+    choices = [each.value for each in call.keywords if each.arg in NAMED_BY_TEXT]
+    choices += call.args[:1] if ast.unparse(call.func).endswith("create") else []
+    for node in ast.walk(call):
+        if isinstance(node, ast.Constant) and isinstance(text := node.value, str | bytes):
+            node.value = text if node in choices or os.path.exists(text) else HIDDEN
 
 
 def in_words(entry: Entry, changes: Changes) -> str:

@@ -17,6 +17,7 @@ from ..system.signals import handling
 from ..telemetry import Sampler
 from ..telemetry.window import Window
 from . import hooks
+from .copies import Copies
 from .hooks.log import DEVICE, ENOUGH
 from .hooks.snapshot import PARTIAL
 
@@ -46,11 +47,12 @@ class Run:
     windows: dict[str, Window] = field(default_factory=dict)
 
 
-def run(command: Command, settings: Settings, logs: Path) -> Run:
+def run(command: Command, settings: Settings, logs: Path, copies: Copies) -> Run:
     result = Run(datetime.now(timezone.utc), time.perf_counter(), signals=command.signals)
     with handling(command.pass_on), ExitStack() as samplers:
         job = command.start(_environment(settings, logs))
         while job.poll() is None:
+            copies.receive()
             told = [name for name in _names(logs) if name.startswith(DEVICE)]
             for device in ("cpu", *(name.removeprefix(DEVICE).replace("-", ":") for name in told)):
                 if device not in result.windows:
@@ -63,6 +65,7 @@ def run(command: Command, settings: Settings, logs: Path) -> Run:
             else:
                 time.sleep(POLL_SECONDS)
         result.end = result.end or time.perf_counter()
+        copies.receive()
     result.status = 0 if result.limited else exit_status(job.returncode)
     return result
 

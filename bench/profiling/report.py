@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from statistics import median
 
 from ..reports.document import Document, Table, figure, percent
@@ -42,7 +41,7 @@ def _summary(profile: Profile) -> str:
         "limit": "was stopped at the limit",
         "signal": "was interrupted",
     }
-    return f"{shlex.join(profile.command)} ran for {figure(profile.seconds)} s, and {ending[profile.ended_by]}."
+    return f"{' '.join(profile.command)} ran for {figure(profile.seconds)} s, and {ending[profile.ended_by]}."
 
 
 def _table(profile: Profile) -> Table:

@@ -16,12 +16,15 @@ from ..reports.style import svg
 from ..system.signals import handling
 from . import advice, job, passes, perfetto, report, summary
 from .charts import charts
+from .copies import Copies
 from .schema import FILE_NAME, Profile
 
 PAGE, TRACE = "profile.html", "trace.json"
 
 
-def report_on(settings: job.Settings, run: job.Run, logs: Path, folder: Path, signals: list[int]) -> None:
+def report_on(
+    settings: job.Settings, run: job.Run, logs: Path, copies: Copies, folder: Path, signals: list[int]
+) -> None:
     """`signals` are those that have come since the job ended, and the list may grow."""
     loaders, faults = passes.read(logs, run.start, run.end)
     loaders.sort(key=lambda each: [each.facts[name] for name in ("file", "line", "loader", "rank")])
@@ -32,7 +35,7 @@ def report_on(settings: job.Settings, run: job.Run, logs: Path, folder: Path, si
         _write(folder / FILE_NAME, result.model_dump_json(indent=1))
         # A scheduler that sends SIGTERM is about to kill us, but one Ctrl-C only means that the job is to end.
         if settings.advice and not signals and run.signals in ([], [signal.SIGINT]):
-            _add_advice(result, loaders, logs)
+            _add_advice(result, loaders, logs, copies)
             _write(folder / FILE_NAME, result.model_dump_json(indent=1))
         _write(folder / PAGE, _page(result))
         saved = f"Saved in {folder}: open {PAGE} in a browser, or {TRACE} in Perfetto."
@@ -44,10 +47,10 @@ def report_on(settings: job.Settings, run: job.Run, logs: Path, folder: Path, si
         print(saved)
 
 
-def _add_advice(result: Profile, loaders: list[passes.Watched], logs: Path) -> None:
+def _add_advice(result: Profile, loaders: list[passes.Watched], logs: Path, copies: Copies) -> None:
     try:
         with handling(signal.default_int_handler):  # type: ignore[arg-type]
-            advice.add(result, loaders, logs)
+            advice.add(result, loaders, logs, copies)
     except KeyboardInterrupt:
         result.notes.append("The measuring of changes was interrupted.")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..telemetry.cpu import usable_cpus
 from ..telemetry.window import Window
+from .hooks import harmless
 from .hooks.recorder import device_choice
 from .job import Run, Settings
 from .passes import Pass, Watched
@@ -50,7 +51,7 @@ def summarise(settings: Settings, run: Run, loaders: list[Watched], faults: list
                 "Set that variable before `loaderbench profile`."
             )
     return Profile(
-        command=[os.fsencode(word).decode(errors="replace") for word in settings.command],
+        command=[os.fsencode(word).decode(errors="replace") for word in harmless.command(settings.command)],
         started=run.started,
         seconds=seconds,
         loop_seconds=_loop_seconds(loaders),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -16,7 +17,9 @@ from .signals import at_terminal
 class Command:
     def __init__(self, words: list[str]) -> None:
         if shutil.which(words[0]) is None:
-            raise FileNotFoundError(f"{words[0]!r} is not a program on PATH or an executable file.{_fix(words[0])}")
+            name = re.split("[ =:]", words[0].strip())[0]  # what follows may be a secret
+            name = words[0] if os.path.isfile(words[0]) or name == words[0] else f"{name}..."
+            raise FileNotFoundError(f"{name!r} is not a program on PATH or an executable file.{_fix(words[0])}")
         self.signals: list[int] = []
         self._words = words
         self._process: subprocess.Popen[bytes] | None = None
@@ -51,6 +54,8 @@ def exit_status(returncode: int) -> int:
 def _fix(program: str) -> str:
     if os.path.isfile(program):
         return f" Name its interpreter first: {'python' if program.endswith('.py') else 'sh'} {shlex.quote(program)}"
+    if re.match(r"\w+=", program):
+        return " Set the variable before `loaderbench`, or put `env` before it."
     return (
         " Give the command without quotes around it."
         if " " in program and shutil.which(program.strip().partition(" ")[0])

@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 import threading
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,6 @@ def start_context() -> Any:
 def become_ordinary(cpus: tuple[int, ...] | None) -> None:
     """The child's first call. It then runs on `cpus`, if any are given, and leads a process group of its own."""
     multiprocessing.set_start_method(None, force=True)  # else loaders would inherit the parent's way to start workers
-    warnings.filterwarnings("ignore", "This loader gives its whole")  # the harness has divided the images already
     gc.freeze()  # collecting torch's own objects would take a tenth of a second, and copy their shared pages
     if cpus and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cpus)

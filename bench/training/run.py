@@ -101,6 +101,7 @@ class _Run:
             batch_size=self.settings.batch_size,
             num_workers=workers_of(self.settings),
             device=self.ranks.device,
+            seed=0,
             on_error="skip",
             shard=shard,
         )
@@ -111,7 +112,7 @@ class _Run:
             with suppress(OSError):
                 LocalFile(path).read()
         spare = learner.Learner(self.model, self.settings, self.ranks)
-        with self.plain_loader(self.dataset, None) as loader:
+        with self.plain_loader(self.dataset, "none") as loader:
             batch = next(iter(loader), None)
         if batch is None:
             path, reason = loader.skipped[0]

@@ -11,6 +11,7 @@ from loaders.internals import MAX_WORKERS, one_of, whole_number
 
 from ..encoders import EncoderSpec, yolo
 from ..encoders.spec import PRECISIONS
+from ..output.addresses import is_address, without_credentials
 
 # Ultralytics' own loader, by the value of its `cache` option.
 PEERS: dict[str, str | bool] = {"ultralytics": False, "ultralytics-ram": "ram"}
@@ -67,6 +68,8 @@ class TrainSettings:
     weights_dir: Path | None = None  # where each loader's trained model is saved as LOADER.pt; None saves nothing
 
     def __post_init__(self) -> None:
+        if is_address(data := str(self.data)):
+            raise ValueError(f"Training needs a data set's yaml on this disk, not {without_credentials(data)}.")
         for name in ("images", "batch_size", "step_size", "valid_interval"):
             whole_number(name, getattr(self, name), 1)
         whole_number("epochs", self.epochs, 1, MAX_EPOCHS)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from time import perf_counter, process_time, thread_time
 from typing import Any
 
-from . import ADVICE, FOLDER, STEPS, snapshot
+from . import ADVICE, FOLDER, STEPS, harmless, snapshot
 from .counting import images_in
 from .device_clock import DeviceClock
 from .log import DEVICE, ENOUGH, NEXT, Log, Record
@@ -67,7 +67,7 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         except Exception as error:
             self.stopped = True
             with suppress(Exception):
-                self._log.event("fault", reason=f"{type(error).__name__}: {error}", time=perf_counter())
+                self._log.event("fault", reason=harmless.error(error), time=perf_counter())
             return None
 
     return call
@@ -208,7 +208,7 @@ class Recorder:
             return action()
         except Exception as error:
             self._clock_failed = True
-            self._log.event("device_fault", reason=f"{type(error).__name__}: {error}")
+            self._log.event("device_fault", reason=harmless.error(error))
             return None
 
 

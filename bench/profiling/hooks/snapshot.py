@@ -1,4 +1,4 @@
-"""Save a copy of a loader's data set and settings, on which the advice is measured after the job has ended.
+"""Send the command a copy of a loader's data set and settings, on which the advice is measured after the job.
 
 A forked child does the pickling, so the job does not wait for it, and no `__getstate__` touches the job's own objects.
 """
@@ -15,16 +15,22 @@ import warnings
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from . import harmless
+
 MOST_BYTES = 2**30
 MOST_SECONDS = 60
-# STEM.partial becomes STEM.pickle when it is whole, or STEM.error when it holds the reason that there is no copy.
-PARTIAL, WHOLE, FAILED = ".partial", ".pickle", ".error"
+# The copy goes through STEM.pipe. The empty STEM.partial then becomes STEM.whole, or STEM.error with the reason in it.
+PIPE, PARTIAL, WHOLE, FAILED = ".pipe", ".partial", ".whole", ".error"
 _SETTINGS = ("collate_fn", "num_workers", "prefetch_factor", "persistent_workers", "worker_init_fn", "in_order")
 
 
 def save(loader: Any, stem: str) -> None:
     """Of several ranks, the first to come does it."""
-    if not hasattr(os, "fork") or os.path.exists(stem + WHOLE) or os.path.exists(stem + FAILED):
+    if not hasattr(os, "fork"):
+        return
+    try:
+        os.mkfifo(stem + PIPE, 0o600)
+    except OSError:
         return
     with suppress(OSError), open(stem + PARTIAL, "xb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about forking with threads, which DataLoader does too
@@ -53,16 +59,15 @@ def _write(loader: Any, stem: str, file: BinaryIO) -> None:
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
-        import cloudpickle
+        with open(stem + PIPE, "wb") as pipe:
+            import cloudpickle
 
-        threads = sys.modules["torch"].get_num_threads()
-        pickle.dump({"path": sys.path, "cwd": os.getcwd(), "environ": dict(os.environ), "threads": threads}, file)
-        cloudpickle.dump(_parts(loader), _Limited(file))
+            job = {"path": sys.path, "cwd": os.getcwd(), "argv": sys.argv, "environ": dict(os.environ)}
+            pickle.dump(job | {"threads": sys.modules["torch"].get_num_threads()}, pipe)
+            cloudpickle.dump(_parts(loader), _Limited(pipe))
         ending = WHOLE
     except Exception as error:
-        file.seek(0)
-        file.truncate()
-        file.write(f"{type(error).__name__}: {error}".encode(errors="replace"))
+        file.write(harmless.error(error).encode(errors="replace"))
         ending = FAILED
     file.flush()
     os.rename(stem + PARTIAL, stem + ending)
@@ -76,16 +81,17 @@ def _parts(loader: Any) -> dict[str, Any]:
         return {"dataset": dataset, "settings": {"name": strategy, **settings}, "collated": True}
     collated = loader.batch_sampler is not None
     if not collated and hasattr(loader.sampler, "batch_size"):
-        raise ValueError("its sampler gives the data set whole lists of indices")
+        raise harmless.Refusal("its sampler gives the data set whole lists of indices")
     settings = {name: getattr(loader, name) for name in _SETTINGS if hasattr(loader, name)}
     return {"dataset": loader.dataset, "settings": settings, "collated": collated}
 
 
 class _Limited:
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        self._file, self._size = file, 0
 
     def write(self, data: Any) -> int:
-        if self._file.tell() + memoryview(data).nbytes > MOST_BYTES:
-            raise ValueError(f"it takes more than {MOST_BYTES / 2**30:g} GiB")
+        self._size += memoryview(data).nbytes
+        if self._size > MOST_BYTES:
+            raise harmless.Refusal(f"it takes more than {MOST_BYTES / 2**30:g} GiB")
         return self._file.write(data)

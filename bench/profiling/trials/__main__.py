@@ -12,7 +12,7 @@ from time import perf_counter, process_time
 from loaders.internals import usable_cpus
 
 from ...output.atomic_write import replacing
-from ...system.processes import one_line
+from ..hooks import harmless
 from . import candidates, stages
 from .replica import Replica
 from .request import Answer, Request
@@ -30,8 +30,8 @@ def main(request: Request, path: Path) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: request.cpus])
     try:
         replica = Replica(request)
-        if replica.settings.get("name") in ("pixel-cache", "nvjpeg"):  # they need the job's own cache or device
-            raise ValueError(f"{replica.settings['name']} can't be tried apart from the job. Use `loaderbench run`")
+        if (name := replica.settings.get("name")) in ("pixel-cache", "nvjpeg"):  # they need the job's cache or device
+            raise harmless.Refusal(f"{name} can't be tried apart from the job. Use `loaderbench run`")
         cpu, start = process_time(), _unqueued_seconds()
         answer.stages = stages.measure(replica)
         cpu_share = (process_time() - cpu) / max(1e-6, _unqueued_seconds() - start)
@@ -42,7 +42,7 @@ def main(request: Request, path: Path) -> None:
             for _ in candidates.rounds(replica, answer.candidates, sample_seconds):
                 save()
     except Exception as error:
-        answer.error = one_line(error)
+        answer.error = harmless.error(error)
     save()
 
 

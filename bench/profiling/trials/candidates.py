@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from ...system.outside_load import OutsideLoad
-from ...system.processes import one_line
+from ..hooks import harmless
 from .replica import Replica
 from .request import COMPILE, DROP_IN, STRATEGY, Candidate, Changes, Timing
 
@@ -81,7 +81,7 @@ def rounds(replica: Replica, candidates: list[Candidate], sample_seconds: float)
                 indices[:] = random.choices(range(replica.size or 1), k=batches * batch_size)
                 candidate.rounds.append(_time(loader, side_by_side, batches))
             except Exception as error:
-                candidate.error = one_line(error)
+                candidate.error = harmless.error(error)
         yield
 
 
@@ -94,7 +94,7 @@ def _time(loader: Any, side_by_side: int, batches: int) -> Timing:
     del iterator
     total, cpu = perf_counter() - start, _cpu_seconds() - cpu
     if len(times) <= side_by_side:
-        raise ValueError("it has too few batches to be timed")
+        raise harmless.Refusal("it has too few batches to be timed")
     period = (times[-1] - times[max(0, side_by_side - 1)]) / (len(times) - side_by_side)
     return Timing(
         first=times[0],

@@ -25,14 +25,15 @@ LEFT_OUT = (FOLDER, "PYTHONPATH", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WOR
 
 class Replica:
     def __init__(self, request: Request) -> None:
-        """Takes on the job's folder, import path and environment, which its data set may rely on."""
+        """Takes on the job's folder, import path, arguments and environment, which its data set may rely on."""
         self.request = request
-        with open(request.snapshot, "rb") as file:
+        with open(request.snapshot, "rb", closefd=False) as file:
+            file.seek(0)
             job = pickle.load(file)
             self._offset = file.tell()
         os.chdir(job["cwd"])
         os.environ.update({name: value for name, value in job["environ"].items() if name not in LEFT_OUT})
-        sys.path[:0] = job["path"]
+        sys.path[:0], sys.argv = job["path"], job["argv"]
         torch.set_num_threads(job["threads"])
         parts = self._parts()
         self._shared = parts["dataset"]
@@ -89,7 +90,7 @@ class Replica:
             return False
 
     def _parts(self) -> dict[str, Any]:
-        with open(self.request.snapshot, "rb") as file:
+        with open(self.request.snapshot, "rb", closefd=False) as file:
             file.seek(self._offset)
             return dict(pickle.load(file))
 

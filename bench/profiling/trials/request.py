@@ -12,7 +12,7 @@ DROP_IN, COMPILE, STRATEGY = "drop_in", "compile", "strategy"
 
 
 class Request(BaseModel):
-    snapshot: str
+    snapshot: int  # a descriptor that the process inherits
     batch_size: int
     cpus: int  # this rank's share
     ours: bool

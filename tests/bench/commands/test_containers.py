@@ -103,3 +103,20 @@ def test_the_images_that_tune_chooses_load_from_their_container(url):
     levels = [image.getpixel((0, 0))[0] for image, _ in loaders.ImageDataset(list(chosen.paths))]
     assert levels == [int(Path(path).stem) for path in chosen.paths]
     assert SECRET not in choose_images.identity(url)
+
+
+@pytest.mark.slow
+def test_tune_stores_no_credential_of_a_list_and_goes_on(url):
+    for level in range(4):
+        Path(f"{level}.png").write_bytes(grey(level))
+    Path("list.txt").write_text("".join(url.replace("a.tar", f"{level}.png") + "\n" for level in range(5)))
+    for _ in range(2):
+        said = command("tune", "--data", "list.txt", "--encoder", "none", "--budget", "5s", "--loaders", "threads")
+        assert "4.png" in Path("out/report.md").read_text() and SECRET not in said
+
+
+def test_images_are_chosen_from_folders_that_are_no_classes(tmp_path):
+    for name in ("train/cat/0.png", "train/dog/1.png", "val/cat/2.png", "3.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(grey(0))
+    assert len(choose_images.choose(*choose_images.find(tmp_path), most=4, seconds=0).paths) == 4

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bench import synthetic
-from bench.experiment import descriptions, pipeline, train_step, training
+from bench.experiment import checks, descriptions, pipeline, schema, train_step, training
 from bench.experiment.allocation import Allocation
 from bench.experiment.settings import DEPTH, WEIGHTS, WIDTH, Settings, starting_from
 from bench.experiment.trial_runner import TrialRunner
@@ -212,7 +212,9 @@ def test_a_search_says_what_it_could_not_do_and_leaves_only_its_choices(tmp_path
     step = search_step("model.name", ["yolov8n", "yolov8s"]) | {"dataset": {}}
     step["model"] = {"pretrained_model_file": "w.pt"}
     step["search_algorithm"] = {"type": "BackboneNas", "objective_keys": "mAP", "keep": 3}
-    experiment = prepared(tmp_path, find=step)
+    with pytest.raises(ValueError, match=r"find.model.pretrained_model_file: .* would train the same model"):
+        prepared(tmp_path, find=step)
+    checks.check(experiment := schema.load(tmp_path / "e.yml"), resumed=True)
     output = (folder := pipeline.new_folder(experiment)) / "output/find"
     describe(output / "desc_9.json", base_channel=8)
     pipeline.run(experiment, folder)
@@ -230,7 +232,7 @@ def test_a_run_from_the_first_release_goes_on_ignoring_shuffle_false(tmp_path, m
     with pytest.raises(ValueError, match="differs in step fit"):
         pipeline.run(unshuffled, folder)
     record = json.loads((folder / pipeline.RECORD).read_text())
-    del record["revision"]  # what release 0.1 wrote for either file
+    del record["revision"]  # what 41fe4f8 wrote for either file
     (folder / pipeline.RECORD).write_text(json.dumps(record))
     pipeline.run(unshuffled, folder)
     pipeline.run(unshuffled, pipeline.new_folder(unshuffled))

@@ -330,6 +330,14 @@ def test_trials_on_a_busy_machine_make_the_advice_unsure(job):
     [
         ("a = data.DataLoader(\n  d, num_workers=n,\n)", "loaders.DataLoader(d, num_workers=4)"),
         ("\ufeffa = DataLoader(Folder(x), 8)\r\n", "loaders.DataLoader(Folder(x), 8, num_workers=4)"),
+        (
+            "a = DataLoader(Web('.', f'http://bob:{x}s3@h', key=b'k'))",
+            "loaders.DataLoader(Web('.', f'***{x}***', key='***'), num_workers=4)",
+        ),
+        (
+            "a = DataLoader(d, multiprocessing_context='spawn')",
+            "loaders.DataLoader(d, multiprocessing_context='spawn', num_workers=4)",
+        ),
         ("a = DataLoader(d, **options)", None),
         ("a = DataLoader(d), DataLoader(e)", None),
         ("a = (", None),

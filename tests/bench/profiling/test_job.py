@@ -55,7 +55,9 @@ def test_a_limit_on_steps_ends_a_shell_script_and_all_that_it_started(workspace)
 def test_a_limit_on_seconds_ends_any_command_and_earlier_reports_are_kept(workspace):
     workspace.out.mkdir()
     (workspace.out / "profile.json").write_text("earlier")
-    command = ["sh", "-c", "sleep 600", "<script>", os.fsdecode(b"\xff")]
+    command = ["sh", "-c", "sleep 600", "<script>.sh", os.fsdecode(b"\xff.sh")]
+    for name in command[3:]:
+        (workspace.folder / name).touch()
     result = workspace.run("", "--seconds", "0.2", command=command)
     assert (result.status, result.ended_by, result.format, result.loaders) == (0, "limit", 1, [])
     assert "No loader was asked for a batch" in result.stderr
