@@ -63,7 +63,7 @@ class _Pair:
     _pair: ClassVar[tuple[str, str]]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"fields": {}} | state)  # release 0.1 pickled no fields
+        self.__dict__.update({"fields": {}} | state)  # a pickle may have none
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter([getattr(self, name) for name in self._pair])

@@ -12,7 +12,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .features import cache, codec
+from .features import codec, one_pass
+from .migrations.caches import readable_place
 from .sources import cache_cleanup, cache_entry, copies, user_cache
 from .stores import database, folder, pixel_store
 from .stores.folder import FORMATS
@@ -71,14 +72,14 @@ def read(store: Path, *, verify: bool) -> Contents:
     if store.name not in FORMATS:
         return _read_entries(store, verify=verify)
     of_features = store.name == folder.FEATURES
-    place = store / (cache.ENTRIES if of_features else pixel_store.INDEX)
+    place = store / (one_pass.ENTRIES if of_features else pixel_store.INDEX)
     if not place.exists():
         return Contents([], None)
-    kind = cache.ENTRY if of_features else pixel_store.CONTENT
+    kind = one_pass.ENTRY if of_features else pixel_store.CONTENT
     with closing(Table(place, repair=False)) as table, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # the trouble is returned
         groups = []
-        for key, title in list(table.scan(cache.TITLE if of_features else pixel_store.TITLE)):
+        for key, title in list(table.scan(one_pass.TITLE if of_features else pixel_store.TITLE)):
             fingerprint, damaged = key[1:], None
             entries, size = table.measure(kind + fingerprint)
             values = (value for _, value in table.scan(kind + fingerprint))
@@ -87,7 +88,7 @@ def read(store: Path, *, verify: bool) -> Contents:
             elif not of_features:
                 with closing(pixel_store.Records(store, fingerprint)) as records:
                     size = records.size()
-                    damaged = sum(records.read(value) is None for value in values) if verify else None
+                    damaged = sum(records.read(readable_place(value)) is None for value in values) if verify else None
             if entries:
                 groups.append(Group(bytes(title or b"unknown").decode(errors="replace"), entries, size, damaged))
         return Contents(groups, table.trouble)

@@ -11,10 +11,12 @@ from .decoders.native import takes as decodes_natively
 from .detection import data_yaml
 from .detection.label_files import label_file
 from .devices.vendors import VENDORS
-from .errors import Skipped
+from .errors import Skipped, UnknownRangeError
+from .features import comparison
 from .features.fingerprint import of_module
 from .features.model_code import of_code
 from .loader import expect_missing_files
+from .migrations.misread import may_have_been_misread
 from .native import decodes_jpeg, instructions
 from .options import MAX_PREFETCH, MAX_WORKERS
 from .sources import find

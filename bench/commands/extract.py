@@ -21,8 +21,11 @@ def extract(
     seeded: Annotated[bool, Option("--seeded", help="Accept untrained weights, whose features mean nothing.")] = False,
     tokens: Annotated[bool, Option("--tokens", help="Save all tokens, or the feature map, unpooled.")] = False,
     drop_missing: Annotated[
-        bool, Option("--drop-missing", help="On a rerun, delete the features of images that can no longer be read.")
+        bool, Option("--drop-missing", help="On a rerun, delete the features of images that are gone.")
     ] = False,
+    value_range: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="What becomes 0 to 255 in 16-bit and float images.")
+    ] = None,
     size: Annotated[int | None, Option(help="The images' side in pixels.", show_default="the encoder's")] = None,
     precision: Annotated[str, Option(help="float32, float16 or bfloat16.")] = "float32",
     device: Annotated[str, Option(help="auto, cpu, cuda, xpu or npu, with an index as in cuda:1.")] = "auto",
@@ -37,14 +40,19 @@ def extract(
 
     from rich.console import Console
 
+    from loaders.internals import UnknownRangeError
+
     from ..encoders import EncoderSpec
     from ..extract.job import Request, run
     from ..output.progress import Progress
     from ..system.ranks import joined
 
     spec = EncoderSpec(encoder, weights, size, precision, compile, ipex, pooled=not tokens)
-    request = Request(data, out.expanduser(), spec, seeded, loader, batch_size, num_workers, drop_missing)
+    request = Request(data, out.expanduser(), spec, seeded, loader, batch_size, num_workers, drop_missing, value_range)
     with joined(device) as ranks, Progress(Console(stderr=True) if ranks.rank == 0 else None).shown() as progress:
-        summary = run(request, ranks, progress)
+        try:
+            summary = run(request, ranks, progress)
+        except UnknownRangeError as error:
+            raise ValueError(f"{error} Here, that is --value-range LOW HIGH.") from None
     if summary:
         print(summary)

@@ -6,7 +6,6 @@ import difflib
 import json
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,19 +67,6 @@ def build(spec: EncoderSpec) -> Encoder:
         seeded.calibrate(network, preprocess, preprocess.size if _fixed_size(spec) else seeded.CALIBRATION_SIZE)
     notes = [f"timm pads the pictures for {spec.name}. Here they fill the input, without a border."] if pads else []
     return Encoder(model, preprocess, spec.name, weights, notes=notes)
-
-
-def match_saved_features(encoder: Encoder, saved_preprocess: str | None) -> None:
-    """Release 0.1 left out timm's margin. Features that are added to its own must be made in the same way."""
-    without_margin = replace(encoder.preprocess, crop_fraction=1.0)
-    if isinstance(getattr(encoder.model, "_orig_mod", encoder.model), Features) and (
-        repr(without_margin) == saved_preprocess != repr(encoder.preprocess)
-    ):
-        encoder.notes.append(
-            f"The saved features were made without timm's crop_pct of {encoder.preprocess.crop_fraction}, so any new "
-            "ones are too. For the model's own preprocessing, choose another --out."
-        )
-        encoder.preprocess = without_margin
 
 
 def _network(spec: EncoderSpec) -> tuple[Any, str]:

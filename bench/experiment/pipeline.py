@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from .. import migrations
+from ..migrations import searches as migrations
 from ..output import saved_settings
 from ..search import folder as stored
 from ..search.quota import Quota

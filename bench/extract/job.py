@@ -10,22 +10,24 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 import xxhash
 
 import loaders
-from loaders.internals import Picked, absolute, expect_missing_files, is_url, of_code, of_module, one_of, picks, shown
+from loaders.internals import Picked, expect_missing_files, find, is_url, of_code, of_module, one_of, picks, shown
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec, user
+from ..encoders.spec import PRECISIONS
+from ..migrations import extract as migrations
 from ..output.progress import Progress
 from ..system.ranks import Ranks
-from . import output
+from . import losses, output, recheck
 from .digests import Digests, digesting
 from .parts import Part, Writer
 
@@ -40,6 +42,7 @@ class Request:
     batch_size: int = 32
     num_workers: int | None = None
     drop_missing: bool = False  # whether the saved features of files that cannot be read any more may go
+    value_range: tuple[float, float] | None = None
 
 
 def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
@@ -48,11 +51,11 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     one_of("--loader", request.loader, [name for name in loaders.names() if name != "pixel-cache"])
     encoders.check(request.encoder)
     earlier_run = output.read_manifest(folder)
-    dataset = loaders.ImageDataset(request.data)
+    dataset = loaders.ImageDataset(find(request.data))
     if not any(isinstance(path, Picked) or os.path.exists(path) for path in picks(dataset._source)):
         raise FileNotFoundError(f"None of the images of {shown(request.data)} exists. The first is {dataset.paths[0]}.")
     encoder = _build(request, ranks.device)
-    encoders.match_saved_features(encoder, earlier_run.encoder.get("preprocess") if earlier_run else None)
+    migrations.match_saved_preprocess(encoder, earlier_run)
     dataset.preprocess = encoder.preprocess
     wanted = _manifest(request, encoder, dataset)
     # The encoder's variables are left out, since one may hold the rank.
@@ -64,17 +67,18 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
         if ranks.rank == 0:
             stack.enter_context(output.locked(folder))
             wanted = output.begin(folder, wanted, len(dataset))
-        every = output.parts_of(folder, ranks.agree(wanted), dataset)
+        every = output.parts_of(folder, wanted := ranks.agree(wanted), dataset, _place(request.data))
         if not (folder / output.MANIFEST).exists():
             raise OSError(f"Rank {ranks.rank} cannot see {folder}. --out must be a folder that all machines share.")
         parts = [part for part in every if part.indices]
-        unsaved = [part.number for part in parts[ranks.rank :: ranks.count] if not part.is_done()]
-        left = [parts[number] for number in sorted(number for some in ranks.gather(unsaved) for number in some)]
+        left = _parts_left(parts, dataset, encoder, request, ranks)
         if not request.drop_missing:
-            _protect_saved(left, folder, ranks)
+            losses.refuse_unreadable(left, folder, ranks)
+            replaced = left + every[len(parts) :]
+            losses.refuse_unlisted(migrations.saved_names(replaced, folder, earlier_run), parts, folder)
+        ranks.gather(None)
         if ranks.rank == 0:
-            before = sum(receipt.images for part in every if (receipt := part.saved()))
-            output.reopen(folder)
+            output.reopen(folder, wanted)
             for part in every[len(parts) :]:
                 part.remove()
         ranks.gather(None)
@@ -91,26 +95,43 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     earlier = len(dataset) - sum(len(part.indices) for part in left)
     lines = [*encoder.notes, f"Saved the features of {len(dataset) - skipped:,} images; see {folder / output.INDEX}."]
     lines += [f"{earlier:,} of {len(dataset):,} files were done by an earlier run."] if earlier else []
-    if before > len(dataset):
-        lines += [f"The data set has shrunk from {before:,} files. The features of those that left it were deleted."]
     lines += [f"Skipped {skipped:,}; see {folder / output.SKIPPED}."] if skipped else []
     return "\n".join(lines)
 
 
-def _protect_saved(left: list[Part], folder: Path, ranks: Ranks) -> None:
-    """Stop every rank if doing these parts again would turn saved features into skips."""
-    known = output.skipped_before(folder)  # an added image moves these into places that have features
-    ours = [
-        file
-        for part in left[ranks.rank :: ranks.count]
-        for file in part.out_of_reach()
-        if absolute(file.path) not in known
-    ]
-    if files := [file for some in ranks.gather(ours) for file in some]:
-        raise OSError(
-            f"{len(files):,} of the images cannot be read now, and going on could delete their features from {folder}. "
-            f"One is {files[0].path}: {files[0].reason}. Bring them back, or give --drop-missing to skip them."
+def _parts_left(
+    parts: list[Part], dataset: loaders.ImageDataset, encoder: Encoder, request: Request, ranks: Ranks
+) -> list[Part]:
+    """Every rank stops if the encoder no longer gives the features of the other parts."""
+
+    def load(indices: list[int]) -> loaders.Loader:
+        return _loader(request, dataset, [indices], ranks.device, num_workers=0)
+
+    def encode(images: torch.Tensor) -> torch.Tensor:
+        assert encoder.model is not None
+        return torch.from_numpy(_as_numpy(encoder.model(images)))
+
+    ours = parts[ranks.rank :: ranks.count]
+    done = [part for part in ours if part.is_done() and migrations.upgrade_receipt(part, dataset)]
+    holds = recheck.still_holds(done, load, encode, PRECISIONS[request.encoder.precision], request.batch_size)
+    if not all(ranks.gather(holds)):
+        raise ValueError(
+            f"{request.out} holds features that the encoder no longer gives for the same images, so something that it "
+            "reads has changed. Choose another --out."
         )
+    finished = {number for some in ranks.gather([part.number for part in done]) for number in some}
+    return [part for part in parts if part.number not in finished]
+
+
+def _place(data: str) -> str:
+    return shown(data) if is_url(data) else os.path.abspath(os.path.expanduser(data))
+
+
+def _loader(
+    request: Request, dataset: loaders.ImageDataset, batches: Any, device: torch.device, num_workers: int | None
+) -> loaders.Loader:
+    options = {"batch_sampler": batches, "num_workers": num_workers, "device": device}
+    return loaders.create(request.loader, dataset, **options, seed=0, on_error="skip")
 
 
 def _build(request: Request, device: torch.device) -> Encoder:
@@ -122,6 +143,8 @@ def _build(request: Request, device: torch.device) -> Encoder:
             f"{encoder.label} would run on random weights, so its features would mean nothing. "
             "Give --weights (pretrained, for timm and OFA), or --seeded to go on anyway."
         )
+    if request.value_range:
+        encoder.preprocess = replace(encoder.preprocess, value_range=request.value_range)
     return encoder
 
 
@@ -188,14 +211,12 @@ def _encode(
 ) -> None:
     assert encoder.model is not None
     writers = batches.writers
-    loader = loaders.create(
-        request.loader, dataset, batch_sampler=batches, num_workers=request.num_workers, device=device, on_error="skip"
-    )
+    loader = _loader(request, dataset, batches, device, request.num_workers)
     if request.drop_missing:
         expect_missing_files(loader)
 
     def finish_oldest() -> None:
-        writers[0].finish(dict(loader.skipped))
+        writers[0].finish(dict(loader.skipped), device.type)
         writers.popleft()
 
     phase = f"Encoding {batches.images:,} images in batches of {request.batch_size:,}"

@@ -18,11 +18,11 @@ from ..output import sheets
 from . import full_disk
 from .parts import RECEIPTS, Part, Receipt, save
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, INDEX, SKIPPED = "extract.json", "index.csv", "skipped.csv"
 USUAL_PARTS = 64  # an interruption loses at most one part on each rank
 LARGEST_PART = 4096
-ADOPTED = ("decoding", "code")  # a manifest without these, as in format 1, takes those of the next run
+OPTIONAL = ("decoding", "code")  # a manifest without these takes those of the next run whose features agree
 
 
 class _Versioned(pydantic.BaseModel):
@@ -80,7 +80,7 @@ def begin(folder: Path, wanted: Manifest, images: int) -> Manifest:
     earlier = read_manifest(folder)
     if earlier:
         for name, value in wanted.encoder.items():
-            found = earlier.encoder.get(name, value if name in ADOPTED else None)
+            found = earlier.encoder.get(name, value if name in OPTIONAL else None)
             if found != value and name == "code":
                 raise ValueError(
                     f"{folder} holds features made with other code: the encoder, a variable that it reads or Python's "
@@ -96,18 +96,20 @@ def begin(folder: Path, wanted: Manifest, images: int) -> Manifest:
     size = (earlier or wanted).part_size
     parts = max(math.ceil(images / size), earlier.parts if earlier else 0)
     manifest = wanted.model_copy(update={"part_size": size, "parts": parts})
-    if manifest != earlier:
+    if not earlier:
         save(folder / MANIFEST, manifest)
     with full_disk.writing(folder / RECEIPTS):
         (folder / RECEIPTS).mkdir(exist_ok=True)
     return manifest
 
 
-def parts_of(folder: Path, manifest: Manifest, dataset: ImageDataset) -> list[Part]:
+def parts_of(folder: Path, manifest: Manifest, dataset: ImageDataset, place: str) -> list[Part]:
     """The last ones are empty if the data set has shrunk."""
     everything, size = range(len(dataset)), manifest.part_size
+    paths = picks(dataset._source)
     return [
-        Part(folder, n, everything[n * size : (n + 1) * size], picks(dataset._source)) for n in range(manifest.parts)
+        Part(folder, number, everything[number * size : (number + 1) * size], paths, place, dataset.preprocess)
+        for number in range(manifest.parts)
     ]
 
 
@@ -118,8 +120,10 @@ def skipped_before(folder: Path) -> set[str]:
     return set()
 
 
-def reopen(folder: Path) -> None:
+def reopen(folder: Path, manifest: Manifest) -> None:
     """The index says that the features are complete, so it must go before any of them change."""
+    if manifest != read_manifest(folder):
+        save(folder / MANIFEST, manifest)
     for name in (INDEX, SKIPPED):
         (folder / name).unlink(missing_ok=True)
 

@@ -6,7 +6,8 @@ Its receipt is written last, and says which images the features were made from.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ import numpy as np
 import pydantic
 import xxhash
 
-from loaders import BadImageError, ImageDataset
-from loaders.internals import Skipped, item_at
+from loaders import BadImageError, ImageDataset, Preprocess
+from loaders.internals import Skipped, absolute, item_at
 
 from . import full_disk
 from .digests import Digests
@@ -36,6 +37,8 @@ class Receipt(pydantic.BaseModel):
     contents: str | None  # still equal once the images were copied or moved; None if one changed while being encoded
     size: int  # of the features' file, in bytes; 0 if every image was skipped, and there is none
     skipped: dict[int, str]  # reasons, by position in the part
+    names: list[str] | None = None  # of the images with features. Formats 1 and 2 have none
+    device: str | None = None  # the kind that computed the features, if it is known
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Part:
     number: int
     indices: range
     all_paths: Sequence[str]
+    place: str  # of the data set
+    preprocess: Preprocess | None
 
     @property
     def file(self) -> Path:
@@ -70,25 +75,31 @@ class Part:
         receipt = self.saved()
         return receipt if receipt and receipt.images == len(self.indices) else None
 
+    def kept(self, skipped: Collection[int] = ()) -> list[int]:
+        return [index for at, index in enumerate(self.indices) if at not in skipped]
+
+    def names(self, skipped: Collection[int] = ()) -> list[str]:
+        return [short_name(self.all_paths[index], self.place) for index in self.kept(skipped)]
+
     def out_of_reach(self) -> list[Skipped]:
         """The files that cannot be read now, in places that have saved features."""
         if not (receipt := self.saved()):
             return []
         places = [index for at, index in enumerate(self.indices[: receipt.images]) if at not in receipt.skipped]
-        return [failure for failure in self._for_items(_failure, places) if failure]
+        return [failure for failure in self.for_items(_failure, places) if failure]
 
     def is_done(self) -> bool:
         receipt = self.receipt()
         if receipt is None or receipt.contents is None:
             return False
         # A file that was skipped may have been out of reach, or without its decoder, only for a while.
-        if any(_loads(self.all_paths[self.indices[at]]) for at in receipt.skipped):
+        if any(_loads(self.all_paths[self.indices[at]], self.preprocess) for at in receipt.skipped):
             return False
         return (not receipt.skipped and receipt.stamps == self.stamps()[0]) or receipt.contents == self.contents()
 
     def stamps(self) -> tuple[str, bool]:
         """A digest of the images' metadata, and whether any later change to an image is sure to change it."""
-        taken = self._for_items(lambda item: item.stamp(), self.indices)
+        taken = self.for_items(lambda item: item.stamp(), self.indices)
         digest = xxhash.xxh3_128_hexdigest(b"".join(stamp.id if stamp else b"-" for stamp in taken))
         return digest, all(stamp and stamp.proof for stamp in taken)
 
@@ -96,14 +107,14 @@ class Part:
         """`known` gives the digests of the images that need not be read."""
         digests = {index: known(index) if known else None for index in self.indices}
         unread = [index for index, digest in digests.items() if not digest]
-        digests.update(zip(unread, self._for_items(_digest, unread), strict=True))
+        digests.update(zip(unread, self.for_items(_digest, unread), strict=True))
         return xxhash.xxh3_128_hexdigest(b"".join(filter(None, digests.values())))
 
     def remove(self) -> None:
         for file in (self.receipt_file, self.file, self.draft):
             file.unlink(missing_ok=True)
 
-    def _for_items(self, function: Callable[[Any], T], indices: Sequence[int]) -> list[T]:
+    def for_items(self, function: Callable[[Any], T], indices: Sequence[int]) -> list[T]:
         """A remote item may cost a round trip, even for its stamp."""
         items = [item_at(self.all_paths[index]) for index in indices]
         if not any(getattr(item, "span", None) for item in items):
@@ -132,7 +143,7 @@ class Writer:
             self._file.write(np.ascontiguousarray(features).data)
         self._written.update(indices)
 
-    def finish(self, reasons: Mapping[str, str]) -> None:
+    def finish(self, reasons: Mapping[str, str], device: str) -> None:
         """`reasons` says, by path, why each image that was not added is missing."""
         part, size = self.part, 0
         part.receipt_file.unlink(missing_ok=True)
@@ -151,6 +162,8 @@ class Writer:
             contents=contents if part.stamps()[0] == self._stamps else None,
             size=size,
             skipped={at: reasons[path].encode(errors="backslashreplace").decode() for at, path in skipped.items()},
+            names=part.names(skipped),
+            device=device,
         )
         save(part.receipt_file, receipt)
 
@@ -165,6 +178,14 @@ class Writer:
         header = np.lib.format.header_data_from_array_1_0(self._sample)
         file.seek(0)
         np.lib.format.write_array_header_1_0(file, {**header, "shape": (len(self._written), *self._sample.shape[1:])})
+
+
+def short_name(path: str, place: str) -> str:
+    """An image's name, such that it stays the same when the data set at `place` is moved."""
+    path, place = absolute(path).replace(os.sep, "/"), place.replace(os.sep, "/")
+    root = next((root for root in (place, posixpath.dirname(place)) if path.startswith(f"{root}/")), None)
+    name = "/".join(path.split("/")[-2:]) if root is None else path[len(root) + 1 :]
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _digest(item: Any) -> bytes:
@@ -182,9 +203,9 @@ def _failure(item: Any) -> Skipped | None:
     return None
 
 
-def _loads(path: str) -> bool:
+def _loads(path: str, preprocess: Preprocess | None) -> bool:
     try:
-        ImageDataset([path])[0]
+        ImageDataset([path], preprocess)[0]
     except BadImageError:
         return False
     return True

@@ -20,13 +20,13 @@ import torch
 from loaders import Preprocess
 from loaders.internals import STRATEGIES, default_workers, devices
 
-from .. import migrations
 from ..encoders import user
 from ..measure import choose_images
 from ..measure.build_loader import CACHES, decoder_of
 from ..measure.cases import GPU_DECODERS, USUAL_BATCH, case_of, checked
 from ..measure.settings import Settings
 from ..measure.workload import Workload
+from ..migrations import searches as migrations
 from ..results import statistics
 from ..results.schema import RecipeFacts, Window
 from ..search import folder as stored

@@ -72,7 +72,7 @@ def _open(data: bytes, given: Any) -> Image.Image:
 
 def _open_in_rgb(data: bytes, given: Any) -> Image.Image:
     image = _open(data, given)
-    if image.mode.startswith(("I", "F")) and np.max(image) > 255:
+    if image.mode.startswith(("I", "F")) and np.asarray(image).max() > 255:
         warnings.warn(
             'A compiled transform reads a file as Image.open(file).convert("RGB") does, which clips values over 255. '
             "Call it with Image.open(file) to keep them, or give it to an ImageDataset, which scales them.",

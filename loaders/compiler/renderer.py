@@ -29,8 +29,8 @@ class Renderer:
     A bad image raises BadImageError.
     """
 
-    def __init__(self, pipeline: Pipeline, decode: Decode | None = None, *, has_views: bool) -> None:
-        self.decode = decode or Decode(not isinstance(self, PillowRenderer), False)
+    def __init__(self, pipeline: Pipeline, decode: Decode, *, has_views: bool) -> None:
+        self.decode = decode
         self.pipeline = pipeline
         self.has_views = has_views
 

@@ -65,7 +65,6 @@ class CompiledTransform:
         self._originals = [copies[id(each)] for each in given]
         self._pipeline = Pipeline([steps[id(each)] for each in given])
         self._pipelines = {PILLOW: self._pipeline}
-        self._renderer = Renderer(self._pipeline, has_views=self._has_views)
         # Steps that were meant for a Compose: those before ToTensor give Pillow images, and ToTensor itself does not.
         if {end.form.is_tensor for end in self._pipeline.ends if end.form} == {True, False}:
             warnings.warn(

@@ -13,17 +13,16 @@ from torch.utils.data import ConcatDataset, Subset
 
 from .. import native
 from ..compiler.readers import settings_of
-from ..compiler.renderer import PillowRenderer, Renderer
+from ..compiler.renderer import Renderer
 from ..compiler.transform import CompiledTransform, compile
 from ..contracts import Output
-from ..datasets.image import ImageDataset
+from ..datasets.image import ImageDataset, recipes_of
 from ..datasets.selection import is_plain
 from ..decoders import Decoder, NativeDecoder
 from ..errors import BadImageError
 from ..seeds import nth_seed
 from ..sources.read_ahead import start_reading
 from ..sources.source import Item
-from ..transforms.recipe import Recipe
 from .folders import kind_of
 
 LOOKED_AT = 16  # files, to tell the usual format by
@@ -46,7 +45,7 @@ class Part:
     def _find_maker(self) -> str:
         dataset, is_ours = self.dataset, isinstance(self.dataset, ImageDataset)
         if is_ours and dataset.preprocess:
-            recipe = Recipe.of(dataset.preprocess, dataset.augment)
+            (recipe,) = recipes_of([dataset])
             self.maker, self.outputs, self.is_random = NativeDecoder(recipe), (recipe.output,), recipe.random
             return ""
         if not callable(dataset.transform) or isinstance(dataset.transform, type):
@@ -55,7 +54,7 @@ class Part:
             return "our C code is missing"
         self.compiled = compile(dataset.transform)
         pipeline, self.has_views = self.compiled._pipeline, self.compiled._has_views
-        self.maker = (Renderer if is_ours else PillowRenderer)(pipeline, has_views=self.has_views)
+        self.maker = self.compiled._renderer_for(dataset._decode if is_ours else None)
         self.outputs, self.is_random = pipeline.outputs, pipeline.is_random
         return ""
 

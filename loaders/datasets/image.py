@@ -22,19 +22,21 @@ from ..compiler.transform import CompiledTransform
 from ..decoders import DECODERS, Decoder, any_format
 from ..decoders.range_survey import RangeSurvey
 from ..errors import UnknownRangeError
+from ..migrations import pickles
 from ..sources import targets
 from ..sources.classes import checked_names
 from ..sources.local import LocalFiles
-from ..sources.source import Column, Wanted
+from ..sources.source import Column, Item, Wanted
 from ..sources.urls import shown
 from ..stores.downloads import DownloadCache
 from ..transforms.augment import Augment
 from ..transforms.preprocess import Preprocess, checked_decode
 from ..transforms.recipe import Recipe
 from ..transforms.steps import Decode
+from .fields import fields_at
 
 
-class ImageDataset(Dataset[tuple[Any, Any]]):
+class ImageDataset(Dataset[tuple[Any, ...]]):
     """A list of (image, label) pairs, read from files on demand. It also works inside a plain DataLoader.
 
     Args:
@@ -49,10 +51,12 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
             among them is an error.
         image: the column, or the ending of the member, that holds the picture or names its file.
         label: the column or member with the target. A list of them gives a row of numbers for each image.
-        fields: other columns or members, which a loader passes on as `batch.fields[name]`.
+        fields: other columns or members. A sample then has a dict of them after its label, and a Batch has
+            `batch.fields[name]`.
         root: where a manifest's or list's relative paths start: a folder, an address or an archive.
         cache_size: the most bytes of remote images to keep on the local disk. By default none are kept.
-        encoding: the encoding, such as "gbk", of a manifest or list that has no byte order mark and is not UTF-8.
+        encoding: the encoding, such as "gbk", of a manifest or list that has no byte order mark and is not UTF-8, and
+            of the names in a zip that does not state theirs.
         exif, alpha, value_range: how a file becomes the image that `transform` gets, as in `Preprocess`.
 
     Attributes:
@@ -61,8 +65,6 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
             own: whole numbers, floats, names, or a row of numbers for each image.
         classes: each label's name.
     """
-
-    _fields: Mapping[str, Column] = {}  # release 0.1 pickled none
 
     def __init__(
         self,
@@ -107,7 +109,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
             encoding=encoding,
         )
         self._source, self._labels, self.classes, doubts, columns = sources.find(source, wanted)
-        self._fields = dict(columns)
+        self._fields: Mapping[str, Column] = dict(columns)
         self._decode = replace(decode, survey=RangeSurvey(self._source))
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
@@ -116,11 +118,7 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
         self.transform = transform
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if "_decode" not in state:  # pickled by release 0.1
-            self._decode = Decode(exif=True, draft=False, survey=RangeSurvey(state.get("_source", LocalFiles([]))))
-        if "paths" in state:  # pickled by release 0.1
-            self.paths = self.__dict__.pop("paths")
+        self.__dict__.update(pickles.image_dataset(state))
 
     @property
     def paths(self) -> Sequence[str]:
@@ -158,21 +156,23 @@ class ImageDataset(Dataset[tuple[Any, Any]]):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        item, label = self._source[index], as_target(self.labels[index])
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return self._render(self._source[index]), as_target(self.labels[index]), *fields_at(self._fields, index)
+
+    def _render(self, item: Item) -> Any:
         if self.preprocess is None and isinstance(self.transform, CompiledTransform):
             renderer = self.transform._renderer_for(self._decode)
             # Equal transforms over the same file, or one data set twice, must give different views.
             seed = current_sample.get(random=renderer.pipeline.is_random, keys=(id(self), item.name)).seed
-            return renderer.tensor(item, seed), label
+            return renderer.tensor(item, seed)
         if self.preprocess is None:
             image = any_format.decode(item.name, item.read(), self._decode)
-            return image if self.transform is None else self.transform(image), label
+            return image if self.transform is None else self.transform(image)
         keys = id(self), (item.name, self.preprocess, self.augment)
         seed, decoder = current_sample.get(random=bool(self.augment), keys=keys)
         with suppress(UnknownRangeError):  # a shared decoder cannot ask this data set's other files
-            return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed), label
-        return DECODERS[decoder](*recipes_of([self])).tensor(item, seed), label
+            return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed)
+        return DECODERS[decoder](*recipes_of([self])).tensor(item, seed)
 
     def _making(self) -> tuple[Any, ...]:
         """All that turns a file into an image."""

@@ -25,7 +25,7 @@ from ..stores.stored_renderer import StoredRenderer
 from ..transforms.recipe import Recipe
 from ..transforms.steps import Normalise
 from .contents import digest_of
-from .image import as_target
+from .image import as_target, recipes_of, renderers_of
 from .jobs import Job
 from .selection import Selection
 
@@ -33,7 +33,7 @@ from .selection import Selection
 def job_for_images(dataset: Any, options: Options, selection: Selection) -> ImageJob:
     parts = selection.parts
     if all(part.preprocess for part in parts):
-        recipes = [Recipe.of(part.preprocess, part.augment) for part in parts if part.preprocess]
+        recipes = recipes_of(parts)
         if len({recipe.output for recipe in recipes}) == 1:
             return RecipeJob(dataset, options, selection, recipes)
     elif any(part.preprocess is None and part.transform is None for part in parts):
@@ -169,8 +169,7 @@ class CompiledJob(_RenderingJob):
 
     def __init__(self, dataset: Any, options: Options, selection: Selection) -> None:
         super().__init__(dataset, options, selection)
-        transforms: list[Any] = [part.transform for part in selection.parts]
-        self._makers = [transform._renderer for transform in transforms]
+        self._makers = renderers_of(selection.parts)
         pipelines = [renderer.pipeline for renderer in self._makers]
         self.draws = not all(pipeline.is_native for pipeline in pipelines)
         self._is_random = any(pipeline.is_random for pipeline in pipelines)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from .selection import is_plain
@@ -19,7 +18,7 @@ def check_classes(dataset: Any) -> None:
     first, *others = [part for part in parts if _uses_classes(part)] or [None]
     for part in others:
         if not _agrees(part, first):
-            pairs = enumerate(zip(first.classes, part.classes, strict=False))  # type: ignore[union-attr]
+            pairs = enumerate(zip(first.classes, part.classes, strict=False))
             label, names = next((label, names) for label, names in pairs if names[0] != names[1])
             raise ValueError(
                 f"The joined data sets disagree on their classes: label {label} is {names[0]!r} in one and "

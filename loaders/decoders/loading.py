@@ -64,7 +64,7 @@ def _load_strictly(image: Any) -> None:
         return
 
     def read(count: int) -> bytes:
-        if not (found := image.fp.read(count)):
+        if not (found := image.fp and image.fp.read(count)):
             raise OSError("truncated")
         return found
 

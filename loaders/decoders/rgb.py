@@ -23,7 +23,7 @@ def to_rgb(name: str, stored: Stored, step: Decode) -> Image.Image:
         image.info.pop("transparency", None)
     elif has_alpha(image):
         image = image.convert("RGBA")
-        least, most = image.getchannel("A").getextrema()
+        least, most = np.array(image.getchannel("A").getextrema())
         is_hidden = most <= FEW_LEVELS and hides_colours(image)
         if 0 < most < 255:
             _warn_of_alpha(name, step, "its last band is ignored" if is_hidden else "it is all blended with white")

@@ -44,7 +44,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         mosaic: set it to False to switch mosaic off, from the next epoch on.
     """
 
-    _survey = Survey()  # for pickles from release 0.1, which took none
+    _survey = Survey()  # for a pickle that has none
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
 
     @property
     def paths(self) -> Sequence[str]:
-        return self.__dict__["paths"]  # under the name that pickles from release 0.1 have
+        return self.__dict__["paths"]  # under the name that pickles have
 
     @paths.setter
     def paths(self, paths: Sequence[str]) -> None:

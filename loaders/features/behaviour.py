@@ -37,7 +37,7 @@ class Behaviour:
         self._setup = f"{encoding.setup()}, batch {self._size}"
 
     def identify(self, images: torch.Tensor | None = None, like: torch.Tensor | None = None) -> torch.Tensor | None:
-        """Set `variant`, and give the features of `images`. The very first variant takes its probe's shape from them."""
+        """Set `variant`, and give the features of `images`. The first variant takes its probe's shape from them."""
         if self._variants.known:
             shape, dtype = self._variants.known[-1].shape, self._variants.known[-1].dtype
         else:
@@ -99,8 +99,9 @@ class Behaviour:
         """The newest of those that are as near as any. Noise counts only if both have it, since it can be switched."""
         row, near = runs.rows[0], []
         for variant in reversed(among):
-            same_rounding = variant.setup == self._setup or row is None
-            rounding = FLOAT32_ROUNDING if same_rounding else self._encoding.rounding(self._probe, row)
+            rounding = FLOAT32_ROUNDING
+            if row is not None and variant.setup != self._setup:
+                rounding = self._encoding.rounding(self._probe, row)
             tolerance = max(rounding, NOISE_MARGIN * min(variant.noise, runs.noise))
             if (apart := distance(variant.features, row)) <= tolerance:
                 near.append((max(apart, FLOAT32_ROUNDING, NOISE_MARGIN * min(variant.noise, runs.noise)), variant))

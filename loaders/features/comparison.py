@@ -30,10 +30,10 @@ def distance(first: torch.Tensor | None, second: torch.Tensor | None) -> float:
     return math.sqrt(difference / max(np.square(ours).sum(), np.square(theirs).sum())) if difference else 0.0
 
 
-def rounding(dtypes: Iterable[torch.dtype | None], device: torch.device) -> float:
+def rounding(dtypes: Iterable[torch.dtype | None], *, on_cpu: bool) -> float:
     """The distance that another batch size or device may cause in a model that computes with these types."""
     floats = {dtype for dtype in dtypes if dtype and dtype.is_floating_point and dtype.itemsize > 1}
-    if device.type != "cpu":  # accelerators may multiply float32 with float16's precision
+    if not on_cpu:  # accelerators may multiply float32 with float16's precision
         floats.add(torch.float16)
     return max([FLOAT32_ROUNDING, *(ROUNDING_IN_EPSILONS * torch.finfo(dtype).eps for dtype in floats)])
 

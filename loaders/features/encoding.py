@@ -19,6 +19,7 @@ from ..compiler.transform import CompiledTransform
 from ..datasets.image import ImageDataset
 from ..datasets.unwrap import layers
 from ..decoders import DECODERS
+from ..decoders.any_format import UPRIGHT
 from ..errors import BadImageError
 from ..loader import Loader
 from ..stores.keys import digest
@@ -108,6 +109,7 @@ class Encoding:
             decoder_name(loader) if recipe else steps or re.sub(r" at 0x\w+", "", repr(dataset.transform)),
             self._autocast,
             _lowered_precision(),
+            *_reading(dataset),
         )
         pixels = "{} x {}".format(*recipe.resize.size) if recipe else "a transform"
         self.title = f"{name}, {pixels}, {options.device.type}" + ("" if version is None else f", version {version}")
@@ -152,7 +154,7 @@ class Encoding:
 
     def rounding(self, images: torch.Tensor, features: torch.Tensor) -> float:
         dtypes = [images.dtype, features.dtype, *self._autocast.values(), *(each.dtype for each in self._tensors())]
-        return comparison.rounding(dtypes, self._loader._options.device)
+        return comparison.rounding(dtypes, on_cpu=self._loader._options.device.type == "cpu")
 
     def as_input(self, images: torch.Tensor) -> torch.Tensor:
         return images.to(self._loader._options.device)
@@ -215,7 +217,14 @@ def _making(dataset: ImageDataset) -> tuple[object, ...]:
     """Two compiled transforms count as one if they have the same fingerprint."""
     transform = dataset.transform
     steps = transform.fingerprint if isinstance(transform, CompiledTransform) else None
-    return dataset.preprocess, dataset.augment, steps or id(transform)
+    return dataset.preprocess, dataset.augment, steps or id(transform), dataset._decode
+
+
+def _reading(dataset: ImageDataset) -> list[object]:
+    """The options beside `transform=` that are not at their defaults."""
+    options = [each for each in dataset._decode.fingerprint if each not in UPRIGHT.fingerprint]
+    compiled = dataset.transform if isinstance(dataset.transform, CompiledTransform) else None
+    return [*options, *([("exif", compiled._exif)] if compiled and compiled._exif is not None else [])]
 
 
 def _lowered_precision() -> list[str]:

@@ -1,9 +1,9 @@
 """One pass of the feature cache over a loader's epoch. No entry is served before some like it were computed again.
 
-    the probe, and a few hits from all over the data set --> model --> the variant, whose entries are used
-    planned batches --> look up --> first hits of their kind? --> model --> equal: out
-                           ^                                          +---> not: use those entries no more
-                           +--------------------------------------------------------+
+the probe, and a few hits from all over the data set --> model --> the variant, whose entries are used
+planned batches --> look up --> first hits of their kind? --> model --> equal: out
+                       ^                                          +---> not: use those entries no more
+                       +--------------------------------------------------------+
 """
 
 from __future__ import annotations
@@ -15,11 +15,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import torch
-
 from .. import seeds
 from ..contracts import Load, Loaded, Task
-from ..stores import migrations
+from ..migrations import caches as migrations
 from ..stores.table import Table
 from . import codec, digests, model_code
 from .attributes import Attributes
@@ -29,6 +27,7 @@ from .encoding import Encoding
 from .lookahead import Lookahead, Step
 from .variants import Variants
 
+ENTRIES = "entries"  # the folder of that table
 ENTRY, TITLE = b"e", b"t"  # what a key among the entries begins with; a variant's id follows
 MOST_UNCONFIRMED = 16_384  # entries that are stored before the model is tried on the probe again
 CANDIDATES = 3  # images that are looked up for each sample, since not all may be cached

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import manifest, targets
-from .directories import in_containers, in_folder, under_address
+from .directories import in_containers, in_folder, in_manifest, under_address
 from .encoded import BYTES, Encoded
 from .folder import EXTENSIONS
 from .locations import ARCHIVES, SHEETS, TABLES, expand, is_pattern, kind_of, refuse_command, split_archive
@@ -73,7 +73,7 @@ def _at(location: str, wanted: Wanted) -> Found:
             f"{shown_within(archive)} does not exist. Give a folder of images, an archive, a table or a list."
         )
     if is_text:
-        return manifest.find_in_file(location, wanted)
+        return in_manifest(location, wanted)
     if kind_of(archive) in (*ARCHIVES, *TABLES):
         return in_containers([archive], wanted)
     if without_query(location).lower().endswith(EXTENSIONS):

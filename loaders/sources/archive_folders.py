@@ -29,7 +29,7 @@ class Contents(Protocol):
 
 
 def by_folder(archives: Sequence[Contents], kind: str, inside: str, title: str, wanted: Wanted) -> Targets:
-    """Folders that wrap all the images are passed through, and images beside the classes are taken out of `archives`."""
+    """Folders that wrap all the images are passed through. Images beside the classes are taken out of `archives`."""
     classes, containers = wanted.classes, [archive.name for archive in archives]
     places = [archive.folder_of_each() for archive in archives]
     used = [[archive.folders[at] for at in np.unique(each)] for archive, each in zip(archives, places, strict=True)]

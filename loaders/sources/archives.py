@@ -12,6 +12,7 @@ from unicodedata import normalize
 import numpy as np
 
 from ..errors import BadImageError
+from ..migrations.indexes import is_archive_current
 from . import glance, tar_file, targets, zip_file
 from .archive_folders import by_folder
 from .blobs import RemoteBlob
@@ -208,7 +209,7 @@ def open_all(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -
     """`inside` is a folder within each, with its last slash, or empty."""
     copied = sorted({split_field(name)[0] for name in wanted.fields}) if any(map(is_url, locations)) else []
     settings = (kind, wanted.labels, copied, *([wanted.encoding] if kind == "zip" and wanted.encoding else []))
-    found = index_all(locations, partial(SCANS[kind], wanted), settings, wanted.downloads, zip_file.is_current)
+    found = index_all(locations, partial(SCANS[kind], wanted), settings, wanted.downloads, is_archive_current)
     zip_file.warn_of_assumed_names(found)
     return [Archive(indexed, inside) for indexed in found]
 

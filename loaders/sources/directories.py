@@ -118,7 +118,9 @@ def _in_shards(folder: str, names: list[str], beside: list[str], wanted: Wanted)
 
 def _metadata_of(locations: list[str], archives: list[Archive], beside: Sequence[str] | None) -> list[Metadata]:
     pairs = list(zip(locations, archives, strict=True))
-    inner = [_within(location, name) for location, archive in pairs for name in metadata.among(archive.named("metadata"))]
+    inner = [
+        _within(location, name) for location, archive in pairs for name in metadata.among(archive.named("metadata"))
+    ]
     if inner := [location for location in inner if split_archive(location)[1]]:
         return [Metadata(location) for location in inner]
     files = []
@@ -158,7 +160,9 @@ def _archives_in(folder: str) -> list[str]:
 
 def _roots(location: str, archive: Archive) -> list[str]:
     """The archive, and each folder that wraps all that it holds."""
-    wrappers = posixpath.commonprefix([folder.split("/")[:-1] for folder in archive.folders if "__MACOSX" not in folder])
+    wrappers = posixpath.commonprefix(
+        [folder.split("/")[:-1] for folder in archive.folders if "__MACOSX" not in folder]
+    )
     return [location, *(_within(location, "/".join(wrappers[: depth + 1])) for depth in range(len(wrappers)))]
 
 

@@ -24,7 +24,15 @@ def image_names(file: BinaryIO, kind: str) -> list[str] | None:
                 paths = [member.name for member in islice(archive, TAR_MEMBERS)]
         else:
             return [field.name for field in schema_of(file, kind) if "binary" in str(field.type)]
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError, NotImplementedError):
+    except (
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        ValueError,
+        NotImplementedError,
+    ):
         return None
     names = (path.replace("\\", "/").rpartition("/")[2] for path in paths)
     return [name for name in names if name.lower().endswith(EXTENSIONS) and not is_litter(name)]

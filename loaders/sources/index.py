@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import cache_cleanup, cache_entry, migrations, stoppable, user_cache
+from ..migrations import indexes as migrations
+from . import cache_cleanup, cache_entry, stoppable, user_cache
 from .blobs import Blob, CopiedBlob, blob_at
 from .copies import Arrays, Copy, Unpacked
 from .remote.fetcher import changed
@@ -54,8 +55,8 @@ def index_all(
     unpacked = sum(each.copy.size for each in new if each.copy)
     if new:
         copied = sum(blob.size for blob in blobs if isinstance(blob, CopiedBlob))
-        indexes = sum(array.nbytes for each in new for array in each.arrays.values())
-        cache_cleanup.apply_limit(unpacked + copied + indexes, limit)
+        index_bytes = sum(array.nbytes for each in new for array in each.arrays.values())
+        cache_cleanup.apply_limit(unpacked + copied + index_bytes, limit)
     if unpacked >= NOTED_BYTES:
         warnings.warn(
             f"{unpacked // 10**6:,} MB of {blobs[0].name}{' and the other files' * (len(blobs) > 1)} cannot be read "

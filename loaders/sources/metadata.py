@@ -76,7 +76,7 @@ def find(files: Sequence[Metadata], wanted: Wanted, count: int, without: Callabl
     if not wanted.labels and not _has_labels(files[0].location, wanted):
         found = _with_labels_of(without, found)
     if count > len(found.labels):
-        doubt = f"{title} has no row for at least {count - len(found.labels):,} of {count:,} images, which are left out."
+        doubt = f"{title} has no row for at least {count - len(found.labels):,} of {count:,} images. They are left out."
         found = found._replace(doubts=[*found.doubts, doubt])
     return found
 

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from ..migrations.indexes import is_table_current
 from . import columns, inflation, path_labels, stoppable
 from .blobs import Blob, RemoteBlob, open_locally
 from .cache_entry import HAS_CREDENTIALS
@@ -25,7 +26,6 @@ from .columns import ArrowColumn, Chosen
 from .copies import Arrays, Unpacked
 from .index import Indexed, index_all, narrow
 from .members import MAX_INFLATED_BYTES, TOO_LARGE, Absent, Member, Shards
-from .migrations import is_table_current
 from .named_files import locate
 from .source import Found, Item, Source, Wanted
 from .spreadsheet import as_labels

@@ -106,7 +106,7 @@ class InArchive:
     """The names that it gives start from the archive's top."""
 
     def __init__(self, location: str, inside: str, wanted: Wanted) -> None:
-        archive = open_whole(location, wanted.downloads)
+        archive = open_whole(location, wanted.downloads, wanted.encoding)
         self.archive, self._inside, self.title = archive, inside, f"{archive.name}/{inside}".rstrip("/")
         self.rows = {archive.path(row): row for row in range(len(archive.keys))}
         self._spellings = _by_spelling(self.rows)

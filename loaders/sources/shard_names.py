@@ -75,12 +75,18 @@ def refuse_gaps(paths: Iterable[str], is_meant: Callable[[str], bool] = lambda n
         for one, *rest in folders.values():
             there = {shard.number for shard in (one, *rest)}
             missing = [number for number in range(1, one.total) if number not in there and is_meant(one.named(number))]
-            if one.total and there.isdisjoint((0, one.total)) and is_meant(one.named(0)) and is_meant(one.named(one.total)):
+            if (
+                one.total
+                and there.isdisjoint((0, one.total))
+                and is_meant(one.named(0))
+                and is_meant(one.named(one.total))
+            ):
                 missing.insert(0, 0)
             if missing:
                 raise FileNotFoundError(
-                    f"{len(missing):,} of the {one.total:,} shards in the set of {shown(one.path)} are missing, such as "
-                    f"{one.named(missing[0])}. Restore them, or name the shards that you mean, in a list or with braces."
+                    f"{len(missing):,} of the {one.total:,} shards in the set of {shown(one.path)} are missing, "
+                    f"such as {one.named(missing[0])}. Restore them, or name the shards that you mean, in a list or "
+                    "with braces."
                 )
 
 

@@ -18,7 +18,8 @@ from typing import TypeVar
 THREADS = 8
 STOP_SECONDS = 0.5
 
-Given, Made = TypeVar("Given"), TypeVar("Made")
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 class _Work(threading.local):

@@ -47,14 +47,6 @@ def scan(wanted: Wanted, blob: Blob, unpacked: Unpacked) -> Arrays:
     return members.arrays() | {_ASSUMED: np.frombuffer(assumed.encode(), np.uint8)}
 
 
-def is_current(arrays: Arrays) -> bool:
-    """An index without `_ASSUMED` may have misread any name beyond ASCII, or kept the `?` or `#U` that stood for it."""
-    if _ASSUMED in arrays or "zipped" not in arrays:
-        return True
-    names = b"".join(arrays[part].tobytes() for part in ("folders", "stems", "suffixes"))  # two are JSON, in ASCII
-    return names.isascii() and not any(mark in names for mark in (b"\\u", b"?", b"#U"))
-
-
 def warn_of_assumed_names(indexes: Iterable[Indexed]) -> None:
     for each in indexes:
         if len(name := each.arrays.get(_ASSUMED, np.empty(0))):

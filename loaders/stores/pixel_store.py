@@ -23,9 +23,10 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from ..migrations import caches as migrations
 from ..sources.read_ahead import stamps_of, start_reading
 from ..sources.source import Item, Stamp
-from . import folder, fork_guard, migrations
+from . import folder, fork_guard
 from .keys import digest
 from .table import Table
 

@@ -55,7 +55,7 @@ class Preprocess:
     memory_format: torch.memory_format
     exif: bool
     draft: bool
-    # Release 0.1 lacks these. Its pickles take them from the class, so they need their defaults here.
+    # A pickle that lacks these takes them from the class, so they need their defaults here.
     crop_fraction: float = field(default=1.0, metadata=_ADDED)
     alpha: str = field(default="white", metadata=_ADDED)
     value_range: tuple[float, float] | None = field(default=None, metadata=_ADDED)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from . import stoppable, user_cache
-from .blobs import Blob, RemoteBlob
-from .cache_entry import read_arrays
-from .copies import Arrays, Unpacked
+from ..sources import stoppable, user_cache
+from ..sources.blobs import Blob, RemoteBlob
+from ..sources.cache_entry import read_arrays
+from ..sources.copies import Arrays, Unpacked
 
 SECTOR = 512
 READ_BYTES = 1 << 20
@@ -37,6 +37,14 @@ def take_over(arrays: Arrays, copy: Path, unpacked: Unpacked) -> Arrays:
             while data := file.read(READ_BYTES):
                 unpacked.add(data)
     return dict(arrays)
+
+
+def is_archive_current(arrays: Arrays) -> bool:
+    """Format 1 may have misread a zip's names beyond ASCII, or kept the `?` or `#U` that stood for one."""
+    if "zipped" not in arrays:
+        return True
+    names = b"".join(arrays[part].tobytes() for part in ("folders", "stems", "suffixes"))  # two are JSON, in ASCII
+    return names.isascii() and not any(mark in names for mark in (b"\\u", b"?", b"#U"))
 
 
 def is_table_current(arrays: Arrays) -> bool:

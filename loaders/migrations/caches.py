@@ -1,14 +1,14 @@
-"""How the entries of the caches' older formats are used. docs/formats.md describes each step."""
+"""How the entries of the caches' older formats are used."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ..decoders.migrations import may_have_been_misread
 from ..sources.read_ahead import start_reading
 from ..sources.source import Item
-from .table import Table
+from ..stores.table import Table
+from .misread import may_have_been_misread
 
 OWNER = b"o"  # with a fingerprint of format 1, the key of the fingerprint of format 2 that took its entries over
 PLACE_BYTES = 36  # in format 1 of the pixel cache

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from .. import native
-from . import any_format, jpeg_header, jpeg_scans, rgb, tiff
+from ..decoders import any_format, jpeg_header, jpeg_scans, rgb, tiff
 
 _RESTART_INTERVAL = b"\xff\xdd"
 
@@ -28,11 +28,15 @@ def may_have_been_misread(name: str, data: bytes) -> bool:
         if rgb.has_alpha(image) and rgb.hides_colours(image.convert("RGBA")):
             return True
         earlier = _tiff_as_41fe4f8_read_it(data) if data.startswith(tiff.SIGNATURES) else None
-        return earlier is not None and not np.array_equal(earlier, any_format.turned(_over_white(image), turn))
+        return earlier is not None and not _are_equal(earlier, any_format.turned(_over_white(image), turn))
     except MemoryError:
         raise
     except Exception:  # we refuse it, for whichever reason
         return True
+
+
+def _are_equal(first: Image.Image, second: Image.Image) -> bool:
+    return first.size == second.size and first.tobytes() == second.tobytes()
 
 
 def _is_regular_jpeg(data: bytes) -> bool:

@@ -1,11 +1,11 @@
-"""How what earlier releases stored is read today."""
+"""The records of searches and experiments."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .experiment.schema import Step
+    from ..experiment.schema import Step
 
 # In the record of an experiment. Those that 41fe4f8 began have none.
 EXPERIMENT_REVISION = {"revision": 2}
