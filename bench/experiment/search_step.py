@@ -42,7 +42,7 @@ def run(stage: Stage) -> Sample:
     job, notes = replace(job, fixed=job.fixed | {"trainer.epochs": epochs, "trainer.valid_interval": 1}), []
     if not step.trains:
         chosen = choose_images.choose(*choose_images.find(images(stage)), most=settings.dataset.images, seconds=0)
-        job, notes = replace(job, paths=chosen.paths), chosen.notes
+        job, notes = replace(job, paths=chosen.paths, value_range=chosen.value_range), chosen.notes
     notes += _notes(step, settings)
     plan = Plan(
         space=space,

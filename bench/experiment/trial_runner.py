@@ -44,6 +44,7 @@ class Job:
     timeout: float  # seconds
     folder: Path
     paths: tuple[str, ...] = ()  # for trials that don't train
+    value_range: tuple[float, float] | None = None  # for those images
     # By model, for all allocations. With a latency from each, noise alone would put a model in the Pareto set twice.
     costs: dict[object, Figures] = field(default_factory=dict)
 
@@ -113,7 +114,13 @@ class TrialRunner:
         return training.train_settings(settings, self.allocation) if self.job.trains else settings.encoder
 
     def _time(self, settings: Settings, folder: Path, stretch: Stretch | None, deadline: float) -> Generator[Window]:
-        workload = Workload(self.job.paths, settings.encoder, self.allocation.device, cpus=self.allocation.cpus)
+        workload = Workload(
+            self.job.paths,
+            settings.encoder,
+            self.allocation.device,
+            cpus=self.allocation.cpus,
+            value_range=self.job.value_range,
+        )
         if not self._timing or self._timing.workload != workload or "memory" in self.job.wanted:
             self.close()
             self._timing = Timing(workload)

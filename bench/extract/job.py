@@ -55,7 +55,7 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     if not any(isinstance(path, Picked) or os.path.exists(path) for path in picks(dataset._source)):
         raise FileNotFoundError(f"None of the images of {shown(request.data)} exists. The first is {dataset.paths[0]}.")
     encoder = _build(request, ranks.device)
-    migrations.match_saved_preprocess(encoder, earlier_run)
+    migrations.match_saved_preprocess(encoder, earlier_run.encoder.get("preprocess") if earlier_run else None)
     dataset.preprocess = encoder.preprocess
     wanted = _manifest(request, encoder, dataset)
     # The encoder's variables are left out, since one may hold the rank.

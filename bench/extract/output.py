@@ -78,6 +78,8 @@ def locked(folder: Path) -> Iterator[None]:
 def begin(folder: Path, wanted: Manifest, images: int) -> Manifest:
     """Start the folder, or go on with it. Other features than those wanted are never mixed in or overwritten."""
     earlier = read_manifest(folder)
+    if not any(folder.glob("features-*.npy")) and not any(folder.glob(f"{RECEIPTS}/*.json")):
+        earlier = None  # as after a run that stopped for want of an option
     if earlier:
         for name, value in wanted.encoder.items():
             found = earlier.encoder.get(name, value if name in OPTIONAL else None)

@@ -12,7 +12,17 @@ from statistics import fmean
 import numpy as np
 
 from loaders import BadImageError, Preprocess
-from loaders.internals import DECODERS, Recipe, decodes_jpeg, decodes_natively, is_url, item_at, picks, shown
+from loaders.internals import (
+    DECODERS,
+    Recipe,
+    UnknownRangeError,
+    decodes_jpeg,
+    decodes_natively,
+    is_url,
+    item_at,
+    picks,
+    shown,
+)
 from loaders.internals import find as find_images
 
 from .. import synthetic
@@ -20,6 +30,7 @@ from ..results.schema import Data
 
 FEWEST = 16
 NAMED_BAD_FILES = 3
+SIXTEEN_BITS = 0.0, 65535.0
 
 
 @dataclass
@@ -27,6 +38,7 @@ class Sample:
     paths: tuple[str, ...]
     data: Data
     notes: list[str]
+    value_range: tuple[float, float] | None  # for an encoder that has none, if an image needs one
 
 
 def find(source: str | os.PathLike[str] | None) -> tuple[Sequence[str], Data]:
@@ -49,7 +61,10 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
 
     Each one is loaded here once. That finds the bad files, which peers could not skip, and warms the page cache.
     """
-    decoder, end = DECODERS["pillow"](Recipe.of(Preprocess(256))), time.perf_counter() + seconds
+    decoder, ranged = (
+        DECODERS["pillow"](Recipe.of(Preprocess(256, value_range=each))) for each in (None, SIXTEEN_BITS)
+    )
+    end, value_range = time.perf_counter() + seconds, None
     good: dict[str, bool] = {}  # with whether our JPEG decoder takes it
     size_of: dict[str, int] = {}
     bad: list[BadImageError] = []
@@ -59,7 +74,11 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
         if len(good) == most or (most is None and full):
             break
         try:
-            decoder.tensor(item_at(path := paths[int(index)]), 0)
+            try:
+                decoder.tensor(item_at(path := paths[int(index)]), 0)
+            except UnknownRangeError:  # the range decides no speed
+                ranged.tensor(item_at(path), 0)
+                value_range = SIXTEEN_BITS
             good[path], size_of[path] = decodes_natively(file := item_at(path).read()), len(file)
         except BadImageError as error:
             bad.append(error)
@@ -69,10 +88,12 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
     more = "; and more" if len(bad) > NAMED_BAD_FILES else ""
     left_out = f"{len(bad):,} bad file(s) were left out of every row: {named}{more}." if bad else None
     notes = [left_out] if left_out else []
+    if value_range:
+        notes += ["Some images need a value_range. They are timed with (0, 65535), unless the encoder has its own."]
     if decodes_jpeg and (declined := [path for path, taken in good.items() if not taken]):
         notes += [
             f"The native decoder declines {len(declined):,} of the {len(good):,} images, such as "
             f"{os.path.basename(declined[0])}. It takes only regular, sequential JPEGs; the others load more slowly."
         ]
     sizes = {"used": len(good), "mean_bytes": fmean(size_of.values()), "left_out": left_out}
-    return Sample(tuple(good), data.model_copy(update=sizes), notes)
+    return Sample(tuple(good), data.model_copy(update=sizes), notes, value_range)

@@ -121,6 +121,7 @@ class _Run:
             cold=settings.cold,
             patience=settings.timeout,
             recipe=settings.recipe,
+            value_range=chosen.value_range,
         )
         progress.begin(f"Building {settings.encoder.name}")
         self.encoder = stack.enter_context(RowProcess(workload))

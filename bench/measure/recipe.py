@@ -45,8 +45,8 @@ class Views:
 class TrainingRecipe:
     """`paths` are the images that it is tried on."""
 
-    def __init__(self, name: str, paths: Sequence[str]) -> None:
-        self.name, self._paths = name, paths
+    def __init__(self, name: str, paths: Sequence[str], value_range: Sequence[float] | None = None) -> None:
+        self.name, self._paths, self._value_range = name, paths, value_range
         self._reference = f"{recipes.__name__}:{name}" if name in recipes.PRESETS else name
         try:
             found = user.resolve(self._reference)
@@ -69,7 +69,7 @@ class TrainingRecipe:
 
     def views(self, path: str) -> list[torch.Tensor]:
         """What the original makes of a file."""
-        return self._checked(loaders.ImageDataset([path], transform=self.original)[0][0])
+        return self._checked(loaders.ImageDataset([path], transform=self.original, value_range=self._value_range)[0][0])
 
     @cached_property
     def is_random(self) -> bool:

@@ -58,7 +58,8 @@ class RowRunner:
         self._stack = ExitStack()
         self._feed: Iterable[Any] = ()
         self._inputs: dict[int, list[torch.Tensor]] = {}
-        self._recipe = TrainingRecipe(workload.recipe, workload.paths[:COMPARED_IMAGES]) if workload.recipe else None
+        tried = workload.paths[:COMPARED_IMAGES]
+        self._recipe = TrainingRecipe(workload.recipe, tried, workload.value_range) if workload.recipe else None
 
     @cached_property
     def _encoder(self) -> encoders.Encoder:
@@ -70,6 +71,8 @@ class RowRunner:
                 raise ValueError(f"The recipe gives {size[0]} x {size[1]} pixels, not {spec.size}. Leave out --size.")
             spec = replace(spec, size=size[0]) if size[0] == size[1] else spec
         encoder = encoders.build(spec, self._device)
+        if self._workload.value_range and not encoder.preprocess.value_range:
+            encoder.preprocess = replace(encoder.preprocess, value_range=self._workload.value_range)
         self._stopwatch.dtype = encoder.preprocess.dtype if self._recipe else None
         if encoder.model is not None:
             self._stopwatch.watch(encoder.model)
@@ -191,7 +194,8 @@ class RowRunner:
             shutil.rmtree(self._folder / "cache", ignore_errors=True)
         self._waiting_since.value = time.monotonic()
         if recipe := self._recipe:
-            dataset = ImageDataset(paths, transform=recipe.compiled if takes_compiled(case.loader) else recipe.original)
+            transform = recipe.compiled if takes_compiled(case.loader) else recipe.original
+            dataset = ImageDataset(paths, transform=transform, value_range=self._workload.value_range)
         else:
             dataset = ImageDataset(paths, preprocess, augment=TRAINING if augment else None)
         folder = self._folder / "cache"

@@ -54,7 +54,7 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
 def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str, float]]:
     """The transform is the whole less reading and decoding: the original after Pillow, and otherwise compiled."""
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in ("pillow", "native")}
-    decoders = {name: DECODERS[name](Recipe.of(Preprocess(1))) for name in samples}
+    decoders = {name: DECODERS[name](Recipe.of(Preprocess(1, value_range=workload.value_range))) for name in samples}
     end = time.perf_counter() + BUDGET_SECONDS
     for path in workload.paths[:MOST_IMAGES]:
         if workload.cold:
@@ -65,7 +65,8 @@ def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str,
         for name, transform in (("pillow", recipe.original), ("native", recipe.compiled)):
             decode = _seconds(partial(decoders[name].unpack, path, data))
             # One try, since the faster of two would be the one that drew less work.
-            whole = _seconds(partial(ImageDataset([path], transform=transform).__getitem__, 0), tries=1)
+            alone = ImageDataset([path], transform=transform, value_range=workload.value_range)
+            whole = _seconds(partial(alone.__getitem__, 0), tries=1)
             samples[name]["read"].append(first_read if workload.cold else read)
             samples[name]["decode"].append(min(decode, whole))
             samples[name]["transform"].append(max(0.0, whole - read - decode))

@@ -24,6 +24,7 @@ class Workload:
     patience: float = 60.0  # seconds without a batch, after which a loader counts as hung
     cpus: tuple[int, ...] | None = None  # the cores to run on, where the system can pin a process
     recipe: str | None = None  # in place of `preprocess` and `augment`
+    value_range: tuple[float, float] | None = None  # for a recipe, and for an encoder that has none
 
     def epoch(self, images: int, distinct: int | None = None) -> list[str]:
         """`images` paths: the first `distinct` ones, then the same again in new orders."""

@@ -17,11 +17,11 @@ from ..extract.output import INDEX, Manifest
 from ..extract.parts import Part, save, short_name
 
 
-def match_saved_preprocess(encoder: Encoder, saved: Manifest | None) -> None:
+def match_saved_preprocess(encoder: Encoder, saved: str | None) -> None:
     """41fe4f8 left out timm's margin. Features that are added to its own must be made in the same way."""
     without_margin = replace(encoder.preprocess, crop_fraction=1.0)
     is_timms = isinstance(getattr(encoder.model, "_orig_mod", encoder.model), timm_models.Features)
-    if saved and is_timms and repr(without_margin) == saved.encoder.get("preprocess") != repr(encoder.preprocess):
+    if is_timms and repr(without_margin) == saved != repr(encoder.preprocess):
         encoder.notes.append(
             f"The saved features were made without timm's crop_pct of {encoder.preprocess.crop_fraction}, so any new "
             "ones are too. For the model's own preprocessing, choose another --out."

@@ -18,7 +18,8 @@ class DecodeOnly:
     def __init__(
         self, decoder: str, dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device
     ) -> None:
-        self._decoder = DECODERS[decoder](Recipe.of(Preprocess(1, exif=False)))
+        value_range = (dataset.preprocess or dataset._decode).value_range
+        self._decoder = DECODERS[decoder](Recipe.of(Preprocess(1, exif=False, value_range=value_range)))
         paths = list(dataset.paths)
         self._batches = [paths[at : at + batch_size] for at in range(0, len(paths), batch_size)]
         self._pool = ThreadPoolExecutor(max(1, num_workers))

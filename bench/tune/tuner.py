@@ -118,7 +118,12 @@ def tune(
         earlier = stored.read(folder / SIZING) if resumed else None
         chosen = choose_images.choose(paths, data, most=(earlier or {}).get("distinct"), seconds=min(budget / 120, 2))
         workload = Workload(
-            chosen.paths, settings.encoder, str(device), augment=settings.augment, recipe=settings.recipe
+            chosen.paths,
+            settings.encoder,
+            str(device),
+            augment=settings.augment,
+            recipe=settings.recipe,
+            value_range=chosen.value_range,
         )
         with closing(Timing(workload)) as timing:
             with timing.until(math.inf) as process:

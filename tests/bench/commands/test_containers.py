@@ -120,3 +120,14 @@ def test_images_are_chosen_from_folders_that_are_no_classes(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(grey(0))
     assert len(choose_images.choose(*choose_images.find(tmp_path), most=4, seconds=0).paths) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [[], ["--recipe", "resnet"]])
+def test_images_that_need_a_value_range_are_timed(url, more):
+    Path("deep").mkdir()
+    Image.fromarray(np.arange(7000, 7400, dtype=np.uint16).reshape(20, 20)).save("deep/0.png")
+    rows = ["--loaders", "threads,decode-only", "--images", "4", "--repeats", "1"]
+    command("run", "--data", "deep", "--encoder", "none", *rows, *more)
+    results = json.loads(Path("out/results.json").read_text())
+    assert not any(row["error"] for row in results["rows"]) and "value_range" in " ".join(results["notes"])
