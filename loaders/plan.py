@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,8 @@ class Plan:
         """This rank's batches, from step `start` on."""
         if sampled:
             # The steps before `start` are numbered too, so that a resumed epoch has the draws of an unbroken one.
-            return sampled.tasks(lambda: self._numbered(map(_plain, self._theirs), epoch), self._sampler_epoch)
+            begin = partial(self._sampler_epoch.begin, epoch)
+            return sampled.tasks(lambda: self._numbered(map(_plain, self._theirs), epoch), begin)
         rank, ranks = self.place
         # Ranks may have drawn different seeds. The epoch alone then deals the images out, and each shuffles its own.
         is_own_order = self._is_seed_drawn and self._options.shuffle and ranks > 1

@@ -39,16 +39,18 @@ class SamplerEpoch:
         settable = (each for each in samplers if hasattr(each, "set_epoch") and hasattr(each, "__dict__"))
         self._sampler = next((each for each in settable if isinstance(getattr(each, "epoch", None), int)), None)
         self._last: tuple[int, int] | None = None  # its epoch and the calls so far, when it was last run
+        self._loaders_epoch = 0  # then
 
-    def begin(self, restored: int | None) -> int | None:
+    def begin(self, loaders_epoch: int, restored: int | None) -> int | None:
         """The epoch that it is about to give: the next one, if nobody has set any since the last."""
         if (sampler := self._sampler) is None:
             return None
         if not isinstance(sampler.set_epoch, _Counted):
             vars(sampler)["set_epoch"] = _Counted(sampler.set_epoch)
+        is_later, self._loaders_epoch = loaders_epoch > self._loaders_epoch, loaders_epoch
         if restored not in (None, sampler.epoch):
             sampler.set_epoch(restored)
-        elif restored is None and self._last == (sampler.epoch, sampler.set_epoch.calls):
+        elif restored is None and is_later and self._last == (sampler.epoch, sampler.set_epoch.calls):
             sampler.set_epoch(sampler.epoch + 1)
         self._last = sampler.epoch, sampler.set_epoch.calls
         return sampler.epoch
@@ -76,9 +78,10 @@ class SampledEpoch:
             return self._saved
         return {"rank": self._rank, "checksum": self._checksums[step], **self._began}
 
-    def tasks(self, run: Callable[[], Iterator[Task]], epochs: SamplerEpoch) -> Iterator[Task]:
+    def tasks(self, run: Callable[[], Iterator[Task]], begin: Callable[[int | None], int | None]) -> Iterator[Task]:
+        """`begin` is `SamplerEpoch.begin`, for this epoch."""
         saved = self._saved
-        epoch = epochs.begin(saved["epoch"] if saved else None)
+        epoch = begin(saved["epoch"] if saved else None)
         with seeds.globals_kept() if saved else nullcontext():
             expected = self._prepare_replay(run, saved) if saved else None
             before = {name: seeds.state_of(each) for name, each in self._generators.items()}

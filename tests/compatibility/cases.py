@@ -98,7 +98,10 @@ def mosaics():
 
 
 def create(dataset, name="threads", **options):
-    return loaders.create(name, dataset, **{"batch_size": 4, "num_workers": 2, "on_error": "skip", **options})
+    """The seed is the releases' default."""
+    return loaders.create(
+        name, dataset, **{"batch_size": 4, "num_workers": 2, "on_error": "skip", "seed": 0, **options}
+    )
 
 
 def encode(case, models, folder="cache"):

@@ -59,6 +59,8 @@ def make_variables():
 
 def breaks(before, now):
     """Why a call that suited the parameters `before` may not mean the same `now`. Empty if some were only added."""
+    required = [(old["name"], old["kind"]) for old in before if "default" not in old]  # they may have become optional
+    now = [{"name": new["name"], "kind": new["kind"]} if (new["name"], new["kind"]) in required else new for new in now]
     found = [f"{old} was removed or changed" for old in before if old not in now]
     if not found and [new for new in now if new in before] != before:
         found.append("the order has changed")

@@ -62,7 +62,7 @@ def test_the_drop_ins_state_gives_the_rest_of_its_epoch(workers):
 @pytest.mark.parametrize("name", cases.CONTAINERS)
 def test_a_container_is_neither_indexed_nor_downloaded_again(name, bucket):
     classes, labels, pixels = cases.in_container(name, cache_size=1 << 20)
-    assert bucket.counts()["requests"] == 1  # for its version
+    assert bucket.counts()["requests"] == 1 + 3 * name.endswith(".zip")  # for its version, and for metadata files
     assert (classes, labels) == (["cats", "dogs"], LABELS)
     with np.load("expected/containers.npz") as expected:
         np.testing.assert_allclose(pixels.astype(int), expected[name], rtol=0, atol=1)

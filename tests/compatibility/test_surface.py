@@ -1,4 +1,4 @@
-"""Public names, commands and make targets may be added, and never removed, reordered or given another default."""
+"""Public names, commands and make targets may be added, but not removed or reordered. A new default needs a step."""
 
 import inspect
 import shutil
@@ -12,6 +12,8 @@ import loaders
 
 from . import cases, surface
 
+EARLIER_DEFAULTS = {("loaders:create", "seed"): "0"}
+
 
 def test_every_name_and_strategy_is_still_there(released):
     assert set(released["names"]) <= set(loaders.__all__) & set(dir(loaders))
@@ -19,7 +21,11 @@ def test_every_name_and_strategy_is_still_there(released):
 
 
 def test_every_call_keeps_its_meaning(released):
-    found = {name: surface.breaks(old, surface.parameters(name)) for name, old in released["parameters"].items()}
+    now = {name: surface.parameters(name) for name in released["parameters"]}
+    for (name, parameter), default in EARLIER_DEFAULTS.items():
+        assert f"Pass `{parameter}={default}`" in (surface.ROOT / "CHANGELOG.md").read_text()
+        now[name] = [each | {"default": default} if each["name"] == parameter else each for each in now[name]]
+    found = {name: surface.breaks(old, now[name]) for name, old in released["parameters"].items()}
     assert {name: reasons for name, reasons in found.items() if reasons} == {}
 
 

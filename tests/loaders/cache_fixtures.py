@@ -87,7 +87,7 @@ def over():
 
     def over(source, name="threads", preprocess=None, augment=None, **options):
         dataset = loaders.ImageDataset(source, preprocess or loaders.Preprocess(8), augment=augment)
-        return loaders.create(name, dataset, **{"batch_size": 4, "num_workers": 0, **options})
+        return loaders.create(name, dataset, **{"batch_size": 4, "num_workers": 0, "seed": 0, **options})
 
     return over
 

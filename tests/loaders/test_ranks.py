@@ -34,7 +34,7 @@ def test_ranks_agree_under_gloo(create, small, fork, tmp_path):
                 for _ in loader:  # a rank that missed a step would hang the other here
                     distributed.all_reduce(step := torch.ones(()))
                     steps += step
-            report[name] = counts.tolist(), steps.item(), len(list(create("baseline", small)))
+            report[name] = counts.tolist(), steps.item(), len(list(create("baseline", small, shard="none")))
         distributed.destroy_process_group()
         pipe.send(report)
 

@@ -27,7 +27,7 @@ def filled(tmp_path):
 
 def test_it_shows_what_each_store_holds(filled):
     lines = command(filled).output.splitlines()
-    assert lines[0].startswith(f"{filled / 'feature-cache'}: format 2, ")
+    assert lines[0].startswith(f"{filled / 'feature-cache'}: format 3, ")
     assert lines[1] == "  3 entries, 2.4 kB: Flatten, 8 x 8, cpu"
     assert lines[3].startswith("  3 entries, 576 bytes: 8 x 8, stretch, bilinear")
 
@@ -44,7 +44,7 @@ def test_verify_fails_on_damage_and_deletes_nothing(filled):
 
 
 def test_clear_deletes_the_caches_and_nothing_else(filled):
-    (filled / "pixel-cache/format-1").unlink()  # without its mark, it could be anyone's folder
+    (filled / "pixel-cache/format-2").unlink()  # without its mark, it could be anyone's folder
     command(filled, "--clear")
     assert sorted(path.name for path in filled.iterdir()) == ["0.png", "1.png", "2.png", "pixel-cache"]
     assert "holds no cache" in command(filled).output
@@ -54,7 +54,7 @@ def test_mistakes_are_explained(filled):
     with pytest.raises(FileNotFoundError, match="does not exist"):
         command(filled / "missing")
     assert "Give the folder above it" in command(filled / "pixel-cache").output
-    (filled / "pixel-cache/format-2").touch()
-    with pytest.raises(ValueError, match="has format 2"):
+    (filled / "pixel-cache/format-3").touch()
+    with pytest.raises(ValueError, match="has format 3"):
         command(filled, "--clear")
     assert (filled / "feature-cache/entries/cache.db").exists()

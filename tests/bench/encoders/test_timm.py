@@ -6,7 +6,8 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import normalize, to_tensor
 
-from bench.encoders import EncoderSpec, build, check, match_saved_features
+from bench.encoders import EncoderSpec, build, check
+from bench.migrations.extract import match_saved_preprocess
 from loaders import ImageDataset, Preprocess
 
 timm = pytest.importorskip("timm")
@@ -100,8 +101,8 @@ def test_features_saved_without_the_margin_are_continued_without_it_and_with_a_n
     encoder = build(EncoderSpec("timm:test_vit"), CPU)
     own, notes = encoder.preprocess, len(encoder.notes)
     for saved in (None, repr(own), repr(replace(own, crop_fraction=1, fit="stretch"))):
-        match_saved_features(encoder, saved)
+        match_saved_preprocess(encoder, saved)
         assert (encoder.preprocess, len(encoder.notes)) == (own, notes)
-    match_saved_features(encoder, repr(replace(own, crop_fraction=1)))
+    match_saved_preprocess(encoder, repr(replace(own, crop_fraction=1)))
     assert encoder.preprocess == replace(own, crop_fraction=1)
     assert "without timm's crop_pct" in encoder.notes[-1]

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from typer.testing import CliRunner
 
 import bench
 from bench.cli import app
-from bench.extract import output
+from bench.extract import output, recheck
 from loaders.sources import local
 
 # Picture n is all of grey level n. The encoder gives that back, and logs what it was shown.
@@ -36,6 +37,8 @@ class Grey(torch.nn.Module):
     def forward(self, images):
         levels = (images.float().mean((2, 3)) * 255).round()
         shown = [int(level) for level in levels[:, 0] if level]
+        if Path("scale").exists():
+            return levels * float(Path("scale").read_text())
         if Path("stop").exists() and int(Path("stop").read_text()) in shown:
             Path("stop").unlink()
             if "RANK" in os.environ:
@@ -68,8 +71,18 @@ def workplace(tmp_path, monkeypatch):
 
 
 def extract(*more, data="data"):
+    """The log is left with the images that were encoded after the check of the saved ones."""
+
+    def checked(*arguments):
+        holds = still_holds(*arguments)
+        assert len(encoded()) <= 4
+        Path("log").write_text("")
+        return holds
+
     Path("log").write_text("")
-    return CliRunner().invoke(app, ["extract", data, *ARGUMENTS, *map(str, more)], catch_exceptions=False).stdout
+    still_holds = recheck.still_holds
+    with mock.patch.object(recheck, "still_holds", checked):
+        return CliRunner().invoke(app, ["extract", data, *ARGUMENTS, *map(str, more)], catch_exceptions=False).stdout
 
 
 def encoded():
@@ -91,7 +104,7 @@ def assert_complete(levels):
     assert not list(Path("out").rglob("*.draft"))
 
 
-def test_the_output_is_format_2(tmp_path):
+def test_the_output_is_format_3(tmp_path):
     Path("data/=cat/02.bmp").write_text("not a picture")
     assert "Saved the features of 20 images" in extract()
     assert_complete([1, *range(3, 22)])
@@ -101,7 +114,7 @@ def test_the_output_is_format_2(tmp_path):
     assert table("skipped.csv") == [{"path": str(tmp_path / "data/=cat/02.bmp"), "reason": reason}]
     manifest = json.loads(Path("out/extract.json").read_text())
     assert list(manifest) == ["format", "data", "names", "encoder", "part_size", "parts"]
-    assert (manifest["format"], manifest["part_size"], manifest["parts"]) == (2, 4, 6)
+    assert (manifest["format"], manifest["part_size"], manifest["parts"]) == (3, 4, 6)
     assert list(manifest["encoder"]) == [
         "encoder",
         "size",
@@ -113,7 +126,8 @@ def test_the_output_is_format_2(tmp_path):
         "decoding",
     ]
     receipt = json.loads(Path("out/receipts/000000.json").read_text())
-    assert list(receipt) == ["images", "stamps", "contents", "size", "skipped"]
+    assert list(receipt) == ["images", "stamps", "contents", "size", "skipped", "names", "device"]
+    assert (receipt["names"], receipt["device"]) == (["=cat/01.bmp", "=cat/03.bmp", "=cat/04.bmp"], "cpu")
     assert (receipt["images"], receipt["size"], receipt["skipped"]) == (4, 128 + 3 * 3 * 4, {"1": reason})
 
 
@@ -174,12 +188,62 @@ def test_the_output_follows_a_folder_that_shrinks_and_grows():
     extract()
     for level in range(15, 22):
         Path(f"data/dog/{level}.bmp").unlink()
-    assert "shrunk from 21 files" in extract()
+    extract("--drop-missing")
     assert_complete(range(1, 15))
     grey("data/dog/30.bmp", 30)
     extract()
     assert encoded() == [13, 14, 30]
     assert_complete([*range(1, 15), 30])
+
+
+def as_format_2():
+    for path in Path("out/receipts").iterdir():
+        receipt = json.loads(path.read_text())
+        path.write_text(json.dumps({name: receipt[name] for name in receipt.keys() - {"names", "device"}}))
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+@pytest.mark.parametrize("lost", ["=cat", "dog"])
+@pytest.mark.parametrize("added", [0, 20])
+def test_a_class_folder_that_was_emptied_loses_no_features(lost, added, is_older):
+    extract()
+    if is_older:
+        as_format_2()
+    os.rename(f"data/{lost}", "unmounted")
+    os.mkdir(f"data/{lost}")
+    for level in range(30, 30 + added):
+        grey(f"data/fox/{level}.bmp", level)
+    with pytest.raises(OSError, match=f"{len(os.listdir('unmounted'))} of the images .* {lost}/.*--drop-missing"):
+        extract()
+    os.rename("unmounted", f"data/{lost}")
+    assert_complete(range(1, 22))
+
+
+def test_a_renamed_class_folder_is_no_loss():
+    extract()
+    os.rename("data/dog", "data/hound")
+    assert "21 of 21 files were done" in extract()
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_features_that_the_encoder_no_longer_gives_are_never_kept_or_mixed(is_interrupted):
+    extract()
+    if is_interrupted:
+        Path("out/features-000003.npy").unlink()
+    before = {path: path.read_bytes() for path in Path("out").rglob("*.*")}
+    Path("scale").write_text("1.01")
+    with pytest.raises(ValueError, match=r"no longer gives.*another --out"):
+        extract()
+    assert {path: path.read_bytes() for path in Path("out").rglob("*.*")} == before
+
+
+def test_deep_images_need_a_value_range():
+    Path("deep").mkdir()
+    Image.fromarray(np.arange(7000, 7025, dtype=np.uint16).reshape(5, 5)).save("deep/0.png")
+    with pytest.raises(ValueError, match="--value-range LOW HIGH"):
+        extract(data="deep")
+    extract("--value-range", 7000, 7255, data="deep")
+    assert np.load("out/features-000000.npy").tolist() == [[12] * 3]
 
 
 def test_whole_parts_of_bad_files_are_listed_and_can_be_mended():
@@ -264,8 +328,8 @@ def test_other_features_are_never_mixed_in():
         extract(data="others")
     with output.locked(Path("out")), pytest.raises(OSError, match="Another extract"):
         extract()
-    Path("out/extract.json").write_text('{"format": 3}')
-    with pytest.raises(ValueError, match="has format 3, and this release reads up to 2"):
+    Path("out/extract.json").write_text('{"format": 4}')
+    with pytest.raises(ValueError, match="has format 4, and this release reads up to 3"):
         extract()
     Path("out/extract.json").unlink()
     with pytest.raises(FileExistsError, match="Choose another --out"):
@@ -309,7 +373,7 @@ def test_an_output_of_format_1_is_adopted_by_the_first_code_only(edit):
     del manifest["encoder"]["code"], manifest["encoder"]["decoding"]
     Path("out/extract.json").write_text(json.dumps(manifest | {"format": 1}))
     assert "21 of 21 files were done by an earlier run" in extract()
-    assert json.loads(Path("out/extract.json").read_text())["format"] == 2
+    assert json.loads(Path("out/extract.json").read_text())["format"] == 3
     edit(".mean(", ".amax(")
     with pytest.raises(ValueError, match="other code"):
         extract()
@@ -375,6 +439,6 @@ def test_killing_a_rank_under_torchrun_loses_and_repeats_nothing():
     saved = [int(name[:6]) for name in Path("saved-before").read_text().split() if name.endswith(".json")]
     times = Counter(encoded())
     assert len(saved) >= 9
-    assert all(times[level] == 1 for level in times if (level - 1) // 4 in saved)
+    assert sum(times[level] - 1 for level in times if (level - 1) // 4 in saved) <= 4  # each rank checks two
     assert times[77] == 2  # the kill did cost the half-written part
     assert {line.split()[1] for line in Path("log").read_text().splitlines()} == {"0", "1"}

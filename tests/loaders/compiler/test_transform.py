@@ -57,9 +57,32 @@ def test_any_file_gives_what_pillow_converts_it_to(paint, tmp_path, distance, mo
     assert distance(loaders.compile(FIXED)(path), reference(FIXED, path)) < 0.05
 
 
-def test_an_image_of_another_mode_is_converted_with_a_warning(paint):
-    with pytest.warns(UserWarning, match="converted an image of mode L"):
-        assert loaders.compile(FIXED)(paint(30, 30).convert("L")).shape == (3, 16, 16)
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("mode", ["L", "P", "I;16", "I", "F", "RGBA", "LA", "1", "CMYK"])
+@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
+def test_an_image_of_another_mode_gives_what_the_original_gives(paint, mode, library):
+    image = paint(30, 40)
+    deep = Image.fromarray(np.asarray(image)[..., 0] * np.uint16(200))
+    image = image.quantize(5) if mode == "P" else (deep if mode[0] in "IF" else image).convert(mode)
+    nearest = library.Resize(20, library.InterpolationMode.NEAREST)
+    transform = library.Compose([nearest, library.RandomHorizontalFlip(1), library.PILToTensor()])
+    torch.testing.assert_close(loaders.compile(transform)(image), transform(image), rtol=0, atol=0)
+
+
+def test_a_grey_second_image_gives_what_the_original_gives(paint):
+    transform = v2.Compose([v2.Resize(12), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+    pair = paint(30, 40), paint(30, 40, 1).convert("L")
+    torch.testing.assert_close(loaders.compile(transform)(*pair), transform(*pair), rtol=0, atol=0)
+
+
+def test_exif_turns_the_image_and_its_mask_and_survives_pickling(photo, distance):
+    upright = ImageOps.exif_transpose(Image.open(photo))
+    fast = pickle.loads(pickle.dumps(loaders.compile(FIXED, exif=True)))
+    assert fast.fingerprint != loaders.compile(FIXED).fingerprint
+    for given in (photo, photo.read_bytes(), Image.open(photo)):
+        assert distance(fast(given), FIXED(upright)) < 0.05
+    image, mask = loaders.compile(v2.ToImage(), exif=True)(photo, mask=photo)
+    assert image.shape == (3, 60, 40) and np.array_equal(image, mask)
 
 
 def test_bad_files_raise_as_pillow_does_and_are_named(photo, tmp_path):
@@ -250,10 +273,10 @@ def test_masks_are_checked_and_other_arguments_go_to_the_original(photo):
         loaders.compile(v2.RandAugment())(photo, mask)
 
 
-def test_a_second_picture_in_colour_is_a_mask_with_a_warning_unless_it_says_otherwise(paint):
+def test_a_second_picture_is_an_image_unless_it_is_passed_as_the_mask(paint):
     fast, image = loaders.compile(v2.RandomInvert(1)), paint(9, 9)
-    with pytest.warns(UserWarning, match="taken for a mask"):
-        assert np.array_equal(fast(image, mask=image)[1].permute(1, 2, 0), image)
+    assert np.array_equal(fast(image, mask=image)[1].permute(1, 2, 0), image)
+    assert np.array_equal(fast(image, image)[1], ImageOps.invert(image))
     assert np.array_equal(fast(image, tv_tensors.Image(image))[1].permute(1, 2, 0), ImageOps.invert(image))
 
 

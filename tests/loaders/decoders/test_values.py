@@ -1,4 +1,4 @@
-"""`value_range` and `alpha` give the picture that the data holds. Where they are missed, one warning says so."""
+"""`value_range` and `alpha` give the picture that the data holds. Without them, no picture is lost in silence."""
 
 import io
 import struct
@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, features
+from torchvision.transforms import PILToTensor
 
+import loaders
 from loaders import Augment, BadImageError, DetectionDataset, FeatureCache, ImageDataset, Preprocess, create
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:loaders.decoders")
@@ -39,6 +41,7 @@ def saved(values, dtype, kind, **options):
 
 THERMAL = png_16(GREY + 7000)
 CLEAR = saved(np.dstack([COLOUR, 0 * GREY]), "u1", "PNG")
+VEILED = saved(np.dstack([COLOUR, GREY // 2]), "u1", "PNG")
 
 
 @pytest.fixture
@@ -77,16 +80,16 @@ SENSORS = {
 def test_sensor_data_needs_a_value_range_and_is_told_so(dataset, kind):
     data, levels = SENSORS[kind]
     assert shows(dataset(data, value_range=(7000, 7255))[0][0], levels)
-    with pytest.warns(UserWarning, match=r"0\.png: its values, from 700\d to 725\d, keep only \d of.*value_range="):
-        assert len(next(iter(loader_of(dataset(data)))).images.unique()) <= 5
+    with pytest.raises(ValueError, match=r"0\.png: its values, from 700\d to 725\d, keep only \d of.*value_range="):
+        list(loader_of(dataset(data)))
 
 
 @pytest.mark.parametrize("levels", [GREY, COLOUR], ids=["grey", "colour"])
-def test_twelve_bits_in_sixteen_are_warned_of(dataset, levels):
+def test_twelve_bits_in_sixteen_need_a_value_range(dataset, levels):
     values = np.rint(levels * 4095 / 255)
     assert shows(dataset(png_16(values), value_range=(0, 4095))[0][0], levels)
     values[0, 0] = 65535
-    with pytest.warns(UserWarning, match="value_range="):
+    with pytest.raises(ValueError, match="value_range="):
         list(loader_of(dataset(png_16(values))))
 
 
@@ -123,9 +126,45 @@ def test_alpha_is_dropped_in_every_mode(dataset):
     assert [shows(dataset(data, alpha="drop")[0][0], levels) for data, levels in cases] == [True] * len(cases)
 
 
+def test_an_alpha_band_that_would_hide_everything_leaves_the_colours(dataset):
+    assert shows(dataset(CLEAR)[0][0], COLOUR)
+
+
+def test_a_dark_frame_loads_among_others_that_use_the_whole_range(make, strategy, dataset):
+    data = dataset(png_16(GREY), png_16(GREY * 257), png_16(COLOUR * 257))
+    ((images, _),) = make(strategy, data)
+    assert images[0].max() == data[0][0].max() == 1
+
+
+def test_a_missing_range_is_never_skipped(make, strategy, dataset):
+    loader = make(strategy, dataset(THERMAL, CLEAR), on_error="skip")
+    with pytest.raises(ValueError, match="value_range="):
+        list(loader)
+    assert not loader.skipped
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_the_options_work_beside_a_transform(make, dataset, tmp_path, tmp_path_factory, is_compiled):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    dataset(THERMAL, VEILED, saved(COLOUR, "u1", "PNG", exif=exif))
+    transform = loaders.compile(PILToTensor()) if is_compiled else PILToTensor()
+    with pytest.raises(ValueError, match="beside transform="):
+        ImageDataset(tmp_path, transform=transform)[0]
+    folder, seen = tmp_path_factory.mktemp("cache"), []
+    for is_turned in (False, True):
+        data = ImageDataset(tmp_path, transform=transform, value_range=(7000, 7255), alpha="drop", exif=is_turned)
+        with FeatureCache(folder, torch.nn.Identity().eval(), version=1) as cache:
+            ways = [make("pipeline", data), loaders.DataLoader(data, 4), cache.encode(make("threads", data))]
+            ways += [make("pixel-cache", data, cache_dir=folder)] if is_compiled else []
+            for images in [[image for image, _ in data], *(batch[0] for way in ways for batch in way)]:
+                seen += map(shows, images, (GREY, COLOUR, COLOUR[::-1, ::-1] if is_turned else COLOUR))
+    assert seen == [True] * (30 if is_compiled else 24)
+
+
 def test_a_band_that_is_never_opaque_is_warned_of(dataset):
     with pytest.warns(UserWarning, match=r'0\.png: no pixel is opaque.*alpha="drop"'):
-        list(loader_of(dataset(saved(np.dstack([COLOUR, GREY // 2]), "u1", "PNG"))))
+        list(loader_of(dataset(VEILED)))
 
 
 def test_the_options_reach_every_loader(make, strategy, decoder, dataset):
@@ -141,7 +180,7 @@ def test_the_options_reach_detection_and_its_cache(make, dataset, name, tmp_path
     pytest.importorskip("cv2")
     plain = dataset(THERMAL, CLEAR, fit="letterbox")
     cache = {"cache_dir": tmp_path_factory.mktemp("cache")} if name == "pixel-cache" else {}
-    with pytest.warns(UserWarning, match="to Preprocess"):
+    with pytest.raises(ValueError, match="to Preprocess"):
         list(make(name, DetectionDataset(list(plain.paths), plain.preprocess), **cache))
     data = DetectionDataset(list(plain.paths), replace(plain.preprocess, value_range=(7000, 7255), alpha="drop"))
     for images in (next(iter(make(name, data, **cache))).images, [data[0][0], data[1][0]]):
@@ -151,7 +190,7 @@ def test_the_options_reach_detection_and_its_cache(make, dataset, name, tmp_path
 @pytest.mark.filterwarnings("ignore:No image has a label file")
 def test_detection_items_warn_once(dataset):
     pytest.importorskip("cv2")
-    data = DetectionDataset(list(dataset(CLEAR, CLEAR).paths), 16)
+    data = DetectionDataset(list(dataset(VEILED, VEILED).paths), 16)
     with pytest.warns(UserWarning) as caught:
         data[0], data[1]
     assert len(caught) == 1
@@ -161,7 +200,7 @@ def test_detection_items_warn_once(dataset):
 def test_each_option_has_its_own_entries_in_both_caches(make, dataset, option, tmp_path_factory):
     warnings.filterwarnings("ignore", ".*to Preprocess")
     folder, seen = tmp_path_factory.mktemp("cache"), []
-    for data in (dataset(THERMAL, CLEAR), dataset(THERMAL, CLEAR, **option)):
+    for data in (dataset(png_16(GREY * 257), VEILED, **each) for each in ({}, option)):
         (expected,), (stored,) = make("threads", data), make("pixel-cache", data, cache_dir=folder)
         assert torch.equal(stored.images, expected.images)
         with FeatureCache(folder, torch.nn.Flatten().eval()) as cache:
@@ -183,12 +222,12 @@ def test_a_random_crop_takes_no_margin(make, photos, name):
 
 
 def test_each_warning_comes_once(make, strategy, dataset):
-    loader = make(strategy, dataset(*[THERMAL, CLEAR] * 4), num_workers=2 * (strategy in ("threads", "pixel-cache")))
+    loader = make(strategy, dataset(*[VEILED] * 8), num_workers=2 * (strategy in ("threads", "pixel-cache")))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         list(loader), list(loader)
     advice = [str(each.message) for each in caught if "to Preprocess" in str(each.message)]
-    assert sorted("value_range=" in each for each in advice) == [False, True]
+    assert len(advice) == 1
 
 
 def test_worker_processes_warn_at_most_once_each(python, dataset):
@@ -200,13 +239,12 @@ def test_worker_processes_warn_at_most_once_each(python, dataset):
                 list(loader), list(loader)
             print("finished", file=sys.stderr, flush=True)
     """
-    reports = python(script, *dataset(*[CLEAR] * 8).paths).stderr.split("finished")[:-1]
+    reports = python(script, *dataset(*[VEILED] * 8).paths).stderr.split("finished")[:-1]
     assert [report.count("no pixel is opaque") in (1, 2) for report in reports] == [True, True]
 
 
-@pytest.mark.parametrize("data", [THERMAL, CLEAR], ids=["thermal", "clear"])
-def test_a_warning_that_is_an_error_is_raised_and_skips_nothing(make, strategy, dataset, data):
-    loader = make(strategy, dataset(data), on_error="skip")
+def test_a_warning_that_is_an_error_is_raised_and_skips_nothing(make, strategy, dataset):
+    loader = make(strategy, dataset(VEILED), on_error="skip")
     with pytest.raises(UserWarning, match="to Preprocess"):
         list(loader)
     assert not loader.skipped

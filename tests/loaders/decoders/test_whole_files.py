@@ -1,6 +1,7 @@
 """A file that holds its whole picture loads, one that is cut does not, and one that would take minutes is refused."""
 
 import io
+import resource
 import struct
 import zlib
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
+from torchvision.transforms import PILToTensor
 
+import loaders
 from loaders import BadImageError, ImageDataset, Preprocess
 from loaders.decoders import DECODERS, any_format, jpeg_scans
 from loaders.transforms.recipe import Recipe
@@ -81,6 +84,49 @@ def test_odd_metadata_neither_hides_a_cut_nor_feigns_one(paint):
         decoded(odd[:-300] + bytes(9000))
 
 
+ODDITIES = {
+    "none": lambda data: data,
+    "stray bytes": lambda data: data.replace(SCAN, b"\0\0\0" + SCAN, 1),
+    "JFIF 2.01": lambda data: data.replace(b"JFIF\0\1\1", b"JFIF\0\2\1", 1),
+}
+
+
+@pytest.mark.parametrize("oddity", ODDITIES)
+def test_a_cut_jpeg_that_was_given_an_end_marker_is_refused(jpeg, decoder, oddity):
+    odd = ODDITIES[oddity](jpeg)
+    assert np.array_equal(decoded(odd, decoder), decoded(jpeg, decoder))
+    for length in (len(odd) // 2, len(odd) - 200):
+        with pytest.raises(BadImageError, match="ends early"):
+            decoded(odd[:length] + END, decoder)
+        with pytest.raises(OSError, match="truncated"):
+            loaders.compile(PILToTensor())(odd[:length] + END)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "BMP", "GIF", "TIFF", "PPM", "WEBP"])
+def test_no_cut_file_loads_because_another_library_has_made_pillow_lenient(paint, kind, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = encoded(paint(96, 64), kind)
+    assert decoded(data).shape == (64, 96, 3)
+    with pytest.raises(BadImageError):
+        decoded(data[: len(data) // 2])
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_small_jpeg_that_declares_a_huge_picture_is_refused_in_little_memory(paint, decoder, progressive, fork):
+    data = encoded(paint(64, 64), progressive=progressive)
+    at = data.index(b"\xff\xc2" if progressive else b"\xff\xc0") + 5
+    data = data[:at] + struct.pack(">2H", 16_000, 16_000) + data[at + 4 :]
+
+    def load(pipe):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for options in ({"preprocess": BYTES}, {"transform": loaders.compile(PILToTensor())}):
+            with pytest.raises(BadImageError, match="ends early"):
+                list(loaders.create("threads", ImageDataset([data], **options), decoder=decoder, num_workers=0))
+        pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+
+    assert fork(load)[1].recv() < 100_000  # kB
+
+
 def chunk(kind, body, checksum=None):
     return struct.pack(">I", len(body)) + kind + body + (checksum or struct.pack(">I", zlib.crc32(kind + body)))
 
@@ -143,7 +189,7 @@ def test_scans_in_metadata_or_after_the_end_do_not_count(paint, decoder):
 
 def test_a_baseline_jpeg_is_not_searched_for_scans(paint, decoder, monkeypatch):
     monkeypatch.setattr(jpeg_scans, "too_many", None)
-    monkeypatch.setattr(jpeg_scans, "with_end_marker", None)
+    monkeypatch.setattr(jpeg_scans, "whole", None)
     assert decoded(encoded(paint(32, 20)) + b"trailer", decoder).shape == (20, 32, 3)
 
 

@@ -62,7 +62,7 @@ def same(ours, theirs):
 
 
 def epoch(dataset, name="threads", **options):
-    with loaders.create(name, dataset, **{"batch_size": 6, "num_workers": 0, **options}) as loader:
+    with loaders.create(name, dataset, **{"batch_size": 6, "num_workers": 0, "seed": 0, **options}) as loader:
         return list(loader)
 
 
@@ -218,7 +218,7 @@ def test_draft_changes_no_pixel_so_the_loader_is_not_approximate(tmp_path):
 def test_a_stand_in_accelerator_gets_the_same_batches(folder, tmp_path, monkeypatch, name):
     dataset = DetectionDataset(folder, 64, augment=True)
     module, extra = Module("xpu", monkeypatch), {"cache_dir": tmp_path} if name == "pixel-cache" else {}
-    with loaders.create(name, dataset, batch_size=6, num_workers=1, device="xpu", **extra) as loader:
+    with loaders.create(name, dataset, batch_size=6, num_workers=1, seed=0, device="xpu", **extra) as loader:
         dataset.mosaic = False
         (batch,), (expected,) = loader, epoch(dataset)
         torch.testing.assert_close(consume(batch.images), expected.images)
@@ -228,13 +228,17 @@ def test_a_stand_in_accelerator_gets_the_same_batches(folder, tmp_path, monkeypa
 
 
 def test_a_job_can_be_sent_to_a_spawned_worker(folder):
-    with loaders.create("threads", DetectionDataset(folder, 64, augment=True), batch_size=6, num_workers=0) as loader:
+    with loaders.create(
+        "threads", DetectionDataset(folder, 64, augment=True), batch_size=6, num_workers=0, seed=0
+    ) as loader:
         (expected,), job = loader, pickle.loads(pickle.dumps(loader._job))
         assert same(job.batch(job.load(Task(list(range(6)), 0), int, alone=True)), expected)
 
 
 def test_kept_views_are_never_overwritten(folder):
-    with loaders.create("threads", DetectionDataset(folder, 64, augment=True), batch_size=2, num_workers=1) as loader:
+    with loaders.create(
+        "threads", DetectionDataset(folder, 64, augment=True), batch_size=2, num_workers=1, seed=0
+    ) as loader:
         kept = [(batch.images[0].numpy(), batch.images[0].clone()) for _ in range(4) for batch in loader]
     assert all(np.array_equal(view, copy) for view, copy in kept)
 
@@ -254,7 +258,7 @@ def test_items_subsets_and_batches_agree(folder):
 def test_a_subset_may_change_between_epochs(folder, name):
     dataset = DetectionDataset(folder, 64)
     subset = Subset(dataset, [0, 1])
-    with loaders.create(name, subset, batch_size=6, num_workers=1, multiprocessing_context="fork") as loader:
+    with loaders.create(name, subset, batch_size=6, num_workers=1, seed=0, multiprocessing_context="fork") as loader:
 
         def classes():
             (batch,) = loader

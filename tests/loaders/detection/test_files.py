@@ -136,10 +136,18 @@ def test_missing_and_empty_labels_are_backgrounds(root, name, augment):
     assert (len(batch.images), batch.boxes.shape, batch.classes.shape) == (2, (0, 4), (0,))
 
 
-def test_a_data_set_without_any_labels_is_pointed_out(root):
+def test_a_data_set_without_any_labels_is_refused_unless_it_is_for_testing(root):
     (root / "labels").rename(root / "annotations")
-    with pytest.warns(UserWarning, match="all are backgrounds"):
-        read(root)
+    for source in (root / "data.yaml", root / "images/train"):
+        with pytest.raises(FileNotFoundError, match=r'all would be backgrounds.*split="test"'):
+            DetectionDataset(source)
+    assert len(DetectionDataset(root / "images/train", split="test")) == 2
+
+
+def test_a_split_that_has_lost_one_folder_of_labels_is_refused(root):
+    (root / "labels/val").rename(root / "away")
+    with pytest.raises(FileNotFoundError, match="labels/val/ does not exist"):
+        read(root, "train: [images/train, images/val]\nnc: 2")
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def create(tmp_path):
     def create(name, source, device, preprocess, **options):
         extra = {"cache_dir": tmp_path / "cache"} if name == "pixel-cache" else {}
         data = loaders.ImageDataset(source, preprocess)
-        return loaders.create(name, data, batch_size=BATCH, num_workers=2, device=device, **extra, **options)
+        return loaders.create(name, data, batch_size=BATCH, num_workers=2, seed=0, device=device, **extra, **options)
 
     return create
 

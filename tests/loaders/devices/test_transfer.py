@@ -35,7 +35,9 @@ def module(request, monkeypatch):
 
 
 def create(module, data, name="threads", **options):
-    return loaders.create(name, data, **{"batch_size": 2, "num_workers": 2, "device": module.device.type, **options})
+    return loaders.create(
+        name, data, **{"batch_size": 2, "num_workers": 2, "seed": 0, "device": module.device.type, **options}
+    )
 
 
 def images(folder, **options):
@@ -43,7 +45,7 @@ def images(folder, **options):
 
 
 def on_cpu(data, **options):
-    with loaders.create("threads", data, batch_size=2, num_workers=0, **options) as loader:
+    with loaders.create("threads", data, batch_size=2, num_workers=0, seed=0, **options) as loader:
         return list(loader)
 
 

@@ -45,9 +45,10 @@ def hashed(monkeypatch):
 def test_a_hit_skips_reading_hashing_and_the_model(images, store, over, model, joined, reads, hashed):
     loader, cache = over(images), FeatureCache(store, model)
     first = joined(cache.encode(loader))
-    assert (len(reads), len(hashed), sum(model.batches)) == (48, 24, 24)  # read to hash, and to decode
+    assert (len(reads), len(hashed), sum(model.batches)) == (48, 24, 24 + 6)  # read to hash, and to decode
+    model.batches.clear()
     assert torch.equal(joined(cache.encode(loader)), first)
-    assert (len(reads), len(hashed), sum(model.batches)) == (48, 24, 24)
+    assert (len(reads), len(hashed), model.batches) == (48 + 3, 24, [4])  # the check
     assert (cache.hits, cache.misses) == (24, 24)
 
 
@@ -76,7 +77,7 @@ def test_scattered_misses_reach_the_model_in_full_batches(images, over, check, m
     for number, path in enumerate(loader.dataset.paths[1:19:2]):
         overwrite(path, 100 + number)
     assert check(loader, model) == (15, 9)
-    assert model.batches == [4, 4, 1]
+    assert model.batches == [4, *[4, 4, 1], 1]  # between the checks
 
 
 def test_the_look_ahead_is_bounded(images, over, check, model, overwrite, monkeypatch):
@@ -86,7 +87,7 @@ def test_the_look_ahead_is_bounded(images, over, check, model, overwrite, monkey
     for at in (0, 5, 13, 23):
         overwrite(loader.dataset.paths[at], 100 + at)
     assert check(loader, model) == (20, 4)
-    assert model.batches == [2, 1, 1]
+    assert model.batches == [4, *[2, 1, 1], 1]  # between the checks
 
 
 def test_an_edit_that_keeps_size_and_mtime_misses(images, over, check, overwrite):

@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import pickle
 import random
 import tarfile
@@ -51,8 +52,12 @@ def test_links_lead_only_to_other_members(tmp_path):
             entry = tarfile.TarInfo(f"x/{name}.jpg")
             entry.type, entry.linkname = kind, target
             archive.addfile(entry)
-    with pytest.warns(UserWarning, match=r"link\(s\) to no file in it, such as x/d.jpg"):
-        assert contents(ImageDataset(tmp_path / "a.tar")) == [b"1"] * 3
+    with pytest.raises(ValueError, match=r"1 link\(s\) to no file in it, such as x/d.jpg"):
+        ImageDataset(tmp_path / "a.tar")
+    os.truncate(tmp_path / "a.tar", 4 * 512)  # before the last link
+    with open(tmp_path / "a.tar", "ab") as file:
+        file.write(bytes(1024))
+    assert contents(ImageDataset(tmp_path / "a.tar")) == [b"1"] * 3
 
 
 @pytest.mark.filterwarnings("ignore:.*taken for masks")
@@ -151,7 +156,7 @@ def test_splits_are_not_taken_together_unnoticed(tmp_path):
     with pytest.raises(ValueError, match="holds the splits test, train"):
         ImageDataset(tmp_path)
     both = write_zip(tmp_path / "a.zip", [(f"all/{s}/{k}/0.jpg", b"") for s in ("train", "val") for k in "ab"])
-    with pytest.warns(UserWarning, match=r"look like splits. Give one of them, such as .*a.zip/all/train"):
+    with pytest.raises(ValueError, match=r"look like splits. Give one of them, such as .*a.zip/all/train"):
         ImageDataset(both)
     assert ImageDataset(both / "all/val/b", classes=["a", "b"]).labels.tolist() == [-1]
     assert ImageDataset(both, root="all/val", classes=["x", "a", "b"]).labels.tolist() == [1, 2]
@@ -319,13 +324,16 @@ def test_a_field_that_no_image_has_is_refused(tmp_path):
         ImageDataset(write_tar(tmp_path / "a.tar", [("1.jpg", b""), ("1.en.txt", b"")]), fields="txt")
 
 
-@pytest.mark.parametrize(
-    ("other", "message"),
-    [("shot 10.15.jpg", "a.tar/shot 10.15.jpg are taken for masks"), ("n2.tgz", "left out, such as .*a.tar/n2.tgz")],
-)
-def test_no_image_is_left_out_in_silence(tmp_path, other, message):
-    with pytest.warns(UserWarning, match=message):
-        assert len(ImageDataset(write_tar(tmp_path / "a.tar", [("shot 10.jpg", b""), (other, b"")]))) == 1
+def test_no_image_is_left_out_in_silence(tmp_path):
+    def read(other, data=b""):
+        return ImageDataset(write_tar(tmp_path / f"{other}.tar", [("shot 10.jpg", b""), (other, data)]))
+
+    assert len(read("shot 10.15.jpg")) == 2
+    with pytest.warns(UserWarning, match="shot 10.seg.png are taken for masks"):
+        assert len(read("shot 10.seg.png")) == 1
+    with pytest.raises(ValueError, match=r"n2\.tgz is an archive within an archive"):
+        read("n2.tgz", tar_bytes([("0.jpg", b"")], "w:gz"))
+    assert len(read("notes.tgz", tar_bytes([("0.txt", b"")], "w:gz"))) == 1
 
 
 def test_a_split_with_one_class_has_its_label_or_a_warning(tmp_path):
@@ -375,8 +383,6 @@ def test_an_archive_for_each_class_gives_its_name_as_the_label(tmp_path, given, 
         ("0.zip 1.zip", {}, "label -1.*'0' and '1' are the classes"),
         ("cats-0.tar dogs-0.tar", {}, "label -1.*'cats-0' and 'dogs-0' are the classes"),
         ("cats.tar dogs.tar", {"classes": ["cat", "dog"]}, "label -1.*'cats' and 'dogs' are the classes"),
-        ("a.zip:ant/ b.zip:owl/ c.zip", {}, r"c\.zip get the label -1"),
-        ("train.zip test.zip", {}, "look like splits"),
     ],
 )
 def test_archives_whose_classes_are_unclear_give_a_warning(tmp_path, given, options, message):
@@ -389,7 +395,16 @@ def test_an_archive_that_is_not_among_the_classes_is_refused(tmp_path):
         ImageDataset(archives_of(tmp_path, "cats.zip dogs.zip"), classes=["cats"])
 
 
-def test_a_folder_with_several_kinds_of_container_says_what_is_left_out(tmp_path, small):
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("a.zip:ant/ b.zip:owl/ c.zip", r"c\.zip have no label"), ("train.zip test.zip", "look like splits")],
+)
+def test_archives_that_would_give_wrong_labels_are_refused(tmp_path, given, message):
+    with pytest.raises(ValueError, match=message):
+        ImageDataset(archives_of(tmp_path, given))
+
+
+def test_a_folder_with_several_kinds_of_container_is_refused(tmp_path, small):
     image = Path(small.paths[0]).read_bytes()
     write_tar(tmp_path / "0.tar", [("a.jpg", image)])
     (tmp_path / "0.parquet").write_bytes(b"img2dataset's notes on the shard")
@@ -398,5 +413,5 @@ def test_a_folder_with_several_kinds_of_container_says_what_is_left_out(tmp_path
         assert len(ImageDataset(tmp_path)) == 1
     write_zip(tmp_path / "0.zip", [("b.jpg", image)])
     (tmp_path / "more.parquet").write_bytes(b"")
-    with pytest.warns(UserWarning, match=r"Only the tar files .* leaves out 2 of another kind, such as 0\.zip"):
-        assert len(ImageDataset(tmp_path)) == 1
+    with pytest.raises(ValueError, match=r"several kinds of container, such as 0\.tar and 0\.zip"):
+        ImageDataset(tmp_path)

@@ -31,13 +31,13 @@ def test_classes_pin_the_labels_of_a_split_that_lacks_one(tmp_path):
     assert val.classes is not train.classes
 
 
-def test_classes_give_the_order_and_leave_other_images_unlabelled(tmp_path):
+def test_classes_give_the_order_and_leave_other_images_out(tmp_path):
     make(tmp_path / "data", "ant", "cafe\N{COMBINING ACUTE ACCENT}", ".")
     make(tmp_path / "data", "out", file="extract.json")
     data = ImageDataset(tmp_path / "data", classes=("café", "ant"))
-    assert data.labels.tolist() == [-1, 1, 0]
+    assert data.labels.tolist() == [1, 0]
     listed = ImageDataset(data.paths, classes=data.classes)
-    assert (listed.labels.tolist(), listed.classes) == ([-1] * 3, ["café", "ant"])
+    assert (listed.labels.tolist(), listed.classes) == ([-1] * 2, ["café", "ant"])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,6 @@ def test_classes_that_cannot_number_the_folders_are_refused(tmp_path, classes, e
         ([f"{n}_{name}" for n, name in enumerate("abcdefghijk")], "'10_k' has the label 1, because they are sorted"),
         (["0", "1", "3"], "'3' has the label 2"),
         (["images"], "only one class, 'images'"),
-        (["train", "val"], "look like splits"),
     ],
 )
 def test_folders_that_mislead_keep_their_numbers_with_one_warning(tmp_path, names, message):

@@ -44,10 +44,11 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     touch(tmp_path, "elsewhere/a.jpg", "data/own/b.jpg")
     (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "data/own/up").symlink_to(tmp_path / "data")
-    (tmp_path / "data/own/self").symlink_to(tmp_path / "data/own/self")
-    with pytest.warns(UserWarning, match="self is a link that leads nowhere"):
-        data = ImageDataset(tmp_path / "data")
+    data = ImageDataset(tmp_path / "data")
     assert listing(data, tmp_path / "data") == [("linked/a.jpg", 0), ("own/b.jpg", 1)]
+    (tmp_path / "data/own/self").symlink_to(tmp_path / "data/own/self")
+    with pytest.raises(FileNotFoundError, match="self is a link to"):
+        ImageDataset(tmp_path / "data")
 
 
 def test_a_name_that_is_not_utf8_survives(tmp_path, paint):
@@ -79,14 +80,18 @@ LINES = "\n".join(NAMES) + "\n"
         "".join(f"./{name};\n" for name in NAMES).encode(),
         (LINES + "\x1a").encode(),
         f'path,remark\n{NAMES[0]},blurry\n"{NAMES[1]}","yes, this"\n{NAMES[2]},\n'.encode(),
-        LINES.replace("\n", "\tseen\n").encode("utf-16"),
         LINES.replace("\n", ",masks/a.png\n").encode(),
-        LINES.replace("\n", " 12\n").encode(),
     ],
 )
 def test_a_list_file_reads_the_same_however_it_was_saved(tmp_path, content):
     (tmp_path / "list.txt").write_bytes(content)
     assert listing(ImageDataset(tmp_path / "list.txt"), tmp_path) == [(name, -1) for name in NAMES]
+
+
+@pytest.mark.parametrize(("ending", "encoding", "label"), [("\tseen\n", "utf-16", 0), (" 12\n", "utf-8", 12)])
+def test_a_label_may_follow_each_path(tmp_path, ending, encoding, label):
+    (tmp_path / "list.txt").write_text(LINES.replace("\n", ending), encoding)
+    assert listing(ImageDataset(tmp_path / "list.txt"), tmp_path) == [(name, label) for name in NAMES]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])

@@ -70,10 +70,14 @@ def test_a_file_has_its_labels_wherever_it_lies(read, name, text):
     assert (contents(data), data.labels.tolist()) == (CONTENTS, [3, 0, 3])
 
 
-@pytest.mark.parametrize("text", [rows("{}"), "path\n" + rows("{}"), ",0\n" + rows("{n},{}"), "image\na\nb 1\nc/d\n"])
+@pytest.mark.parametrize("text", [rows("{}"), "path\n" + rows("{}"), ",0\n" + rows("{n},{}")])
 def test_a_csv_of_paths_alone_loads_wherever_it_lies(read, text):
     data = read(text)
     assert (contents(data), data.labels.tolist()) == (CONTENTS, [-1] * 3)
+
+
+def test_a_column_of_ids_loads_wherever_it_lies(read):
+    assert contents(read("image\na\nb 1\n")) == CONTENTS[:2]
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,7 @@ def test_a_row_in_doubt_is_an_error_with_its_line(read, text, line):
     ],
 )
 def test_a_row_without_a_path_under_a_header_is_never_dropped(tmp_path, text, line):
+    (tmp_path / "a.jpg").touch()
     (path := tmp_path / "list.csv").write_text(text)
     with pytest.raises(ValueError, match=f"list.csv, line {line}: "):
         DetectionDataset(path)
@@ -131,13 +132,12 @@ def test_a_row_without_a_path_under_a_header_is_never_dropped(tmp_path, text, li
         data[line - 2]
 
 
-def test_a_file_without_an_extension_is_kept_or_pointed_out(tmp_path):
+def test_a_file_without_an_extension_is_kept(tmp_path):
     for name in ("a", "b.jpg"):
         (tmp_path / name).touch()
     (tmp_path / "list.txt").write_text("a\nb.jpg\n")
     assert len(ImageDataset(tmp_path / "list.txt")) == 2
-    with pytest.warns(UserWarning, match=r"1 file\(s\) without an image's extension"):
-        assert len(DetectionDataset(tmp_path / "list.txt")) == 1
+    assert len(DetectionDataset(tmp_path / "list.txt")) == 2
 
 
 @pytest.mark.parametrize("dataset", [ImageDataset, DetectionDataset])

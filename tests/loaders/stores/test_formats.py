@@ -1,6 +1,7 @@
 """The formats, written out without the code under test. If one of these fails, users' caches no longer hit."""
 
 import hashlib
+import json
 import sqlite3
 import struct
 from contextlib import closing
@@ -44,13 +45,16 @@ def test_the_feature_caches_layout(picture, stamp, store, over):
     with FeatureCache(store, torch.nn.Flatten(2).eval(), version="a") as cache:
         list(cache.encode(loader))
     folder, md5 = store / "feature-cache", hashlib.md5(PICTURE, usedforsecurity=False).digest()
-    assert files(folder) == ["digests/cache.db", "entries/cache.db", "format-2"]
+    assert files(folder) == ["digests/cache.db", "entries/cache.db", "format-3", "variants/cache.db"]
     assert rows(folder / "digests") == {stamp: md5}
-    entries = rows(folder / "entries")
-    fingerprint = min(entries)[1:17]  # it may change with torch's release, which costs only misses
-    assert entries == {
-        b"e" + fingerprint + md5: b"uint8 3 2\n" + PLANES,
-        b"t" + fingerprint: b"Flatten, 1 x 2, cpu, version a",
+    ((key, record),) = rows(folder / "variants").items()
+    line, probe_features = record.split(b"\n", 1)
+    variant, shape, dtype, _, noise = json.loads(line)
+    assert (len(key), key[16:], shape, dtype, noise) == (20, bytes(4), [3, 1, 2], "uint8", 0)
+    assert probe_features == b"uint8 3 2\n" + bytes([172, 10, 127, 140, 47, 170])
+    assert rows(folder / "entries") == {
+        b"e" + bytes.fromhex(variant) + md5: b"uint8 3 2\n" + PLANES,
+        b"t" + bytes.fromhex(variant): b"Flatten, 1 x 2, cpu, version a",
     }
 
 
@@ -59,9 +63,9 @@ def test_the_pixel_stores_layout(picture, stamp, store, over):
         list(loader)
     folder, recipe = store / "pixel-cache", b"1 x 2, stretch, bilinear, exif=True, draft=False, turbo"
     fingerprint = xxhash.xxh3_128_digest(b"('" + recipe + b"',)")
-    assert files(folder) == sorted([f"{fingerprint.hex()}.pixels", "format-1", "index/cache.db"])
+    assert files(folder) == sorted([f"{fingerprint.hex()}.pixels", "format-2", "index/cache.db"])
     assert (folder / f"{fingerprint.hex()}.pixels").read_bytes() == PLANES
-    place = struct.pack("<2Q5I", 0, xxhash.xxh3_64_intdigest(PLANES), 3, 1, 2, 1, 2)
+    place = struct.pack("<2Q5Ix", 0, xxhash.xxh3_64_intdigest(PLANES), 3, 1, 2, 1, 2)
     assert rows(folder / "index") == {
         b"c" + fingerprint + xxhash.xxh3_128_digest(PICTURE): place,
         b"s" + fingerprint + stamp: place,

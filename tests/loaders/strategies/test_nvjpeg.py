@@ -40,7 +40,7 @@ def write(folder, files):
 
 def load(name, paths, preprocess=None, augment=None, **options):
     data = loaders.ImageDataset(paths, preprocess or loaders.Preprocess(24), augment=augment)
-    with loaders.create(name, data, **{"batch_size": 8, "num_workers": 1, **options}) as loader:
+    with loaders.create(name, data, **{"batch_size": 8, "num_workers": 1, "seed": 0, **options}) as loader:
         return list(loader), loader.skipped
 
 

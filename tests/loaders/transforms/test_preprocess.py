@@ -1,4 +1,4 @@
-"""Settings that load, but can hardly be what was meant."""
+"""Settings that can hardly be what was meant."""
 
 import pytest
 
@@ -6,10 +6,9 @@ from loaders import Preprocess
 
 
 @pytest.mark.parametrize(("mean", "std"), [((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)), (127.5, 1)])
-def test_a_mean_in_levels_of_255_gives_a_warning(mean, std):
-    with pytest.warns(UserWarning, match="divide both by 255") as caught:
+def test_a_mean_in_levels_of_255_is_refused(mean, std):
+    with pytest.raises(ValueError, match="divide both by 255"):
         Preprocess(8, mean=mean, std=std)
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(("mean", "std"), [(0.5, 0.5), (1, 2), (0, 1 / 255)])
