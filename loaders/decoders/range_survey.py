@@ -14,6 +14,7 @@ from ..sources.source import Source
 from . import any_format, jpeg_header, rgb
 
 MOST_FILES, MOST_VOTES = 64, 15
+LEAST_SHARE = 0.8
 
 
 class RangeSurvey:
@@ -24,10 +25,10 @@ class RangeSurvey:
         self._answer: bool | None = None
 
     def __call__(self) -> bool:
-        """Whether, in each source, most pictures of more than 8 bits keep their levels under the default range."""
+        """Whether, in each source, nearly all deep pictures keep their levels under the default range."""
         if self._answer is None:
             votes = [found for source in self._sources if (found := list(islice(_votes(source), MOST_VOTES)))]
-            self._answer = bool(votes) and all(2 * sum(each) > len(each) for each in votes)
+            self._answer = bool(votes) and all(sum(each) >= LEAST_SHARE * len(each) for each in votes)
         return self._answer
 
 

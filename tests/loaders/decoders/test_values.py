@@ -131,8 +131,8 @@ def test_an_alpha_band_that_would_hide_everything_leaves_the_colours(dataset):
 
 
 def test_a_dark_frame_loads_among_others_that_use_the_whole_range(make, strategy, dataset):
-    data = dataset(png_16(GREY), png_16(GREY * 257), png_16(COLOUR * 257))
-    ((images, _),) = make(strategy, data)
+    data = dataset(png_16(GREY), *[png_16(GREY * 257), png_16(COLOUR * 257)] * 2)
+    images, _ = next(iter(make(strategy, data)))
     assert images[0].max() == data[0][0].max() == 1
 
 
