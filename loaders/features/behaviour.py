@@ -47,7 +47,7 @@ class Behaviour:
         self._probe = self._encoding.as_input(probe.tensor(shape, dtype, self._encoding.own_transform))
         fresh = None
         if images is not None and (images.shape[1:], images.dtype) == (shape, dtype) and len(images) < self._size:
-            rows = self._try(torch.cat([self._probe, images, *[self._probe] * (self._size - 1 - len(images))]))
+            rows = self._try([self._probe, images, *[self._probe] * (self._size - 1 - len(images))])
             if rows is not None:
                 fresh, self.variant = rows[1 : 1 + len(images)], self._nearest(_Runs([rows[0]]), self._variants.known)
         if self.variant is None:
@@ -72,7 +72,7 @@ class Behaviour:
 
     def _repeats(self, features: torch.Tensor | None) -> bool:
         """The cheapest test, of one image. Rounding or noise may fail it."""
-        alone = self._try(self._probe)
+        alone = self._try([self._probe])
         return distance(features, None if alone is None else alone[0]) <= FLOAT32_ROUNDING
 
     def _add(self, runs: _Runs) -> None:
@@ -108,14 +108,14 @@ class Behaviour:
         return min(near, key=lambda each: each[0])[1] if near else None
 
     def _run(self, runs: _Runs) -> _Runs:
-        rows = self._try(torch.cat([self._probe] * self._size))
+        rows = self._try([self._probe] * self._size)
         return _Runs([*runs.rows, *([None] if rows is None else rows)])
 
-    def _try(self, images: torch.Tensor) -> torch.Tensor | None:
+    def _try(self, parts: list[torch.Tensor]) -> torch.Tensor | None:
         """None if the model refuses the probe, as one that looks for a face may. Real images then show any fault."""
         self._encoding.check_weights()
         try:
-            return self._encoding.run(images.clone()).to("cpu", copy=True)
+            return self._encoding.run(torch.cat(parts)).to("cpu", copy=True)
         except (MemoryError, torch.OutOfMemoryError, OSError):
             raise
         except Exception:

@@ -22,6 +22,7 @@ from .encoding import Encoding, Model, check_model
 from .one_pass import ENTRY, Pass, Tables
 
 MOST_HASHING_THREADS = 8
+RETAINED_BYTES = 64 << 20  # of the features, and as much of the digests. A query costs more than the rest of a hit
 
 
 class FeatureCache:
@@ -55,7 +56,9 @@ class FeatureCache:
         self._version = version
         self._size_limit = None if size_limit is None else whole_number("size_limit", size_limit, 1)
         self._folder = folder.Prepared(directory, folder.FEATURES)
-        self._tables = Tables(*(Table(self._folder.path / name) for name in Tables._fields))
+        self._tables = Tables(
+            *(Table(self._folder.path / name, retained_bytes=RETAINED_BYTES) for name in Tables._fields)
+        )
         self._close = weakref.finalize(self, _save_and_close, *self._tables)  # at exit, too
         self._last_run: bytes | None = None  # the fingerprint under which the model has last run
 
@@ -100,6 +103,8 @@ class FeatureCache:
         if not (first := list(islice(tasks, 1))):
             return
         encoding.has_run = encoding.fingerprint == self._last_run  # then what it writes for itself is known
+        if not encoding.has_run:
+            self._tables.entries.forget()
         groups = ((task, source.items(task.indices)[1]) for task in chain(first, tasks))
         threads = min(max(1, loader.num_workers), MOST_HASHING_THREADS)
         batch_size = max(loader.batch_size, len(first[0].indices))  # a batch_sampler's size shows only here
@@ -132,6 +137,8 @@ class FeatureCache:
         if evicted and not self.evictions:
             message = f"has reached size_limit={self._size_limit:,} bytes, and is evicting entries."
             warnings.warn(f"{self._folder.path} {message}", RuntimeWarning, 2)
+        if evicted:
+            self._tables.entries.forget()
         self.evictions += evicted
 
     def _check_open(self) -> None:

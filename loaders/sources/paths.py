@@ -34,7 +34,7 @@ class Paths(Sequence[str]):
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        at = range(len(self.edges) - 1)[index]
+        at = index if type(index) is int and index >= 0 else range(len(self.edges) - 1)[index]
         if isinstance(at, range):
             return [self[each] for each in at]
         return str(self.text[self.edges.item(at) : self.edges.item(at + 1)], *_DECODING)

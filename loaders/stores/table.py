@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import xxhash
@@ -21,6 +21,7 @@ CHECKSUM_BYTES = 8
 KEYS_IN_A_QUERY = 256  # older builds of SQLite take 999 parameters
 # A transaction for each batch would keep the model waiting. Values wait for one of these limits; a crash loses no more.
 UNSAVED_KEYS, UNSAVED_BYTES, UNSAVED_SECONDS = 8192, 4 << 20, 1.0
+RETAINING_BYTES = 450  # that Python takes to keep a value under its key
 ABOVE_ALL = b"\xff" * 64  # appended to a prefix, it sorts after every key with that prefix
 
 _SELECT = "SELECT CAST(key AS BLOB), CAST(value AS BLOB) FROM Cache"
@@ -31,7 +32,10 @@ _ROW = "(?,?,?,1,1)"
 class Table:
     """For any number of threads and processes. In trouble, which is warned of once, reads miss and writes are lost."""
 
-    def __init__(self, folder: Path, *, repair: bool = True) -> None:
+    def __init__(self, folder: Path, *, repair: bool = True, retained_bytes: int = 0) -> None:
+        """The first `retained_bytes` of the values that are read stay in memory. That needs a single thread."""
+        self._retained: dict[bytes, memoryview] = {}
+        self._retained_bytes = self._room = retained_bytes
         self._repair = repair
         self.folder = folder
         self.trouble: str | None = None
@@ -43,11 +47,13 @@ class Table:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, memoryview]:
         """The values that are present and whole."""
-        unsaved = self._unsaved
-        found = {key: memoryview(unsaved[key]) for key in keys if key in unsaved}
-        keys = [key for key in keys if key not in found] if found else keys
-        if not keys:
+        unsaved, retained = self._unsaved, self._retained
+        found = {key: retained[key] for key in keys if key in retained} if retained else {}
+        if unsaved:
+            found.update((key, memoryview(unsaved[key])) for key in keys if key in unsaved)
+        if len(found) == len(keys):
             return found
+        keys = [key for key in keys if key not in found] if found else keys
         with self._guard(), self._database.reading() as connection:
             for start in range(0, len(keys), KEYS_IN_A_QUERY):
                 some = keys[start : start + KEYS_IN_A_QUERY]
@@ -55,7 +61,13 @@ class Table:
                 for key, sealed in connection.execute(query, some).fetchall():
                     if (value := _unseal(key, sealed)) is not None:
                         found[key] = value
+                        if self._room > 0 and self._room >= (size := len(sealed) + RETAINING_BYTES):
+                            retained[key], self._room = value, self._room - size
         return found
+
+    def forget(self) -> None:
+        """Drop the values that are retained in memory."""
+        self._retained, self._room = {}, self._retained_bytes
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
         """`get` finds them at once. Other processes do after a `flush`, which comes by itself once enough wait."""
@@ -86,6 +98,8 @@ class Table:
         self._save(keys, {key: value for key, value in unsaved.items() if key not in deleted} | dict(values))
 
     def _save(self, deleted: Sequence[bytes], values: Mapping[bytes, bytes]) -> None:
+        if self._retained and not self._retained.keys().isdisjoint(chain(deleted, values)):
+            self.forget()
         # In order, so that each page of the index is written once.
         sealed = ((key, _checksum(key, value) + value) for key, value in sorted(values.items()))
         with self._guard(), self._database.writing() as connection:
@@ -136,6 +150,7 @@ class Table:
                 yield key or b"", _unseal(key, sealed)
 
     def close(self) -> None:
+        self.forget()
         """What was not flushed is dropped. A later call opens the table again."""
         self._take_unsaved()
         with fork_guard.delayed():

@@ -278,3 +278,11 @@ def test_misuse_is_explained(originals, store, over, model):
         pass
     with pytest.raises(ValueError, match="closed"):
         cache.encode(over(originals))
+
+
+def test_an_open_cache_retains_only_so_many_features_in_memory(originals, store, over, model, joined, monkeypatch):
+    monkeypatch.setattr("loaders.features.cache.RETAINED_BYTES", 10 * (table.RETAINING_BYTES + 120))
+    loader, cache = over(originals), FeatureCache(store, model)
+    for _ in range(3):
+        assert torch.equal(joined(cache.encode(loader)), model(joined(loader)))
+    assert (cache.hits, len(cache._tables.entries._retained)) == (48, 10)
