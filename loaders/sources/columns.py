@@ -133,7 +133,7 @@ def targets_of(
     if isinstance(wanted.label, tuple):
         return targets.of_columns(list(columns.values()), where, wanted.classes)
     ((name, values),) = columns.items()
-    if not (wanted.label or name in names) and _letters(name) in OTHER_LABEL_NAMES and not _are_plain(values):
+    if not (wanted.label or name in names) and _are_no_labels(name, values[:1000]):
         doubt = f"All images of {title} get the label -1, since its column {name!r} holds neither names nor numbers."
         return targets.none_for(count, wanted.classes)._replace(doubts=[f"{doubt} To use it, pass label= or fields=."])
     if name not in names:
@@ -146,8 +146,10 @@ def targets_of(
     return targets.of_values(np.array([*names[name], None], object)[labels], where, wanted.classes)
 
 
-def _are_plain(values: Any) -> bool:
-    return not any(isinstance(value, list | tuple | Mapping | np.ndarray) or is_image(value) for value in values[:1000])
+def _are_no_labels(name: str, values: Any) -> bool:
+    """A `label` may be a mask or its path, and a `target` also boxes."""
+    is_nested = any(isinstance(value, list | tuple | Mapping | np.ndarray) for value in values)
+    return any(map(is_image, values)) or (is_nested and _letters(name) in OTHER_LABEL_NAMES)
 
 
 def values_of(column: Any) -> Any:

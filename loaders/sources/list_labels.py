@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from itertools import islice, zip_longest
 
-from . import targets
+from . import splits, targets
 from .columns import IMAGE_NAMES, is_image, is_label_name
 from .csv_rows import FILE_NAME
 from .path_list import BETWEEN_CELLS, Listed
@@ -28,20 +28,37 @@ def labels_of(listed: Listed, title: str, wanted: Wanted) -> targets.Targets:
     cells = list(zip_longest(*(row.split(BETWEEN_CELLS) for row in rows), fillvalue=""))
     found = [at for at, column in enumerate(cells) if any(column) and not _are_files(column)]
     ids = [at for at in found[:1] if at < listed.cells_before and _are_ids(cells[at])]
+    if ids and not found[1:] and not _all_differ(_column(listed, ids[0])):  # small classes, which the sample missed
+        ids = []
     if ids and (found[1:] or _count_up(cells[ids[0]])):
         del found[0], ids[0]
     if not found:
         return none
     at = found[0]
     if not (found[1:] or ids or _names_no_label(listed.heading)) and _are_labels(cells[at], listed.delimiter):
-        column = ["".join(row.split(BETWEEN_CELLS)[at : at + 1]) for row in listed.others]
-        values = as_labels(column, listed.delimiter, classes or ())
-        return targets.of_values(values, f"The labels of {title}", classes, strict=wanted.strict_labels)
+        values = as_labels(_column(listed, at), listed.delimiter, classes or ())
+        if classes or not _are_other_names(values):
+            return targets.of_values(values, f"The labels of {title}", classes, strict=wanted.strict_labels)
     doubt = (
         f"All images of {title} get the label -1, since the cells beside its paths are not plainly one label each. "
         "To use some, save it as a CSV with a header, and name them with label= or fields=."
     )
     return none._replace(doubts=[doubt])
+
+
+def _column(listed: Listed, at: int) -> list[str]:
+    return ["".join(row.split(BETWEEN_CELLS)[at : at + 1]) for row in listed.others]
+
+
+def _all_differ(cells: Sequence[object]) -> bool:
+    return len(set(cells)) == len(cells)
+
+
+def _are_other_names(values: Sequence[object]) -> bool:
+    """Such as each file's checksum, or its split."""
+    if not all(isinstance(value, str) for value in values):
+        return False
+    return (len(values) > FEW_ROWS and _all_differ(values)) or all(map(splits.is_split, set(map(str, values))))
 
 
 def _are_files(cells: Sequence[str]) -> bool:
@@ -51,7 +68,7 @@ def _are_files(cells: Sequence[str]) -> bool:
 
 def _are_ids(cells: Sequence[str]) -> bool:
     kinds = {type(targets.number_in(cell)) for cell in cells if cell}
-    return len(set(cells)) == len(cells) and float not in kinds and (str not in kinds or len(cells) > FEW_ROWS)
+    return _all_differ(cells) and float not in kinds and (str not in kinds or len(cells) > FEW_ROWS)
 
 
 def _count_up(cells: Sequence[str]) -> bool:

@@ -250,3 +250,24 @@ def test_a_large_table_takes_little_more_memory_than_its_text(tmp_path, monkeypa
         :3
     ]
     assert kept < 80 * count and peak < 4 * len(text)
+
+
+@pytest.mark.parametrize("line", ["{label}\t{name}\n", "{name}\t{label}\n"])
+def test_a_long_list_of_small_classes_has_its_labels(tmp_path, line):
+    labels = [n // 2 for n in range(3000)]
+    text = "".join(line.format(label=label, name=f"a{n}.jpg") for n, label in enumerate(labels))
+    assert local(tmp_path, text, "list.txt").labels.tolist() == labels
+
+
+@pytest.mark.parametrize("names", [[f"{n:x}fe{n}" for n in range(30)], ["train", "test", "val"] * 10])
+def test_checksums_and_splits_beside_paths_are_classes_only_if_named(tmp_path, names):
+    text = "".join(f"{n}.jpg {name}\n" for n, name in enumerate(names))
+    with pytest.warns(UserWarning, match="get the label -1"):
+        assert local(tmp_path, text, "list.txt").labels.tolist() == [-1] * 30
+    assert named(local(tmp_path, text, "list.txt", classes=sorted(set(names)))) == names
+
+
+def test_the_paths_of_masks_are_no_class_names(table):
+    with pytest.warns(UserWarning, match="column 'label' holds neither names nor numbers"):
+        data = table({"label": ["masks/a.png", "masks/b.png"]})
+    assert (data.labels.tolist(), data.classes) == ([-1, -1], [])
