@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from unicodedata import normalize
@@ -16,6 +17,7 @@ from ..migrations.indexes import is_archive_current
 from . import glance, tar_file, targets, zip_file
 from .archive_folders import by_folder
 from .blobs import RemoteBlob
+from .columns import is_label_name
 from .folder import EXTENSIONS
 from .index import Indexed, index_all, narrow
 from .locations import KINDS, kind_of
@@ -257,7 +259,21 @@ def _targets(archives: list[Archive], kind: str, inside: str, title: str, wanted
         return targets.of_columns(columns, where, wanted.classes)
     if not isinstance(columns[0], list) or columns[0].count(None) < len(columns[0]):
         return targets.of_values(columns[0], where, wanted.classes)
-    return by_folder(archives, kind, inside, title, wanted)
+    found = by_folder(archives, kind, inside, title, wanted)
+    if not found.doubts and (found.labels < 0).all() and (name := _likely_label(archives[0], wanted)):
+        doubt = f"All images of {title} get the label -1, since it has no .cls files. If {name!r} holds the labels,"
+        return found._replace(doubts=[f"{doubt} pass label={name!r}."])
+    return found
+
+
+def _likely_label(archive: Archive, wanted: Wanted) -> str | None:
+    """A member such as `0.label`, or such a key in the first sample's JSON."""
+    names = [name for name in map(field_of, archive.suffixes) if is_label_name(name) and archive.rows_of(name)[0] >= 0]
+    if "json" not in wanted.fields and (row := archive.rows_of("json").item(0)) >= 0:
+        with suppress(ValueError):
+            value = decode_field((member := archive.member(row)).name, _read_field(member), [])
+            names += [f"json.{key}" for key in value if is_label_name(key)] if isinstance(value, dict) else []
+    return next((name for name in names if name not in wanted.fields), None)
 
 
 def _joined(pieces: list[Any]) -> Any:

@@ -82,7 +82,8 @@ def _in_tree(found: Tree, wanted: Wanted) -> Found:
     if saved := shards.saved(folder, found.others):
         return in_containers([joined(folder, name) for name in saved], wanted)
     containers = shards.containers_among(found.others, wanted.classes or ())
-    files = [joined(folder, name) for name in metadata.among(found.others)]
+    described = metadata.among(found.others)
+    files = [joined(folder, name) for name in described]
     if containers and not images:
         return _in_shards(folder, shards.of_one_kind(folder, containers, found.others), files, wanted)
 
@@ -96,7 +97,9 @@ def _in_tree(found: Tree, wanted: Wanted) -> Found:
     if not (files and wanted.names_columns and len(images) > metadata.SAMPLED_ROWS):
         shards.refuse_beside_images(folder, containers, images)
     if files:
-        return metadata.find([Metadata(file) for file in files], wanted, len(images), without_metadata)
+        tops = {name.partition("/")[0] for name in described}
+        bare = [name for name, inside in found.classes.items() if inside and tops.isdisjoint((name, *METADATA))]
+        return metadata.find([Metadata(file) for file in files], wanted, len(images), without_metadata, bare)
     if images:
         wanted.refuse_columns(f"{shown(folder)} has no metadata.csv, so it")
     return without_metadata()

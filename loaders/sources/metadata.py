@@ -14,7 +14,7 @@ import numpy as np
 from . import columns, glance, manifest, splits
 from .archives import open_whole
 from .blobs import blob_at
-from .classes import FEW_IMAGES
+from .classes import FEW_IMAGES, some
 from .locations import TABLES, kind_of, split_archive
 from .members import Absent, Names
 from .parquet_file import find_in_tables
@@ -55,15 +55,27 @@ def among(names: Iterable[str]) -> list[str]:
     return list(chosen.values())
 
 
-def find(files: Sequence[Metadata], wanted: Wanted, count: int, without: Callable[[], Found]) -> Found:
-    """`without` finds the images as if there were no metadata, and `count` is their number."""
+def find(
+    files: Sequence[Metadata], wanted: Wanted, count: int, without: Callable[[], Found], uncovered: Sequence[str] = ()
+) -> Found:
+    """`without` finds the images as if there were no metadata, and `count` is their number.
+
+    `uncovered` are the subfolders with images that have no metadata file in or above them.
+    """
     if not (wanted.names_columns or any(_has_labels(file.location, wanted) for file in files[:SAMPLED_ROWS])):
-        return without()
+        return _with_other_labels(files, wanted, count, without())
     title = shown(files[0].location)
     try:
         found = read(files, wanted)
         if not wanted.names_columns:
             _check_choice(title, found, count, wanted)
+        elif files[1:]:
+            _refuse_splits(title, found, wanted)
+        if uncovered and count - len(found.labels) > FEW_IMAGES:
+            raise ValueError(
+                f"{title} does not go with the images in {some(list(uncovered))}, which have no metadata file. To "
+                "leave them out, give that file."
+            )
     except (ValueError, FileNotFoundError) as error:
         if wanted.names_columns:
             raise
@@ -72,9 +84,33 @@ def find(files: Sequence[Metadata], wanted: Wanted, count: int, without: Callabl
                 not wanted.strict_labels and (plain := without())
             ):
                 return plain._replace(doubts=[*plain.doubts, f"The labels in {title} are not used: {error}"])
-        raise type(error)(f"{error} To pass {title} over, name the class folders in classes=.") from None
+        raise type(error)(f"{error} To pass {title} over, rename it, or name the class folders in classes=.") from None
     if not wanted.labels and not _has_labels(files[0].location, wanted):
         found = _with_labels_of(without, found)
+    return _with_rows_counted(title, found, count)
+
+
+def _with_other_labels(files: Sequence[Metadata], wanted: Wanted, count: int, plain: Found) -> Found:
+    """A column such as `category` counts only where no class folders say otherwise."""
+    title, names = shown(files[0].location), _columns(files[0].location, wanted)
+    label = next(filter(columns.is_label_name, names), None)
+    if len(plain.classes) > 1 and (plain.labels >= 0).any():
+        doubt = f"The labels are the folders' names, and not the column {label!r} of {title}. Say which are meant, with"
+        doubts = [f"{doubt} label={label!r} or with classes=."] if label and not wanted.classes else []
+    elif label:
+        try:
+            _check_choice(title, found := read(files, wanted), count, wanted)
+            return _with_rows_counted(title, found, count)
+        except (ValueError, FileNotFoundError) as error:
+            doubts = [f"The labels in {title} are not used: {error}"]
+    else:
+        image = next((name for name in names if name.lower() in columns.IMAGE_NAMES), "")
+        chosen = columns.Chosen(image, [], {})
+        doubts = columns.unread_labels(title, names, chosen, wanted) if (plain.labels < 0).all() else []
+    return plain._replace(doubts=[*plain.doubts, *doubts])
+
+
+def _with_rows_counted(title: str, found: Found, count: int) -> Found:
     if count > len(found.labels):
         doubt = f"{title} has no row for at least {count - len(found.labels):,} of {count:,} images. They are left out."
         found = found._replace(doubts=[*found.doubts, doubt])
@@ -111,7 +147,11 @@ def _check_choice(title: str, found: Found, count: int, wanted: Wanted) -> None:
         raise FileNotFoundError(f"{title} has labels, but names images that are not there, such as {names[0]}.")
     if count - len(names) > max(len(names), FEW_IMAGES):
         raise ValueError(f"{title} has labels for only {len(names):,} of {count:,} images. For those, give that file.")
-    folders = [folder.split("/") for folder in {parent(name.replace("\\", "/")) for name in names}]
+    _refuse_splits(title, found, wanted)
+
+
+def _refuse_splits(title: str, found: Found, wanted: Wanted) -> None:
+    folders = [folder.split("/") for folder in {parent(name.replace("\\", "/")) for name in found.source.names}]
     depth = len(posixpath.commonprefix(folders))
     tops = sorted({folder[depth] for folder in folders if folder[depth:]})
     if wanted.strict_labels and (parts := splits.among_folders(tops)):

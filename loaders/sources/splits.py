@@ -8,7 +8,10 @@ from collections.abc import Sequence
 
 from .shard_names import numbered
 
-_SPLIT = re.compile(r"train(?:ing)?|test(?:ing)?|eval(?:uation)?|val(?:idation|id)?|dev|hold-?out|held-?out")
+_SPLIT = re.compile(
+    r"train(?:ing|val)?|(?:(?:public|private)[-_ ]?)?test(?:ing)?|eval(?:uation)?|val(?:idation|id)?|dev"
+    r"|hold-?out|held-?out|unlabell?ed|pred(?:ict(?:ion)?)?"
+)
 _SERIES = re.compile(r"(\D+?)[-_.]0*[01]\.[a-z][\w.]*")  # its first file, as in `extra-000.tar`
 _PARTITION = re.compile(r"(?<![^/])(?!split=)[^/=]+=[^/]*/")
 NAMES_FOR_EACH_SPLIT = 4  # at most. Among more folders, `train` and `test` are words like any other

@@ -192,3 +192,57 @@ def test_a_dot_in_a_key_loses_no_image(read, options, other):
     members = {f"{key}.{end}": str(at) for at, key in enumerate(keys) for end in ("jpg", "cls")}
     data = read({"a.tar": members}, "a.tar", **options)
     assert (contents(data), data.labels.tolist()) == (b"0123", [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("trainval", "test"), ("Training", "PublicTest", "PrivateTest"), ("train", "pred"), ("train", "unlabeled")],
+)
+def test_splits_with_less_usual_names_are_no_classes(read, names):
+    files = {f"{name}/{path}": data for name in names for path, data in CLASSES.items()}
+    with pytest.raises(ValueError, match="look like splits"):
+        read(files)
+    assert read(files, classes=list(names)).classes == list(names)
+
+
+@pytest.mark.parametrize("folder", ["", "images/"])
+def test_a_metadata_files_class_column_labels_images_without_class_folders(read, folder):
+    rows = f"file_name,class\n{folder}0.jpg,b\n{folder}1.jpg,a\n"
+    assert named(read({f"{folder}0.jpg": b"0", f"{folder}1.jpg": b"1", "metadata.csv": rows})) == ["b", "a"]
+
+
+def test_a_metadata_column_that_may_be_the_label_is_told(read):
+    with pytest.warns(UserWarning, match="get the label -1.*label='breed'"):
+        assert read({"0.jpg": b"0", "metadata.csv": "file_name,breed\n0.jpg,pug\n"}).labels.tolist() == [-1]
+
+
+def test_a_category_beside_class_folders_is_told(read):
+    files = CLASSES | {"metadata.csv": ROWS.replace("label", "category")}
+    with pytest.warns(UserWarning, match="folders' names, and not the column 'category'"):
+        assert named(read(files)) == ["cat", "cat", "dog"]
+    assert named(read(files, classes=["cat", "dog"])) == ["cat", "cat", "dog"]
+    assert named(read(files, label="category")) == ["b", "a", "b"]
+
+
+@pytest.mark.parametrize("options", [{"label": "breed"}, {"fields": ["breed"]}])
+def test_naming_a_column_does_not_join_the_splits(read, options):
+    split = {"0.jpg": b"0", "metadata.csv": "file_name,breed\n0.jpg,pug\n"}
+    with pytest.raises(ValueError, match="splits test, train"):
+        read({f"{top}/{name}": data for top in ("train", "test") for name, data in split.items()}, **options)
+
+
+def test_one_folders_metadata_does_not_drop_another_folder(read):
+    files = {f"{top}/{n}.jpg": b"0" for top in ("cat", "dog") for n in range(5)}
+    files["cat/metadata.csv"] = "file_name,label\n" + "".join(f"{n}.jpg,cat\n" for n in range(5))
+    with pytest.raises(ValueError, match="images in 'dog', which have no metadata file"):
+        read(files)
+    with pytest.warns(UserWarning, match="are not used"):
+        assert named(read(files, classes=["cat", "dog"])) == ["cat"] * 5 + ["dog"] * 5
+
+
+@pytest.mark.parametrize(("member", "text", "label"), [("label", "4", "label"), ("json", '{"label": 4}', "json.label")])
+def test_a_member_that_may_be_the_label_is_told(read, member, text, label):
+    files = {"a.tar": {"0.jpg": b"0", f"0.{member}": text}}
+    with pytest.warns(UserWarning, match=f"get the label -1.*label='{label}'"):
+        assert read(files).labels.tolist() == [-1]
+    assert read(files, label=label).labels.tolist() == [4]
