@@ -75,9 +75,10 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         self.paths = Paths(data_yaml.find_images(sources))
         if not self.paths:
             raise ValueError(f"There are no images in {', '.join(map(str, sources)) or 'an empty list'}.")
-        if split != "test" and (doubt := self._survey.doubt):
+        if split != "test":
             self._survey.refuse_unlabelled(self.paths, sources, for_training=is_yaml or bool(self.augment))
-            warnings.warn(doubt, stacklevel=2)
+            if doubt := self._survey.doubt:
+                warnings.warn(doubt, stacklevel=2)
 
     @property
     def paths(self) -> Sequence[str]:

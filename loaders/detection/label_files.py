@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import BadImageError, OutageError, is_shortage
+from ..sources.folder import is_litter
 
 _LABEL_FOLDERS = {"images": "labels", "Images": "Labels", "IMAGES": "LABELS"}
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -96,18 +97,30 @@ class Survey(NamedTuple):
     ) -> None:
         """Images without a yaml, augmentation or YOLO's `images` folder may be there only to be predicted on."""
         if not any(self.bits) and not label_file(images[0]):
-            if for_training or {*Path(images[0]).parent.parts[-2:]} & {*_LABEL_FOLDERS}:
+            if for_training or _seems_annotated(Path(images[0])):
                 raise FileNotFoundError(
                     f"No image has a label file, so all would be backgrounds. The labels of {images[0]} belong at the "
                     "same path, with `labels` for `images` and .txt for the extension. For images that have no labels, "
                     'pass split="test", with their folder or list.'
                 )
             return
+        examples: dict[str, tuple[bool, str]] = {}  # an image of each folder, with labels if any has them
+        for index, image in enumerate(images):
+            above = image[: image.rfind(os.sep) + 1]
+            if above not in examples or not examples[above][0]:
+                examples[above] = self.had_labels(index), image
         for source in filter(os.path.isdir, map(os.path.expanduser, sources)):
             folder = os.path.join(os.path.abspath(source), "")
-            inside = [index for index, image in enumerate(images) if image.startswith(folder)]
+            inside = [example for above, example in examples.items() if above.startswith(folder)]
             labels = next(_places(folder))
-            if inside and not any(map(self.had_labels, inside)) and not os.path.isdir(labels):
+            if not inside or any(had_labels or label_file(image) for had_labels, image in inside):
+                continue
+            if labels != folder and (other := _a_file_in(labels)):
+                raise FileNotFoundError(
+                    f"All images in {folder} would be backgrounds, because no file in {labels}, such as {other}, is "
+                    "named like one of them with .txt for the extension. Convert or rename those, or empty that folder."
+                )
+            if not os.path.isdir(labels):
                 raise FileNotFoundError(
                     f"All images in {folder} would be backgrounds, because {labels} does not exist. Restore the "
                     "labels, or if there are none, create that folder empty."
@@ -116,6 +129,18 @@ class Survey(NamedTuple):
     def had_labels(self, index: int) -> bool:
         byte, bit = divmod(int(index), 8)
         return 0 <= byte < len(self.bits) and bool(self.bits[byte] >> bit & 1)
+
+
+def _seems_annotated(image: Path) -> bool:
+    """It lies in YOLO's `images` or Pascal VOC's `JPEGImages`, or has another tool's annotation beside it."""
+    in_layout = {*image.parent.parts[-2:]} & {*_LABEL_FOLDERS, "JPEGImages"}
+    return bool(in_layout) or os.path.exists(image.with_suffix(".xml"))
+
+
+def _a_file_in(labels: str) -> str | None:
+    """labelImg leaves its `classes.txt` in a folder of backgrounds too."""
+    names = (name for _, _, names in os.walk(labels) for name in names)
+    return next((name for name in names if name != "classes.txt" and not is_litter(name)), None)
 
 
 def _label_stems(folder: str) -> set[str] | None:
