@@ -99,6 +99,8 @@ def _is_header(row: list[str], below: list[list[str]], *, is_named: bool) -> boo
         return not below or any(len(each) > 1 for each in below)
     if not below or len(below[0]) != len(row) or row[0].startswith("#"):
         return False
+    if not any(map(str.strip, row[1:])):  # a title, which a spreadsheet pads with empty cells, or its `sep=,`
+        return False
     # A row whose path is mistyped or left out must not pass for a header. pandas calls a column without a name 0.
     above = [cell.strip() for cell, value in zip(row, below[0], strict=True) if is_image(value)]
     return bool(above) and (above[0] == "0" or not (re.search(r"^$|\d|^#", above[0]) or FILE_NAME.fullmatch(above[0])))

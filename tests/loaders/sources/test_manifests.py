@@ -271,3 +271,8 @@ def test_the_paths_of_masks_are_no_class_names(table):
     with pytest.warns(UserWarning, match="column 'label' holds neither names nor numbers"):
         data = table({"label": ["masks/a.png", "masks/b.png"]})
     assert (data.labels.tolist(), data.classes) == ([-1, -1], [])
+
+
+@pytest.mark.parametrize("title", ["sep=,\n", "My photos,\n,\n"])
+def test_a_title_above_rows_without_a_header_keeps_their_labels(tmp_path, title):
+    assert local(tmp_path, title + rows("{},{}")).labels.tolist() == [3, 0, 3]
