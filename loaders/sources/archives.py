@@ -260,9 +260,9 @@ def _targets(archives: list[Archive], kind: str, inside: str, title: str, wanted
     if not isinstance(columns[0], list) or columns[0].count(None) < len(columns[0]):
         return targets.of_values(columns[0], where, wanted.classes)
     found = by_folder(archives, kind, inside, title, wanted)
-    if not found.doubts and (found.labels < 0).all() and (name := _likely_label(archives[0], wanted)):
-        doubt = f"All images of {title} get the label -1, since it has no .cls files. If {name!r} holds the labels,"
-        return found._replace(doubts=[f"{doubt} pass label={name!r}."])
+    if not found.doubts and (found.labels < 0).all() and (likely := _likely_label(archives[0], wanted)):
+        doubt = f"All images of {title} get the label -1, since it has no .cls files. If {likely!r} holds the labels,"
+        return found._replace(doubts=[f"{doubt} pass label={likely!r}."])
     return found
 
 

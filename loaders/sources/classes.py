@@ -10,6 +10,10 @@ from . import splits
 from .targets import places_among
 
 FEW_IMAGES = 3  # such as a preview and a logo, which nobody misses
+MAX_PARTS = 8  # among more folders, `images` and `masks` are words like any other
+
+_PICTURES = ("images", "imgs", "jpegimages")
+_ANNOTATIONS = ("labels", "masks", "annotations")
 
 
 def checked_names(classes: Iterable[str]) -> list[str]:
@@ -75,6 +79,19 @@ def _not_classes(folder: str, names: list[str], strict: bool) -> Iterator[str]:
                 "in classes=."
             )
         yield doubt
+    elif strict and (pictures := _beside_annotations(names)):
+        raise ValueError(
+            f"The classes of {folder} are {some(names)}, which look like images and their annotations. Give "
+            f"{os.path.join(folder, pictures)}, or for boxes use DetectionDataset. If they are classes, name them in "
+            "classes=."
+        )
+
+
+def _beside_annotations(names: list[str]) -> str | None:
+    """The folder of pictures, in the layouts of YOLO, Pascal VOC and segmentation."""
+    if len(names) > MAX_PARTS or not any(name.lower() in _ANNOTATIONS for name in names):
+        return None
+    return next((name for name in names if name.lower() in _PICTURES), None)
 
 
 def _misleading_numbers(folder: str, names: list[str]) -> Iterator[str]:

@@ -73,7 +73,7 @@ def by_classes(tree: Tree, wanted: Wanted) -> Found:
     if not (tree.loose or filled):
         raise ValueError(f"{title} holds no images, archives or Parquet files. Images end in {', '.join(EXTENSIONS)}.")
     inside = sum(map(len, tree.classes.values()))
-    if is_flat(len(tree.loose), inside, filled, classes):
+    if is_flat(len(tree.loose), inside, filled, classes) or _are_shards(filled, tree.others, classes):
         return Found(tree.source_of(tree.images), *none_for(len(tree.loose) + inside, classes))
     unread = [name for name in tree.others if "/" in name and not tree.classes[name.partition("/")[0]]]
     # An empty class keeps its number, so that splits agree. A cache or extract's output must not shift the labels.
@@ -91,6 +91,13 @@ def by_classes(tree: Tree, wanted: Wanted) -> Found:
     labels = np.repeat(np.array([-1, *numbers], np.int64), [len(group) for group in groups])
     source = tree.source_of([image for group in groups for image in group])
     return Found(source, labels, names if classes is None else classes, doubts)
+
+
+def _are_shards(names: list[str], others: list[str], classes: list[str] | None) -> bool:
+    """img2dataset numbers its folders, and describes `00000/` in `00000.parquet`."""
+    if not all(map(str.isdecimal, names)) or (classes and not set(classes).isdisjoint(names)):
+        return False
+    return not {f"{name}.parquet" for name in names}.isdisjoint(others)
 
 
 def _refuse_only_split(folder: str, name: str, images: list[str]) -> None:

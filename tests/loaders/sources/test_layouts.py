@@ -246,3 +246,15 @@ def test_a_member_that_may_be_the_label_is_told(read, member, text, label):
     with pytest.warns(UserWarning, match=f"get the label -1.*label='{label}'"):
         assert read(files).labels.tolist() == [-1]
     assert read(files, label=label).labels.tolist() == [4]
+
+
+def test_the_numbered_folders_of_img2dataset_are_no_classes(read, tmp_path):
+    table = write_parquet(tmp_path / "urls.parquet", pa.table({"url": ["a"]})).read_bytes()
+    data = read({"00000/0.jpg": b"0", "00001/1.jpg": b"1", "00000.parquet": table, "00001.parquet": table})
+    assert (contents(data), data.labels.tolist(), data.classes) == (b"01", [-1, -1], [])
+
+
+@pytest.mark.parametrize("other", ["masks/0.png", "labels/0.txt"])
+def test_images_and_their_annotations_are_no_classes(read, other):
+    with pytest.raises(ValueError, match=r"images and their annotations\. Give .*images"):
+        read({"images/0.jpg": b"0", other: b"1"})
