@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from .variants import Variant, Variants
 
 MOST_IMAGES = 4  # in the call with the probe
 MOST_RUNS = 8  # to learn the noise of a model that is not deterministic
+STEADY = 1.5  # noise is known once its limit is within this many times the largest distance that was seen
 
 
 class _Runs(NamedTuple):
@@ -23,6 +25,10 @@ class _Runs(NamedTuple):
     @property
     def noise(self) -> float:
         return max(distance(self.rows[0], row) for row in self.rows)
+
+    @property
+    def limit(self) -> float:
+        return comparison.noise_limit(self.rows)
 
 
 class Behaviour:
@@ -77,10 +83,11 @@ class Behaviour:
 
     def _add(self, runs: _Runs) -> None:
         # Copies within one batch do not show the noise of a model that draws once for the whole batch.
-        if runs.noise <= FLOAT32_ROUNDING and not self._repeats(runs.rows[0]):
-            runs = self._run(runs)
-            while runs.noise > FLOAT32_ROUNDING and len(runs.rows) < MOST_RUNS * self._size:
-                runs = self._run(runs)
+        if runs.noise > FLOAT32_ROUNDING or not self._repeats(runs.rows[0]):
+            for _ in range(MOST_RUNS - 1):
+                runs = self._run(runs, one_by_one=runs.noise > FLOAT32_ROUNDING)
+                if runs.noise <= FLOAT32_ROUNDING or runs.limit <= STEADY * runs.noise:
+                    break
         shape, dtype, self.variant = tuple(self._probe.shape[1:]), self._probe.dtype, None
         while self.variant is None:
             self.variant = self._variants.add(shape, dtype, self._setup, runs.noise, runs.rows[0])
@@ -97,19 +104,22 @@ class Behaviour:
 
     def _nearest(self, runs: _Runs, among: list[Variant]) -> Variant | None:
         """The newest of those that are as near as any. Noise counts only if both have it, since it can be switched."""
-        row, near = runs.rows[0], []
+        row, near = runs.rows[-self._size :][0], []  # of the last call, since an earlier one may have been a rare draw
+        limit = min(runs.limit, NOISE_MARGIN * runs.noise) if runs.limit < math.inf else 0.0
         for variant in reversed(among):
             rounding = FLOAT32_ROUNDING
             if row is not None and variant.setup != self._setup:
                 rounding = self._encoding.rounding(self._probe, row)
-            tolerance = max(rounding, NOISE_MARGIN * min(variant.noise, runs.noise))
-            if (apart := distance(variant.features, row)) <= tolerance:
-                near.append((max(apart, FLOAT32_ROUNDING, NOISE_MARGIN * min(variant.noise, runs.noise)), variant))
+            noise = min(NOISE_MARGIN * variant.noise, limit)
+            if (apart := distance(variant.features, row)) <= max(rounding, noise):
+                near.append((max(apart, FLOAT32_ROUNDING, noise), variant))
         return min(near, key=lambda each: each[0])[1] if near else None
 
-    def _run(self, runs: _Runs) -> _Runs:
-        rows = self._try([self._probe] * self._size)
-        return _Runs([*runs.rows, *([None] if rows is None else rows)])
+    def _run(self, runs: _Runs, *, one_by_one: bool = False) -> _Runs:
+        for size in [1] * self._size if one_by_one else [self._size]:
+            rows = self._try([self._probe] * size)
+            runs = _Runs([*runs.rows, *([None] if rows is None else rows)])
+        return runs
 
     def _try(self, parts: list[torch.Tensor]) -> torch.Tensor | None:
         """None if the model refuses the probe, as one that looks for a face may. Real images then show any fault."""

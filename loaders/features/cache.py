@@ -119,7 +119,12 @@ class FeatureCache:
                 loaded = loaded._replace(data=(features.to(device), labels.to(device)))
             self.hits += step.hits
             self.misses += len(loaded.indices) - step.hits
-            yield loaded
+            try:
+                yield loaded
+            except GeneratorExit:
+                if self._close.alive:
+                    one_pass.leave()
+                raise
             self._check_open()
 
     def _trim(self, prefixes: list[bytes]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ import torch
 FLOAT32_ROUNDING = 5e-5  # deep networks differ by 1e-6 to 1e-5 between kernels
 ROUNDING_IN_EPSILONS = 4  # of a shorter type
 NOISE_MARGIN = 3  # times the distance that was seen between two runs
+NOISE_DEVIATIONS = 6  # above the mean of such distances
+NEIGHBOURS = 3  # later runs that each is compared with
 
 Run = Callable[[torch.Tensor], torch.Tensor]
 
@@ -38,6 +40,18 @@ def rounding(dtypes: Iterable[torch.dtype | None], *, on_cpu: bool) -> float:
     return max([FLOAT32_ROUNDING, *(ROUNDING_IN_EPSILONS * torch.finfo(dtype).eps for dtype in floats)])
 
 
+def noise_limit(runs: Sequence[torch.Tensor | None]) -> float:
+    """The distance that the noise in these runs on one image can explain, or infinity if they are too few to tell.
+
+    Noise that is spread over many features, as dropout's is, gives nearly the same distance every time. A margin of
+    three would then let unrelated features pass.
+    """
+    apart = [distance(run, later) for at, run in enumerate(runs) for later in runs[at + 1 : at + 1 + NEIGHBOURS]]
+    if len(runs) <= NEIGHBOURS or math.inf in apart:
+        return math.inf
+    return float(np.mean(apart) + NOISE_DEVIATIONS * np.std(apart))
+
+
 def are_same(
     stored: list[torch.Tensor], fresh: torch.Tensor, images: torch.Tensor, run: Run, tolerance: float, batch_size: int
 ) -> bool:
@@ -52,6 +66,8 @@ def are_same(
         return True
     again = run(torch.cat([images[worst : worst + 1]] * batch_size))
     noise = max(distance(fresh[worst], each) for each in again)
+    if distance(again[0], again[-1]) > tolerance and distances[worst] > noise_limit([fresh[worst], *again]):
+        return False
     return distances[worst] <= NOISE_MARGIN * noise < math.inf
 
 

@@ -12,6 +12,7 @@ import os
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -78,6 +79,12 @@ class Pass:
                 if self._unconfirmed and not (owed or following):
                     self._confirm()
                 yield step
+
+    def leave(self) -> None:
+        """For a pass that the user has left early. A model that has other weights by now can no longer be asked."""
+        if self._unconfirmed:
+            with suppress(ValueError):
+                self._confirm()
 
     @property
     def _own(self) -> bytes | None:

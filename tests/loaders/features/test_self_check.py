@@ -10,6 +10,7 @@ from torchvision.transforms import functional
 
 import loaders
 from loaders import FeatureCache, Preprocess
+from loaders.features import comparison
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -134,6 +135,16 @@ def test_entries_from_after_a_change_outside_the_model_are_not_kept(originals, s
     hits(adapted)
 
 
+def test_they_are_not_kept_if_the_pass_is_left_early_either(originals, store, over, hits, adapted, monkeypatch):
+    with FeatureCache(store, adapted, version=1) as cache:
+        for step, _ in enumerate(cache.encode(over(originals, batch_size=2))):
+            monkeypatch.setenv("TEST_GAIN", "2")
+            if step == 1:
+                break
+    monkeypatch.delenv("TEST_GAIN")
+    assert hits(adapted) == 0
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_rounding_of_another_batch_size_is_no_change(hits, dtype):
     torch.manual_seed(0)
@@ -149,6 +160,37 @@ def test_a_model_that_is_not_deterministic_hits_until_it_really_changes(hits, ad
     assert hits(adapted, tolerance=0.1) == 0
     adapted.opts.scale, adapted._noise = 1.0, 0.0
     assert hits(adapted) == 0
+
+
+@pytest.mark.parametrize("batch_size", [2, 8])
+@pytest.mark.parametrize("dropped", [0.1, 0.3])
+def test_dropout_does_not_hide_a_change(hits, dropped, batch_size):
+    torch.manual_seed(0)
+    layers = SimpleNamespace(last=nn.Linear(192, 512).requires_grad_(False))
+
+    def encode(images):
+        return nn.functional.dropout(layers.last(images.flatten(1)), dropped)
+
+    assert [hits(encode, tolerance=9, batch_size=batch_size) for _ in range(3)] == [0, 24, 24]
+    layers.last.reset_parameters()
+    assert hits(encode, tolerance=9, batch_size=batch_size) == 0
+
+
+NOISES = {
+    "of one number": lambda features: features[:, :1] + 0.01 * torch.randn(len(features), 1),
+    "mostly for the batch": lambda features: features * (1 + 0.05 * torch.randn(())) + torch.randn_like(features) / 500,
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_noise_that_a_few_runs_understate_is_no_change(tmp_path, originals, over, noise):
+    loader = over(originals, batch_size=8)
+    for seed in range(20):
+        torch.manual_seed(seed)
+        with FeatureCache(tmp_path / str(seed), lambda images: NOISES[noise](images.flatten(1)), version=1) as cache:
+            for _ in range(2):
+                list(cache.encode(loader))
+        assert cache.hits == 24
 
 
 def test_a_model_that_refuses_the_made_up_image_is_still_checked(hits, adapted):
@@ -184,3 +226,12 @@ def test_the_check_leaves_the_global_generators_alone(originals, store, over, ad
     before = torch.get_rng_state()
     list(cache.encode(loader))
     assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("is_same", [True, False])
+def test_saved_rows_are_told_from_others_under_dropout(is_same):
+    """This comparison is all that `extract` has."""
+    torch.manual_seed(0)
+    images, run = torch.randn(4, 512), lambda images: nn.functional.dropout(images, 0.2)
+    saved = list(run(images if is_same else images.flip(1)))
+    assert comparison.are_same(saved, run(images), images, run, comparison.FLOAT32_ROUNDING, 8) == is_same
