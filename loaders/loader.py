@@ -70,7 +70,7 @@ class Loader:
         self._plan = Plan(self._job.dataset, options)
         self._skipped: dict[str, Skipped] = {}
         self._most_unreadable: float = MAX_UNREADABLE
-        self._upcoming = _Position(0)
+        self._upcoming = self._first = _Position(0)
         self._running: _Position | None = None
         self._restored: _Position | None = None
         self._served: object = None  # stands for the stream that the strategy is working on, and its process
@@ -205,6 +205,9 @@ class Loader:
         self._plan.check_ranks()
         if not self._can_keep_workers():
             self._stop_workers()
+        # Often rank 0 alone looks at a first batch. That must not put it an epoch ahead of the others.
+        if self._running is self._first and self._first.step == 1 and self._plan.is_dealt_by_epoch:
+            self._upcoming = _Position(0)
         self._running = position = self._upcoming
         self._upcoming = _Position(position.epoch + 1)
         position.sampled = self._plan.sampled(position.step, position.saved)

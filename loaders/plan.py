@@ -54,6 +54,13 @@ class Plan:
         given = (self._options.sampler, batch_sampler, getattr(batch_sampler, "sampler", None))
         return [sampler for sampler in given if sampler is not None]
 
+    @property
+    def is_dealt_by_epoch(self) -> bool:
+        """Whether ranks that are in different epochs would load the same images."""
+        if self.samplers:
+            return any(getattr(each, "num_replicas", None) not in (None, 1) for each in self.samplers)
+        return self._options.shuffle and self.place[1] > 1
+
     def __len__(self) -> int:
         if self._theirs is not None:
             return len(self._theirs)

@@ -80,6 +80,20 @@ def test_ranks_that_seeded_torch_differently_load_each_image_once(on_rank, shard
     assert len(set(map(tuple, found))) == 4
 
 
+@pytest.mark.parametrize("by_sampler", [False, True])
+def test_rank_0_may_look_at_a_first_batch_alone(on_rank, by_sampler):
+    epochs = [[], []]
+    for rank in range(2):
+        on_rank(rank)
+        sampler = torch.utils.data.DistributedSampler(range(24), 2, rank)
+        loader = new(range(24), **{"sampler": sampler, "shuffle": False} if by_sampler else {"shard": "exact"})
+        if rank == 0:
+            next(iter(loader))
+        for epoch in epochs:
+            epoch += order(loader)
+    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(24)) and epochs[0] != epochs[1]
+
+
 def test_rank_0s_state_resumes_ranks_that_drew_different_seeds(under_gloo):
     def work(rank):
         if rank == 0:
