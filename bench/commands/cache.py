@@ -31,11 +31,13 @@ def cache(
     from loaders.internals import cache_contents
 
     own, limit = cache_contents.users_folder()
-    directory = directory or own
+    is_named, directory = bool(directory), directory or own
     stores = cache_contents.stores(directory)
     if not stores:
         inner = cache_contents.is_store(directory)
         print(f"{directory} holds no cache." + (f" Give the folder above it, {directory.parent}." if inner else ""))
+        if (verify and is_named) or (clear and inner):  # nothing was checked, or the cache is still there
+            raise typer.Exit(1)
     damaged = False
     for store in stores:
         size = decimal(cache_contents.size_on_disk(store))

@@ -92,7 +92,9 @@ def run(
         folder.finish(results)
         reports.show(results)
         print(f"Saved in {folder.path}: open {reports.PAGE} in a browser.")
-    raise typer.Exit(130 if not results.complete else 0 if measured else 1)
+    failed = not measured or any(row.error for row in results.rows if loaders or row.kind in ("ours", "user"))
+    # Only the first rank says so, or torchrun would end it before it has written the reports.
+    raise typer.Exit(130 if not results.complete else 1 if failed and not ranks.rank else 0)
 
 
 def listed(text: str) -> list[str]:

@@ -74,4 +74,6 @@ def train(
         reports.write(results, folder)
         reports.show(results)
         print(f"Saved in {folder}: open {reports.PAGE} in a browser.")
-    raise typer.Exit(130 if not results.complete else 1 if all(row.error for row in results.rows) else 0)
+    # Only the first rank says so, or torchrun would end it before it has written the reports.
+    failed = not ranks.rank and any(row.error for row in results.rows)
+    raise typer.Exit(130 if not results.complete else 1 if failed else 0)

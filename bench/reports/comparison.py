@@ -30,6 +30,11 @@ MUST_MATCH: dict[str, Callable[[Results], object]] = {
     "resize kernel": lambda results: results.machine.resize,
     "torch": lambda results: results.machine.versions.get("torch"),
 }
+# What is asked of the loaders. The other facts may be the very change that is being judged.
+WORK: dict[str, Callable[[Results], object]] = {
+    "data": lambda results: results.data.source,
+    **{name: MUST_MATCH[name] for name in ("task", "encoder", "size", "augmentation", "recipe", "page cache")},
+}
 
 
 @dataclass
@@ -64,10 +69,15 @@ def pairs(a: Results, b: Results) -> list[Pair]:
     return [Pair(name, first.get(name), second.get(name)) for name in {**first, **second}]
 
 
+def other_work(a: Results, b: Results) -> list[str]:
+    return [name for name, fact in WORK.items() if fact(a) != fact(b)]
+
+
 def regressions(a: Results, b: Results, tolerance: float) -> Iterator[str]:
     """Where B is worse than A. A drop counts when it is over `tolerance`, a share, and noise can't explain it."""
     if not any(row.windows and not row.error for row in a.rows):
         raise ValueError("No row of A finished, so --fail-slower has nothing to check.")
+    is_fair = not busy.of_run(b) and not other_work(a, b)
     for pair in pairs(a, b):
         if not pair.a or not pair.a.windows or pair.a.error:
             continue
@@ -80,12 +90,15 @@ def regressions(a: Results, b: Results, tolerance: float) -> Iterator[str]:
             change = pair.change(phase)
             if getattr(pair.a, phase) and not change:
                 yield f"{pair.name} was not measured {words} in B."
-            if change and change.value < 1 - tolerance and pair.has_dropped(phase) and not busy.of_run(b):
+            if change and change.value < 1 - tolerance and pair.has_dropped(phase) and is_fair:
                 yield f"{pair.name} is {percent(1 - change.value)} slower {words}."
 
 
 def doubts(a: Results, b: Results, tolerance: float) -> Iterator[str]:
     """Where these runs can't tell whether B is slower."""
+    if unlike := other_work(a, b):
+        yield f"Can't tell whether B is slower: the runs differ in {', '.join(unlike)}. Run both alike."
+        return
     if crowded := [letter for letter, results in (("A", a), ("B", b)) if busy.of_run(results)]:
         runs = " and ".join(crowded)
         yield f"Can't tell whether B is slower: the machine was busy in {runs}. Run again when it is quiet."

@@ -50,6 +50,13 @@ def test_clear_deletes_the_caches_and_nothing_else(filled):
     assert "holds no cache" in command(filled).output
 
 
+def test_checking_or_clearing_the_wrong_folder_is_a_failure(filled):
+    (filled / "unmounted").mkdir()
+    assert command(filled / "unmounted", "--verify").exit_code == 1
+    assert command(filled / "unmounted", "--clear").exit_code == 0
+    assert [command(filled / "pixel-cache", option).exit_code for option in ("--verify", "--clear")] == [1, 1]
+
+
 def test_mistakes_are_explained(filled):
     with pytest.raises(FileNotFoundError, match="does not exist"):
         command(filled / "missing")

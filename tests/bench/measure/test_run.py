@@ -107,7 +107,7 @@ def finished(place):
     (place / "saved.json").write_text('{"name": "threads", "num_workers": 1, "prefetch_factor": 3}')
     options = ["--encoder", "simulated:4000", "--repeats", "2", "--out", "out", "--settings", "saved.json"]
     done = subprocess.run(command("--loaders", f"{ours},{own}", *options), cwd=place, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 1 and "Saved in" in done.stdout, done.stderr  # some of those loaders fail
     results = Results.load(place / "out")
     return done.stdout, results, {(row.title or row.loader, row.cache): row for row in results.rows}
 
@@ -280,7 +280,7 @@ def test_two_ranks_give_one_report_with_totals_and_a_failure_on_one_does_not_han
     launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     options = ["--loaders", "threads,own:fails_on_rank_one", "--encoder", "simulated:4000", "--repeats", "2"]
     done = subprocess.run(launch + command(*options, "--out", "ranks")[1:], cwd=place, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 1, done.stderr
     assert done.stdout.count("Saved in") == 1
     good, bad = Results.load(place / "ranks").rows
     assert [window.images for window in good.fed] == [a.images + b.images for a, b in zip(*(r.fed for r in good.ranks))]  # noqa: B905

@@ -330,6 +330,24 @@ def test_compare_has_a_status_for_when_it_cannot_tell(tmp_path, monkeypatch, cap
     assert "Can't tell" in shown and words in shown and "No row of B" not in shown
 
 
+@pytest.mark.parametrize("rate", [400, 1600])
+@pytest.mark.parametrize(
+    ("words", "change"),
+    [
+        ("data", lambda run: setattr(run.data, "source", "thumbnails")),
+        ("size", lambda run: setattr(run.encoder, "size", (32, 32))),
+        ("page cache", lambda run: run.settings.update(cold=True)),
+    ],
+)
+def test_compare_cannot_tell_from_runs_that_did_other_work(tmp_path, monkeypatch, capsys, words, change, rate):
+    a, b = results(row("threads", 800)), results(row("threads", rate))
+    b.data.used = 500  # which follows the machine's speed
+    assert not list(comparison.doubts(a, b, 0.1))
+    change(b)
+    assert main(monkeypatch, "compare", a.save(tmp_path / "a"), b.save(tmp_path / "b"), "--fail-slower", 10) == 3
+    assert f"the runs differ in {words}. " in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("lost", [[], [row("pipeline", 800, error="it hung")]])
 def test_a_row_that_is_lost_fails_the_comparison_even_from_a_busy_machine(tmp_path, monkeypatch, lost):
     a, b = results(row("threads", 800), row("pipeline", 800)), crowd(results(row("threads", 800), *lost), "alone")

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from PIL import Image
 from typer.testing import CliRunner
 
 import loaders
@@ -80,11 +81,14 @@ def test_ultralytics_gets_as_many_workers_as_ours_and_prints_nothing(settings, m
     assert not capsys.readouterr().out
 
 
-@pytest.mark.filterwarnings("ignore:No image has a label file")
-def test_what_ultralytics_refuses_is_reported_in_plain_text(settings, data):
-    shutil.rmtree(data.parent / "labels")
-    (row,) = train(replace(settings, loaders=("ultralytics",))).rows
-    assert row.error.startswith("Ultralytics cannot read the data set: train: No labels found")
+def test_what_ultralytics_refuses_is_reported_in_plain_text(tiny, data, tmp_path):
+    for image in data.parent.glob("images/train/*.jpg"):
+        Image.new("RGB", (9, 9)).save(image)  # it wants 10 pixels
+    run = CliRunner().invoke(app, [*arguments(data, tiny, tmp_path / "out"), "--epochs=1"], catch_exceptions=False)
+    ours, theirs = Results.load(tmp_path / "out").rows
+    assert theirs.error.startswith("Ultralytics cannot read the data set: ") and theirs.error.isprintable()
+    assert "<10 pixels" in theirs.error or "No valid images" in theirs.error
+    assert (run.exit_code, ours.error, len(ours.fed)) == (1, None, 1)
 
 
 def test_every_shape_of_batch_is_met_before_the_clock_starts(settings, monkeypatch):
