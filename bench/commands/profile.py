@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from ..output.addresses import refuse_as_output
 from ..system.command import Command
 from ..system.signals import handling
 
@@ -33,6 +34,7 @@ def profile(
     if seconds is not None and not 0 < seconds < math.inf:
         raise ValueError(f"--seconds must be a number above 0, not {seconds:g}.")
     folder = out or Path(f"profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+    refuse_as_output(folder)
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Give a folder for the reports.")
     is_new = not folder.exists()

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from ..output.addresses import refuse_as_output
 from ..system import torch_import
 from .run import listed
 
@@ -63,6 +64,7 @@ def tune(
     )
     if batch_size is not None:
         whole_number("--batch-size", batch_size, 1, MAX_BATCH)
+    refuse_as_output(out)
     if out and not (out / tuner.RECORD).exists():
         if out.suffix.lower() == ".json" or out.is_file():
             raise ValueError(f"--out takes a folder, not the file {out}. The settings go in it as {outcome.SETTINGS}.")

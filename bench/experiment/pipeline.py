@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..migrations import searches as migrations
 from ..output import saved_settings
+from ..output.addresses import refuse_as_output
 from ..search import folder as stored
 from ..search.quota import Quota
 from ..search.space import Sample
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 def new_folder(experiment: Experiment) -> Path:
     """Named as Vega names them, and never one that exists."""
     with experiment.document.at("general", "task", "local_base_path"):
+        refuse_as_output(experiment.general.task.local_base_path)
         base = Path(experiment.general.task.local_base_path).expanduser()
         base.mkdir(parents=True, exist_ok=True)
         while True:

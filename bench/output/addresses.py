@@ -18,3 +18,9 @@ def is_address(text: str) -> bool:
 def without_credentials(text: str) -> str:
     """Each address loses its login and its query, which may be a signature."""
     return _ADDRESS.sub(lambda found: found[1] + _QUERY.sub("", _LOGIN.sub("", found[2])), text)
+
+
+def refuse_as_output(place: object) -> None:
+    """It would become a local folder named `s3:`, with any password in the name of the next."""
+    if is_address(text := str(place)):
+        raise ValueError(f"Nothing is uploaded, so {without_credentials(text)} can't be written. Give a local path.")

@@ -11,6 +11,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TextIO
 
+from .addresses import refuse_as_output
 from .atomic_write import replacing
 
 XLSX_ROWS = 1_048_576
@@ -21,6 +22,7 @@ Row = Sequence[object]
 
 def check_path(path: str | os.PathLike[str]) -> Path:
     """Refuse, before any work is done, a path that `write` could not save to. Makes its folder."""
+    refuse_as_output(os.fspath(path))
     path = Path(path).expanduser().absolute()
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise ValueError(f"{path}: the name must end in .csv or .xlsx.")

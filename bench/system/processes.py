@@ -16,6 +16,8 @@ import torch
 
 from loaders.internals import default_workers
 
+from ..output.addresses import without_credentials
+
 POLL_SECONDS = 0.2
 
 
@@ -64,7 +66,7 @@ def cause_of_death(code: int) -> str:
 
 def one_line(error: Exception) -> str:
     """DataLoader puts a worker's whole traceback in its message, with the cause last."""
-    lines = str(error).strip().splitlines() or [""]
+    lines = without_credentials(str(error)).strip().splitlines() or [""]
     if "Original Traceback" in str(error):
         return lines[-1]
     text = " ".join(" ".join(lines).split())[:500]

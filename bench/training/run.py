@@ -25,6 +25,7 @@ from .. import synthetic
 from ..encoders import yolo
 from ..integrations import ultralytics
 from ..output import earlier
+from ..output.addresses import without_credentials
 from ..results.combine_ranks import combine
 from ..results.schema import Data, EncoderFacts, Rank, Results, Row, Window
 from ..system import machine
@@ -148,7 +149,7 @@ class _Run:
         except (OSError, ValueError, WorkerError) as error:
             if self.ranks.count > 1:  # the others are waiting for this rank's gradients, so torchrun must end them
                 raise
-            row.error = " ".join(str(error).split())
+            row.error = " ".join(without_credentials(str(error)).split())
         self.note_bad_files("Validation left out", [f"{path}: {reason}" for path, reason in self.validation.skipped])
 
     def fit(self, row: Row, batches: Ours | Theirs, scratch: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from bench import cli
+from bench.system.processes import one_line
 
 URL = "https://bob:swordfish@127.0.0.1/a.yaml?signature=marmalade"
 LONG = URL.replace("swordfish", "swordfish" * 10)  # a message that is cut short would lose the @
@@ -64,3 +65,25 @@ def test_a_command_line_is_refused_without_its_secrets(refusal, arguments, messa
 def test_an_experiment_is_refused_without_its_secrets(refusal, tmp_path, step, message):
     (tmp_path / "a.yml").write_text(json.dumps({"pipeline": ["one"], "one": step}))
     assert message in refusal("experiment", str(tmp_path / "a.yml"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["run"], ["tune"], ["monitor", "--device", "cpu"], ["profile"], ["train"], ["experiment"]],
+    ids=lambda arguments: arguments[0],
+)
+def test_an_address_for_the_output_does_not_become_a_local_folder(refusal, tmp_path, arguments):
+    out = "s3://bob:swordfish@bucket/a.csv"
+    step = BENCH | {"loaders": [{"title": "a", "loader": "threads"}]}
+    file = {"general": {"task": {"local_base_path": out}}, "pipeline": ["one"], "one": step}
+    (tmp_path / "a.yml").write_text(json.dumps(file))
+    given = [str(tmp_path / "a.yml")] if arguments == ["experiment"] else ["--out", out]
+    job = [sys.executable, "-V"] if arguments[0] in ("monitor", "profile") else []
+    assert "Nothing is uploaded" in refusal(*arguments, *given, *job)
+    assert not list(Path().iterdir())
+
+
+def test_the_error_that_a_report_keeps_of_a_loader_has_no_credentials():
+    assert one_line(OSError(f"403 for {LONG}")) == "403 for https://127.0.0.1/a.yaml"
+    worker = RuntimeError(f"Caught it.\nOriginal Traceback (most recent call last):\nOSError: 403 for {URL}\n")
+    assert one_line(worker) == "OSError: 403 for https://127.0.0.1/a.yaml"
