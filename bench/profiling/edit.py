@@ -52,9 +52,10 @@ def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, N
 
 
 def _hide_texts(call: ast.Call) -> None:
-    """A text in the line may be a token or a signed address, unless it is a path or one of the loader's own choices."""
+    """A text in the line may be a token or a signed address, unless it is a path, a key or a loader's own choice."""
     choices = [each.value for each in call.keywords if each.arg in NAMED_BY_TEXT]
     choices += call.args[:1] if ast.unparse(call.func).endswith("create") else []
+    choices += [node.slice for node in ast.walk(call) if isinstance(node, ast.Subscript)]
     for node in ast.walk(call):
         if isinstance(node, ast.Constant) and isinstance(text := node.value, str | bytes):
             node.value = text if node in choices or os.path.exists(text) else HIDDEN

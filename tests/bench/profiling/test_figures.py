@@ -338,6 +338,7 @@ def test_trials_on_a_busy_machine_make_the_advice_unsure(job):
             "a = DataLoader(d, multiprocessing_context='spawn')",
             "loaders.DataLoader(d, multiprocessing_context='spawn', num_workers=4)",
         ),
+        ("a = DataLoader(sets['train'], cfg['bs'])", "loaders.DataLoader(sets['train'], cfg['bs'], num_workers=4)"),
         ("a = DataLoader(d, **options)", None),
         ("a = DataLoader(d), DataLoader(e)", None),
         ("a = (", None),
