@@ -88,7 +88,6 @@ def create(
         pin_memory=pin_memory,
         shuffle=shuffle,
         seed=int(torch.randint(2**62, (), device="cpu")) if seed is None else seed,
-        is_seed_drawn=seed is None,
         drop_last=drop_last,
         timeout=timeout or 0,
         device=devices.resolve(device or "cpu"),

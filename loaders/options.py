@@ -27,7 +27,6 @@ class Options:
     pin_memory: bool | None
     shuffle: bool = False
     seed: int = 0
-    is_seed_drawn: bool = False  # from torch's generator, so that other ranks may have another
     drop_last: bool = False
     timeout: float
     device: torch.device

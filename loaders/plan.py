@@ -26,7 +26,7 @@ PER_RANK = 1 << 32  # numbers that each rank has for its repeats
 class Plan:
     def __init__(self, dataset: Sized, options: Options) -> None:
         self.seed = options.seed
-        self._is_seed_drawn = options.is_seed_drawn
+        self._is_dealt_by_seed = False  # as a restored state without `rank_seeds` was
         self._rank_seeds: RankSeeds | None = None
         self._dataset = dataset
         self._place = (0, 1)
@@ -68,8 +68,8 @@ class Plan:
         return math.floor(steps) if self._options.drop_last else math.ceil(steps)
 
     def state(self) -> dict[str, Any]:
-        """Often only rank 0's state is saved, so it holds the seeds that the others drew."""
-        if self._is_seed_drawn and (seeds := self._seeds()):
+        """Often only rank 0's state is saved, so it holds the others' seeds."""
+        if not self._is_dealt_by_seed and (seeds := self._seeds()):
             return {"seed": self.seed, "rank_seeds": seeds.known()}
         return {"seed": self.seed}
 
@@ -79,10 +79,10 @@ class Plan:
             seed = whole_number("seed", own, 0, MAX_SEED)
         elif seeds and 0 < step < len(self) and seed != self.seed:
             raise ValueError(
-                "The state is another rank's, and lacks the seed that this rank drew for its order. Give each rank the "
-                f"state that it saved itself, or pass the same seed= on all ranks from the start. {RESTART}"
+                "The state is another rank's, and lacks this rank's seed. Give each rank the state that it saved "
+                f"itself, or pass the same seed= on all ranks, both when you save and when you resume. {RESTART}"
             )
-        self.seed, self._is_seed_drawn, self._rank_seeds = seed, bool(seeds), None
+        self.seed, self._is_dealt_by_seed, self._rank_seeds = seed, not seeds, None
         self._seeds(seeds or ())
 
     def check_ranks(self) -> None:
@@ -96,12 +96,11 @@ class Plan:
             )
         if seeds := self._seeds():
             seeds.tell()
-            for rank, seed in enumerate([] if self._is_seed_drawn else seeds.known()):
+            for rank, seed in enumerate(seeds.known() if self._is_dealt_by_seed else []):
                 if seed not in (None, self.seed):
                     raise ValueError(
-                        f"This rank has seed={self.seed} and rank {rank} has seed={seed}, so their shards would repeat "
-                        "some images and miss others. Pass the same seed on all ranks, or leave it out. Each image "
-                        "gets its own augmentation either way."
+                        f"This rank's state has seed={self.seed} and rank {rank}'s has seed={seed}, so their shards "
+                        "would repeat some images and miss others. Load the same state on all ranks."
                     )
 
     def sampled(self, start: int, saved: Mapping[str, Any] | None) -> SampledEpoch | None:
@@ -115,8 +114,8 @@ class Plan:
             begin = partial(self._sampler_epoch.begin, epoch)
             return sampled.tasks(lambda: self._numbered(map(_plain, self._theirs), epoch), begin)
         rank, ranks = self.place
-        # Ranks may have drawn different seeds. The epoch alone then deals the images out, and each shuffles its own.
-        is_own_order = self._is_seed_drawn and self._options.shuffle and ranks > 1
+        # Ranks may have different seeds. So the epoch alone deals the images out, and each shuffles its own.
+        is_own_order = not self._is_dealt_by_seed and self._options.shuffle and ranks > 1
         order = self._order(0 if is_own_order else self.seed, epoch)
         # Reading past the end wraps around, which is how an even shard is filled up.
         mine = order.take(rank + ranks * np.arange(self._share()), mode="wrap")

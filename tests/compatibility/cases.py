@@ -131,7 +131,7 @@ def boxes(batch):
     return exact | {name: values.double().round(decimals=5).tolist() for name, values in rounded.items()}
 
 
-def two_epochs(dataset, describe, name="threads", ranks=1, **options):
+def two_epochs(dataset, describe, name="threads", ranks=1, state=None, **options):
     """Each batch as `describe` gives it: rank by rank, then epoch by epoch."""
     if name == "pixel-cache":
         options |= {"cache_dir": "new-cache", "stored_size": 192}
@@ -139,6 +139,8 @@ def two_epochs(dataset, describe, name="threads", ranks=1, **options):
     for rank in range(ranks):
         place = {"RANK": str(rank), "WORLD_SIZE": str(ranks)} if ranks > 1 else {}
         with mock.patch.dict(os.environ, place), create(dataset, name, **options) as loader:
+            if state:
+                loader.load_state_dict(state)
             batches += [describe(batch) for _ in range(2) for batch in loader]
     return batches
 

@@ -40,6 +40,9 @@ def assert_same_mosaics(found, expected):
 @pytest.mark.parametrize("case", cases.ORDERS)
 def test_a_seed_gives_the_same_order_crops_and_flips(case, strategy, draws):
     options, ranks = cases.ORDERS[case]
+    if ranks > 1:  # shards keep their order only through a state. This is the releases', before the first batch
+        shape = {"size": len(cases.ramps()), "world_size": ranks, "batch_size": 4, "drop_last": False}
+        options = options | {"state": {"format": 1, "epoch": 0, "step": 0, **shape, **options}}
     assert_same_crops(cases.two_epochs(cases.ramps(), cases.crops, ranks=ranks, **strategy, **options), draws[case])
 
 

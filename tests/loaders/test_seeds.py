@@ -121,35 +121,31 @@ def test_another_ranks_state_is_refused_where_this_ranks_order_is_unknown(on_ran
         new(torch_seed=1, shard="exact").load_state_dict(state)
 
 
-def test_a_seed_for_each_rank_is_refused_on_every_rank(under_gloo):
-    def work(rank):
-        same, unshuffled = new(seed=42, shard="exact"), new(seed=42 + rank, shard="exact", shuffle=False)
-        found = order(same) + order(unshuffled)
-        try:
-            try:
-                batches = iter(new(seed=42 + rank, shard="exact"))
-            finally:
-                distributed.barrier()
-            list(batches)
-        except ValueError as error:
-            return found, "same seed on all ranks" in str(error)
-        return found, False
-
-    (first, refused), (second, refused_too) = under_gloo(work)
-    assert refused and refused_too
-    assert sorted(first + second) == sorted([*range(12)] * 2)
+@pytest.mark.parametrize("shard", ["exact", "even"])
+def test_a_seed_for_each_rank_gives_each_image_once(on_rank, shard):
+    found = []
+    for rank in range(2):
+        on_rank(rank)
+        found += order(new(seed=42 + rank, shard=shard))
+    assert sorted(found) == list(range(12)) != found
 
 
-def test_a_seed_for_each_rank_is_refused_under_torchrun_without_a_process_group(on_rank, monkeypatch):
+def test_states_whose_seeds_would_deal_the_images_differently_are_refused(on_rank, monkeypatch):
     store = distributed.TCPStore("127.0.0.1", 0, is_master=True)
     monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     monkeypatch.setenv("MASTER_PORT", str(store.port))
-    on_rank(0)
-    list(new(seed=42, shard="exact"))
-    on_rank(1)
-    with pytest.raises(ValueError, match="seed=43 and rank 0 has seed=42"):
-        list(new(seed=43, shard="exact"))
+
+    def resumed(rank):
+        on_rank(rank)
+        state = (loader := new(seed=42 + rank, shard="exact")).state_dict()
+        del state["rank_seeds"]
+        loader.load_state_dict(state)
+        return loader
+
+    list(resumed(0))
+    with pytest.raises(ValueError, match="seed=43 and rank 0's has seed=42"):
+        list(resumed(1))
 
 
 def test_ranks_that_would_all_load_everything_are_refused(on_rank):
