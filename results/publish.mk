@@ -11,7 +11,7 @@ FAST = pipeline,threads,tuned-dataloader,decode-only,decode-only-turbo
 RUN_imagenet = $(PHOTOS) $(ALONE) --loaders baseline,prefetch,$(FAST),dali,spdl
 RUN_camera = --data "$(SAMPLES)/camera" --encoder none --images 64 --repeats 7 --draft --loaders $(FAST)
 # The simulated device is faster than any loader that decodes, so a cache's first pass has nothing to hide behind.
-RUN_caches = --encoder simulated:50000 --images 1000 --repeats 9 --loaders prefetch,threads,pixel-cache,feature-cache
+RUN_caches = --encoder simulated:50000 --images 1000 --repeats 9 --loaders baseline,prefetch,threads,pixel-cache,feature-cache
 RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 2 --repeats 5 --loaders prefetch,pipeline,threads,pixel-cache,tuned-dataloader
 RUN_ofa-tiny = $(PHOTOS) --encoder ofa-tiny --repeats 5 --loaders prefetch,threads
 RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,threads,tuned-dataloader

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from ..output.addresses import refuse_as_output
 from ..system import torch_import
 
 
@@ -36,6 +37,7 @@ def extract(
     ipex: Annotated[bool, Option("--ipex", help="Optimise the encoder with Intel's extension.")] = False,
 ) -> None:
     """Save the features of a folder of images as NumPy files, with a CSV index."""
+    refuse_as_output(out)
     torch_import.require()
 
     from rich.console import Console

@@ -43,3 +43,4 @@ class Encoder:
     simulated: bool = False
     notes: list[str] = field(default_factory=list)
     ipex: bool = False  # whether IPEX is really in use
+    needs_border: bool = False  # which `preprocess` cannot add. That changes the features, and not the speed

@@ -66,7 +66,7 @@ def build(spec: EncoderSpec) -> Encoder:
     if not spec.weights:
         seeded.calibrate(network, preprocess, preprocess.size if _fixed_size(spec) else seeded.CALIBRATION_SIZE)
     notes = [f"timm pads the pictures for {spec.name}. Here they fill the input, without a border."] if pads else []
-    return Encoder(model, preprocess, spec.name, weights, notes=notes)
+    return Encoder(model, preprocess, spec.name, weights, notes=notes, needs_border=pads)
 
 
 def _network(spec: EncoderSpec) -> tuple[Any, str]:

@@ -138,6 +138,11 @@ def _build(request: Request, device: torch.device) -> Encoder:
     encoder = encoders.build(request.encoder, device)
     if encoder.model is None:
         raise ValueError("The encoder none gives no features. Choose another with --encoder.")
+    if encoder.needs_border:
+        raise ValueError(
+            f"timm pads the pictures for {encoder.label}, and extract cannot, so the features would not be timm's. "
+            "Choose another model, or use loaders.FeatureCache with timm's transform."
+        )
     if (encoder.weights == "seeded" or encoder.simulated) and not request.seeded:
         raise ValueError(
             f"{encoder.label} would run on random weights, so its features would mean nothing. "

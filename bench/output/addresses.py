@@ -8,7 +8,7 @@ import re
 _ADDRESS = re.compile(r"""([a-z][a-z0-9+]+:/+)(\S+?)(?=['").,:]*(?:\s|$))""", re.IGNORECASE)
 # A password may hold a slash that nobody escaped. After a port, an @ belongs to the path.
 _LOGIN = re.compile(r"^(?:[^/:]*:(?!\d+/).*@|[^/]*@)")
-_QUERY = re.compile(r"\?(?![0-9a-f]{12}(?:/|$)).*")  # but for the digest that the library puts in its place
+_QUERY = re.compile(r"\?(?![0-9a-f]{12}(?:/|$)).*|#.*=.*")  # but for the digest that the library puts in its place
 
 
 def is_address(text: str) -> bool:

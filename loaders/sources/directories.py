@@ -35,7 +35,12 @@ def is_loose(location: str) -> bool:
 
 
 def in_folder(folder: str, wanted: Wanted) -> Found:
-    return _in_tree(tree.on_disk(folder), wanted)
+    found = _in_tree(tree.on_disk(folder), wanted)
+    above = [os.path.join(os.path.dirname(os.path.abspath(folder)), name) for name in METADATA]
+    if wanted.strict_labels and (found.labels < 0).all() and (file := next(filter(os.path.isfile, above), None)):
+        doubt = f"All images of {shown(folder)} get the label -1. If their labels are in {shown(file)}, give that file."
+        return found._replace(doubts=[*found.doubts, doubt])
+    return found
 
 
 def under_address(folder: str, wanted: Wanted) -> Found:

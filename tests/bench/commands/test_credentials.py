@@ -87,3 +87,7 @@ def test_the_error_that_a_report_keeps_of_a_loader_has_no_credentials():
     assert one_line(OSError(f"403 for {LONG}")) == "403 for https://127.0.0.1/a.yaml"
     worker = RuntimeError(f"Caught it.\nOriginal Traceback (most recent call last):\nOSError: 403 for {URL}\n")
     assert one_line(worker) == "OSError: 403 for https://127.0.0.1/a.yaml"
+
+
+def test_a_token_in_an_addresses_fragment_is_left_out():
+    assert "SECRET" not in one_line(OSError("No answer from https://example.org/a.tar#token=SECRET"))

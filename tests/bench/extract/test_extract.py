@@ -416,6 +416,15 @@ def test_seeded_weights_must_be_asked_for():
     assert np.load("out/features-000000.npy", mmap_mode="r").shape == (21, 4, 256)
 
 
+def test_a_model_whose_pictures_timm_pads_is_refused(monkeypatch):
+    timm = pytest.importorskip("timm")
+    usual = timm.data.resolve_model_data_config
+    monkeypatch.setattr(timm.data, "resolve_model_data_config", lambda model: usual(model) | {"crop_pct": 1.15})
+    with pytest.raises(ValueError, match="timm pads the pictures"):
+        extract("--encoder", "timm:test_resnet", "--size", 32, "--seeded")
+    assert not Path("out").exists()
+
+
 def test_killing_a_rank_under_torchrun_loses_and_repeats_nothing():
     for level in range(22, 151):  # 38 parts of four
         grey(f"data/fox/{level:03}.bmp", level)

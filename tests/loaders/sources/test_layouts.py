@@ -258,3 +258,9 @@ def test_the_numbered_folders_of_img2dataset_are_no_classes(read, tmp_path):
 def test_images_and_their_annotations_are_no_classes(read, other):
     with pytest.raises(ValueError, match=r"images and their annotations\. Give .*images"):
         read({"images/0.jpg": b"0", other: b"1"})
+
+
+def test_a_metadata_file_above_a_folder_without_labels_is_named(tmp_path):
+    fill(tmp_path, {"train/0.jpg": b"0", "metadata.csv": "file_name,label\ntrain/0.jpg,cat\n"})
+    with pytest.warns(UserWarning, match=r"get the label -1.*metadata\.csv, give that file"):
+        ImageDataset(tmp_path / "train")
