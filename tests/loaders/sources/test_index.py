@@ -208,7 +208,7 @@ def test_ctrl_c_ends_indexing_and_leaves_no_draft(tmp_path, scans, server, pytho
     (folder := server.root / tmp_path.name).mkdir()
     for number in range(12):
         write_tar(folder / f"{number}.tgz", [("0.jpg", b"1")], "w:gz")
-        write_table(folder / f"{number}.parquet", [bytes(1000)])
+        write_table(folder / f"{number}.parquet", [bytes(1000)], write_statistics=False)  # which hold it plain
     place = place.format(root=server.root, url=server.url)
     ended = python(INTERRUPTED, f"{place}/{folder.name}/{{0..11}}.{ending}")
     assert (ended.returncode, ended.stderr.split()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
