@@ -4,6 +4,7 @@ import importlib.util
 import io
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -57,8 +58,14 @@ def viewed(samples):
 def test_every_sample_is_what_a_viewer_shows(make, strategy, decoder, samples, viewed, assert_same_pixels):
     data = ImageDataset(samples / "formats", BYTES)
     assert len(data) == len(list((samples / "formats").glob("*/*")))
+    flat = [path for path in data.paths if path.endswith(("12in16bit.tif", "16bit.cropped.tif"))]  # nearly black
+    for path in flat:
+        with pytest.raises(BadImageError, match="value_range"):
+            data[data.paths.index(path)]
+    data = ImageDataset([path for path in data.paths if path not in flat], BYTES)
     loader = make(strategy, data, decoder=decoder, on_error="skip")
-    got = {path: image for batch in loader for path, image in zip(batch.paths, batch.images, strict=True)}
+    as_meant = make(strategy, ImageDataset(flat, replace(BYTES, value_range=(0, 65535))), decoder=decoder)
+    got = {path: image for batch in (*loader, *as_meant) for path, image in zip(batch.paths, batch.images, strict=True)}
     for path, expected in viewed.items():
         assert path in got, loader.skipped
         assert_same_pixels(got[path], expected)
