@@ -1,17 +1,17 @@
 """Fast image loaders for PyTorch, with pixels equivalent to Pillow's. Only the names exported here are public."""
 
 from .batch import Batch, FeatureBatch
-from .compiler.transform import compile
+from .pipeline.compiled import compile
 from .dataloader.loader import DataLoader
 from .datasets.image import ImageDataset
 from .detection import DetectionAugment, DetectionBatch, DetectionDataset
 from .errors import BadImageError, WorkerError
-from .factory import create, names
+from .create.factory import create, names
 from .features.cache import FeatureCache
-from .loader import Loader
+from .create.loader import Loader
 from .migrations import pickles as _pickles
-from .transforms.augment import Augment
-from .transforms.preprocess import Preprocess
+from .pipeline.augment import Augment
+from .pipeline.preprocess import Preprocess
 
 __all__ = [
     "Augment",

@@ -6,8 +6,8 @@ from .contracts import as_array
 from .cpus import cgroups, default_workers, usable_cpus
 from .dataloader.fast_path import FastPath
 from .datasets.unwrap import layers
-from .decoders import DECODERS
-from .decoders.native import takes as decodes_natively
+from .codecs import DECODERS
+from .codecs.native import takes as decodes_natively
 from .detection import data_yaml
 from .detection.label_files import label_file
 from .devices.vendors import VENDORS
@@ -15,7 +15,7 @@ from .errors import Skipped, UnknownRangeError
 from .features import comparison
 from .features.fingerprint import of_module
 from .features.model_code import of_code
-from .loader import expect_missing_files
+from .create.loader import expect_missing_files
 from .migrations.misread import may_have_been_misread
 from .native import decodes_jpeg, instructions
 from .options import MAX_PREFETCH, MAX_WORKERS
@@ -23,11 +23,11 @@ from .sources import find
 from .sources.directories import is_loose
 from .sources.local import LocalFile
 from .sources.paths import Paths
-from .sources.picked import Picked, item_at, picks
+from .sources.picked import ItemName, item_at, picks
 from .sources.text_file import read_text
 from .sources.urls import absolute, is_url, shown
 from .stores.folder import NO_ROOM
-from .strategies import STRATEGIES
-from .transforms.geometry import lay_out
-from .transforms.preprocess import PADDING, height_and_width
-from .transforms.recipe import Recipe
+from .create.strategies import STRATEGIES
+from .pipeline.geometry import lay_out
+from .pipeline.preprocess import PADDING, height_and_width
+from .pipeline.recipe import Recipe

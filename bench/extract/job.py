@@ -19,7 +19,7 @@ import torch
 import xxhash
 
 import loaders
-from loaders.internals import Picked, expect_missing_files, find, is_url, of_code, of_module, one_of, picks, shown
+from loaders.internals import ItemName, expect_missing_files, find, is_url, of_code, of_module, one_of, picks, shown
 
 from .. import encoders
 from ..encoders import Encoder, EncoderSpec, user
@@ -52,7 +52,7 @@ def run(request: Request, ranks: Ranks, progress: Progress) -> str | None:
     encoders.check(request.encoder)
     earlier_run = output.read_manifest(folder)
     dataset = loaders.ImageDataset(find(request.data))
-    if not any(isinstance(path, Picked) or os.path.exists(path) for path in picks(dataset._source)):
+    if not any(isinstance(path, ItemName) or os.path.exists(path) for path in picks(dataset._source)):
         raise FileNotFoundError(f"None of the images of {shown(request.data)} exists. The first is {dataset.paths[0]}.")
     encoder = _build(request, ranks.device)
     migrations.match_saved_preprocess(encoder, earlier_run.encoder.get("preprocess") if earlier_run else None)

@@ -12,17 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from loaders import BadImageError, Preprocess
-from loaders.internals import (
-    DECODERS,
-    Recipe,
-    UnknownRangeError,
-    decodes_jpeg,
-    decodes_natively,
-    is_url,
-    item_at,
-    picks,
-    shown,
-)
+from loaders.internals import DECODERS, Recipe, UnknownRangeError, decodes_jpeg, decodes_natively, is_url, item_at, picks, shown
 from loaders.internals import find as find_images
 
 from .. import synthetic

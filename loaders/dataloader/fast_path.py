@@ -12,13 +12,13 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 from .. import native
-from ..compiler.readers import settings_of
-from ..compiler.renderer import Renderer
-from ..compiler.transform import CompiledTransform, compile
+from ..pipeline.readers import settings_of
+from ..pipeline.renderer import Renderer
+from ..pipeline.compiled import CompiledTransform, compile
 from ..contracts import Output
 from ..datasets.image import ImageDataset, recipes_of
 from ..datasets.selection import is_plain
-from ..decoders import Decoder, NativeDecoder
+from ..codecs import Decoder, NativeDecoder
 from ..errors import BadImageError
 from ..seeds import nth_seed
 from ..sources.read_ahead import start_reading

@@ -22,10 +22,10 @@ from ..contracts import Filled, Loaded, Progress, Task
 from ..datasets.image_jobs import fill_in_runs
 from ..datasets.jobs import Job
 from ..errors import Skipped, WorkerError
-from ..loader import Loader, Setup
+from ..create.loader import Loader, Setup
 from ..options import MAX_PREFETCH, MAX_WORKERS, Options
 from ..sources.read_ahead import start_reading
-from ..strategies.threads import threads
+from ..create.strategies.threads import threads
 from .fast_path import FastPath, Sample
 from .iterators import Counting
 

@@ -17,10 +17,10 @@ from torch.utils.data import Dataset
 
 from .. import current_sample, sources
 from ..checks import whole_number
-from ..compiler.renderer import Renderer
-from ..compiler.transform import CompiledTransform
-from ..decoders import DECODERS, Decoder, any_format
-from ..decoders.range_survey import RangeSurvey
+from ..pipeline.renderer import Renderer
+from ..pipeline.compiled import CompiledTransform
+from ..codecs import DECODERS, Decoder, any_format
+from ..codecs.range_survey import RangeSurvey
 from ..errors import UnknownRangeError
 from ..migrations import pickles
 from ..sources import targets
@@ -29,10 +29,10 @@ from ..sources.local import LocalFiles
 from ..sources.source import Column, Item, Wanted
 from ..sources.urls import shown
 from ..stores.downloads import DownloadCache
-from ..transforms.augment import Augment
-from ..transforms.preprocess import Preprocess, checked_decode
-from ..transforms.recipe import Recipe
-from ..transforms.steps import Decode
+from ..pipeline.augment import Augment
+from ..pipeline.preprocess import Preprocess, checked_decode
+from ..pipeline.recipe import Recipe
+from ..codecs.options import Decode
 from .fields import fields_at
 
 

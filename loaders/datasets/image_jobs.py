@@ -12,18 +12,18 @@ import torch
 from torch.utils.data import default_collate
 
 from ..batch import Batch, ListBatch
-from ..compiler.renderer import Renderer
-from ..compiler.transform import CompiledTransform
+from ..pipeline.renderer import Renderer
+from ..pipeline.compiled import CompiledTransform
 from ..contracts import Filled, Loaded, Progress, Task
-from ..decoders import DECODERS
-from ..decoders.decoder import Bad
+from ..codecs import DECODERS
+from ..codecs.decoder import Bad
 from ..options import Options
 from ..sources.source import Item
 from ..stores.pixel_store import OpenStore, PixelStore
 from ..stores.stored_decoder import StoredDecoder
 from ..stores.stored_renderer import StoredRenderer
-from ..transforms.recipe import Recipe
-from ..transforms.steps import Normalise
+from ..pipeline.recipe import Recipe
+from ..codecs.options import Normalise
 from .contents import digest_of
 from .image import as_target, recipes_of, renderers_of
 from .jobs import Job

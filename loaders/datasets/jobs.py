@@ -16,8 +16,8 @@ from ..contracts import Filled, Loaded, Output, Progress, Task, as_array
 from ..errors import BadImageError, OutageError, is_shortage, skipped_for
 from ..options import Options
 from ..stores.pixel_store import OpenStore, PixelStore
-from ..transforms.recipe import Recipe
-from ..transforms.steps import Normalise
+from ..pipeline.recipe import Recipe
+from ..codecs.options import Normalise
 from . import reseeding
 from .generators import Generators
 from .image import ImageDataset

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import torch
 
-from ..decoders.resize import Resizer
+from ..codecs.resize import Resizer
 from ..stores.pixel_store import Stored
-from ..transforms.recipe import Recipe
+from ..pipeline.recipe import Recipe
 from . import scene
 from .augment import DetectionAugment
 from .paint import paint

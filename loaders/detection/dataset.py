@@ -20,8 +20,8 @@ from ..errors import BadImageError
 from ..sources import Location, refuse_table
 from ..sources.local import LocalFile
 from ..sources.paths import Paths
-from ..transforms.preprocess import Preprocess
-from ..transforms.recipe import Recipe
+from ..pipeline.preprocess import Preprocess
+from ..pipeline.recipe import Recipe
 from . import data_yaml, labels
 from .augment import DetectionAugment
 from .label_files import Survey

@@ -6,10 +6,10 @@ import math
 
 import cv2
 
-from ..decoders import DECODERS
+from ..codecs import DECODERS
 from ..sources.source import Item
 from ..stores.pixel_store import PixelStore, Stored
-from ..transforms.recipe import Recipe
+from ..pipeline.recipe import Recipe
 
 
 class Pictures:

@@ -16,7 +16,7 @@ from ..datasets.jobs import Job
 from ..errors import BadImageError, skipped_for
 from ..options import Options
 from ..stores.pixel_store import OpenStore, PixelStore
-from ..transforms.recipe import Recipe
+from ..pipeline.recipe import Recipe
 from .batch import DetectionBatch
 from .dataset import DetectionDataset
 

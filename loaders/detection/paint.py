@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from ..transforms.preprocess import PADDING
+from ..pipeline.preprocess import PADDING
 from .scene import Colour, Scene
 
 _FLIP_CODES = {(True, False): 0, (False, True): 1, (True, True): -1}

@@ -18,14 +18,14 @@ from torch.nn.functional import interpolate
 from ..contracts import Loaded
 from ..datasets.jobs import Job
 from ..datasets.selection import Selection
-from ..decoders import DECODERS, jpeg_header
-from ..decoders.pillow import is_strip
-from ..decoders.turbo import plain_orientation
+from ..codecs import DECODERS, jpeg_header
+from ..codecs.pillow import is_strip
+from ..codecs.turbo import plain_orientation
 from ..errors import BadImageError, Skipped
 from ..options import Options
-from ..transforms.geometry import Layout, lay_out
-from ..transforms.preprocess import PADDING
-from ..transforms.recipe import Recipe
+from ..pipeline.geometry import Layout, lay_out
+from ..pipeline.preprocess import PADDING
+from ..pipeline.recipe import Recipe
 from . import gpu_jpeg
 from .copy_stream import HostStream
 from .transfer import Normaliser

@@ -14,7 +14,7 @@ import torchvision.io
 from PIL import Image
 from torch.nn.functional import avg_pool2d, pad
 
-from ..decoders import jpeg_header, jpeg_scans
+from ..codecs import jpeg_header, jpeg_scans
 from . import synchronize
 
 _APP1, _COMMENT, _SCAN = 0xE1, 0xFE, 0xDA

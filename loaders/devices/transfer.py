@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_map_only
 from ..contracts import Loaded, Strategy
 from ..datasets.jobs import Job
 from ..options import Options
-from ..transforms.normalise import levels_of
-from ..transforms.steps import Normalise
+from ..pipeline.levels import levels_of
+from ..codecs.options import Normalise
 from . import resolve
 from .copy_stream import HostStream
 from .prefetch import Prefetcher

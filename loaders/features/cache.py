@@ -14,7 +14,7 @@ import torch
 from ..batch import FeatureBatch
 from ..checks import whole_number
 from ..contracts import Loaded, Task
-from ..loader import Loader
+from ..create.loader import Loader
 from ..stores import folder
 from ..stores.table import ABOVE_ALL, Table
 from . import codec, digests

@@ -15,13 +15,13 @@ import torch
 from torch import nn
 
 from .. import seeds
-from ..compiler.transform import CompiledTransform
+from ..pipeline.compiled import CompiledTransform
 from ..datasets.image import ImageDataset
 from ..datasets.unwrap import layers
-from ..decoders import DECODERS
-from ..decoders.any_format import UPRIGHT
+from ..codecs import DECODERS
+from ..codecs.any_format import UPRIGHT
 from ..errors import BadImageError
-from ..loader import Loader
+from ..create.loader import Loader
 from ..stores.keys import digest
 from . import comparison, fingerprint, model_code
 

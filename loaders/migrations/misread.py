@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from .. import native
-from ..decoders import any_format, jpeg_header, jpeg_scans, rgb, tiff
+from ..codecs import any_format, jpeg_header, jpeg_scans, rgb, tiff
 
 _RESTART_INTERVAL = b"\xff\xdd"
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ..decoders.range_survey import RangeSurvey
+from ..codecs.range_survey import RangeSurvey
 from ..sources.local import LocalFiles
-from ..transforms.steps import Decode
+from ..codecs.options import Decode
 
 MOVED = {
-    "loaders.preprocess": "loaders.transforms.preprocess",
-    "loaders.augment": "loaders.transforms.augment",
+    "loaders.preprocess": "loaders.pipeline.preprocess",
+    "loaders.transforms.preprocess": "loaders.pipeline.preprocess",
+    "loaders.augment": "loaders.pipeline.augment",
+    "loaders.transforms.augment": "loaders.pipeline.augment",
     "loaders.dataset": "loaders.datasets.image",
     "loaders.files": "loaders.sources.paths",
 }

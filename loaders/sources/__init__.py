@@ -14,7 +14,7 @@ from .folder import EXTENSIONS
 from .locations import ARCHIVES, SHEETS, TABLES, expand, is_pattern, kind_of, refuse_command, split_archive
 from .named_files import locate, of_paths
 from .paths import Paths
-from .picked import Picked, PickedItems
+from .picked import ItemName, NamedItems
 from .remote.transport import forget_requests
 from .source import Found, Source, Wanted
 from .urls import is_url, shown, shown_within, without_query
@@ -40,8 +40,8 @@ def find(location: Any, wanted: Wanted = Wanted(strict_labels=False)) -> Found: 
         raise ValueError("The list of paths is empty. Give at least one image.")
     if isinstance(given[0], str):
         refuse_command(given[0])
-    if isinstance(given[0], Picked):
-        return _unlabelled(PickedItems(given), "The list", wanted)
+    if isinstance(given[0], ItemName):
+        return _unlabelled(NamedItems(given), "The list", wanted)
     if given[0] is None or _is_encoded(given[0]):
         return _unlabelled(Encoded("bytes", given, len(given)), "A list of encoded images", wanted)
     if kind_of(os.fsdecode(given[0])) in (*ARCHIVES, *TABLES):

@@ -9,19 +9,19 @@ from .local import LocalFile
 from .source import Item, Source
 
 
-class Picked(str):
+class ItemName(str):
     item: Item
 
-    def __new__(cls, item: Item) -> Picked:
+    def __new__(cls, item: Item) -> ItemName:
         name = super().__new__(cls, item.name)
         name.item = item
         return name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Picked, (self.item,)
+        return ItemName, (self.item,)
 
 
-class PickedItems:
+class NamedItems:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
         self.is_remote = any(getattr(item_at(name), "span", None) for name in names)
@@ -41,7 +41,7 @@ class _Picks(Sequence[str]):
         if isinstance(index, slice):
             return _Picks(self._source, self._indices[index])
         item = self._source[self._indices[index]]
-        return item.name if isinstance(item, LocalFile) else Picked(item)
+        return item.name if isinstance(item, LocalFile) else ItemName(item)
 
 
 def picks(source: Source) -> Sequence[str]:
@@ -50,4 +50,4 @@ def picks(source: Source) -> Sequence[str]:
 
 
 def item_at(name: str) -> Item:
-    return name.item if isinstance(name, Picked) else LocalFile(name)
+    return name.item if isinstance(name, ItemName) else LocalFile(name)

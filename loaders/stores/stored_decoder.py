@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from ..contracts import Progress, as_array
-from ..decoders import DECODERS
-from ..decoders.decoder import Bad, fill_each
-from ..decoders.resize import Resizer
+from ..codecs import DECODERS
+from ..codecs.decoder import Bad, fill_each
+from ..codecs.resize import Resizer
 from ..options import Options
 from ..sources.source import Item
-from ..transforms.geometry import draw, lay_out
-from ..transforms.preprocess import height_and_width
-from ..transforms.recipe import Recipe
+from ..pipeline.geometry import draw, lay_out
+from ..pipeline.preprocess import height_and_width
+from ..pipeline.recipe import Recipe
 from .pixel_store import Lookup, OpenStore, Stored
 
 

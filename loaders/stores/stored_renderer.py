@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from ..compiler.origin import Origin
-from ..compiler.renderer import Renderer
-from ..decoders.any_format import UPRIGHT
+from ..pipeline.source_image import SourceImage
+from ..pipeline.renderer import Renderer
+from ..codecs.any_format import UPRIGHT
 from ..errors import BadImageError
 from ..sources.source import Item, Source
 from .pixel_store import Lookup, OpenStore, Stored
@@ -30,16 +30,16 @@ class StoredRenderer(Renderer):
         title += "".join(f", {name}={value}" for name, value in self.decode.fingerprint if (name, value) not in _USUAL)
         self.store = open_store(title, images * self._usual_bytes(source))
 
-    def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], Origin]]:
+    def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], SourceImage]]:
         return (partial(self._fetch, lookup) for lookup in self.store.look_up(items))
 
-    def _fetch(self, lookup: Lookup) -> Origin:
+    def _fetch(self, lookup: Lookup) -> SourceImage:
         form = self.pipeline.start.form
         assert form
-        return Origin.of_pixels(self.store.fetch(lookup, self._render).pixels, form)
+        return SourceImage.of_pixels(self.store.fetch(lookup, self._render).pixels, form)
 
     def _render(self, name: str, data: bytes) -> Stored:
-        origin = Origin.of_decoded(name, data, self.decode)
+        origin = SourceImage.of_decoded(name, data, self.decode)
         (picture,) = self._kept.draw(origin, 0)
         if picture.form is None:
             raise BadImageError(name, "it is too large for pixel-cache. Begin the transform with a Resize")

@@ -21,9 +21,9 @@ from bench.results.schema import Window
 from bench.results.statistics import paired
 from bench.system.outside_load import OutsideLoad
 from loaders.cpus import default_workers, usable_cpus
-from loaders.decoders import TurboDecoder, any_format
+from loaders.codecs import TurboDecoder, any_format
 from loaders.sources import local
-from loaders.transforms.recipe import Recipe
+from loaders.pipeline.recipe import Recipe
 
 WRONG = 0.2  # noise gets past a target now and then, but not this far
 

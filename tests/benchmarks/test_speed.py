@@ -14,12 +14,12 @@ from bench.peers import PEERS
 from loaders import devices
 from loaders.contracts import as_array
 from loaders.cpus import default_workers
-from loaders.decoders import TurboDecoder, any_format, pillow
-from loaders.decoders.resize import Resizer
+from loaders.codecs import TurboDecoder, any_format, pillow
+from loaders.codecs.resize import Resizer
 from loaders.sources import local
-from loaders.transforms.geometry import lay_out
-from loaders.transforms.normalise import normalise
-from loaders.transforms.recipe import Recipe
+from loaders.pipeline.geometry import lay_out
+from loaders.pipeline.levels import normalise
+from loaders.pipeline.recipe import Recipe
 
 PREPROCESS = loaders.Preprocess(256, mean=0.5, std=0.5)
 ROUNDS = 5

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 import loaders
-from loaders.decoders import DECODERS
+from loaders.codecs import DECODERS
 
 ON_DATALOADER = ("baseline", "prefetch")
 

@@ -11,7 +11,7 @@ from types import ModuleType
 FOLDER = "LOADERBENCH_PROFILE_FOLDER"
 STEPS = "LOADERBENCH_PROFILE_STEPS"
 ADVICE = "LOADERBENCH_PROFILE_ADVICE"
-MODULES = ("torch.utils.data.dataloader", "loaders.loader")
+MODULES = ("torch.utils.data.dataloader", "loaders.create.loader")
 
 
 class AfterImport:

@@ -53,7 +53,7 @@ def _frames() -> Iterator[FrameType]:
 
 def _is_plumbing(frame: FrameType, loader: object) -> bool:
     code = frame.f_code
-    if code.co_filename.startswith(_HOOKS) or frame.f_globals.get("__name__") in ("loaders.factory", "typing"):
+    if code.co_filename.startswith(_HOOKS) or frame.f_globals.get("__name__") in ("loaders.create.factory", "typing"):
         return True
     # A subclass's constructor, or the wrapper that Lightning puts around one.
     if code.co_name in ("__init__", "__iter__", "wrapper") and code.co_argcount:

@@ -101,7 +101,7 @@ class Recorder:
     @guarded
     def new_pass(self, loader: Any) -> Pass | None:
         data = sys.modules["torch.utils.data"]
-        if data.get_worker_info() or type(loader).__module__.startswith("loaders.workers"):
+        if data.get_worker_info() or type(loader).__module__.startswith("loaders.engine"):
             return None  # a part of another loader
         if id(loader) not in self._made:  # it was copied or unpickled
             self.made(loader)

@@ -12,7 +12,7 @@ from bench.cli import app
 from bench.doctor import as_text, devices, examine, host
 from bench.integrations import ipex
 from loaders import internals, native
-from loaders.decoders import NativeDecoder
+from loaders.codecs import NativeDecoder
 
 
 def named(findings):

@@ -20,7 +20,7 @@ from torch.utils.data import (
 from torchvision import datasets, transforms, tv_tensors
 
 from loaders import ImageDataset
-from loaders.decoders import TurboDecoder
+from loaders.codecs import TurboDecoder
 
 RECIPE = transforms.Compose([transforms.Resize((96, 96)), transforms.ToTensor()])
 Pair = namedtuple("Pair", "left right")

@@ -12,7 +12,7 @@ from PIL import Image
 import loaders
 from loaders import devices
 from loaders.devices.copy_stream import MAX_QUEUED, STAGED_BATCHES
-from loaders.transforms.recipe import Recipe
+from loaders.pipeline.recipe import Recipe
 
 from ..stand_in import Module, address, consume
 

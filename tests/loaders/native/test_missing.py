@@ -9,7 +9,7 @@ from torchvision import datasets, transforms
 
 import loaders
 from loaders import native
-from loaders.decoders import resize
+from loaders.codecs import resize
 
 USES = {
     "create": lambda photos: loaders.create("threads", loaders.ImageDataset(photos, loaders.Preprocess(8))),

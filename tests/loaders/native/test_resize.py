@@ -13,12 +13,12 @@ from PIL import Image
 
 from loaders import Augment, ImageDataset, Preprocess
 from loaders.contracts import as_array
-from loaders.decoders import TurboDecoder, pillow, resize
+from loaders.codecs import TurboDecoder, pillow, resize
 from loaders.native import kernel
 from loaders.sources.local import LocalFile
-from loaders.transforms.geometry import Span, lay_out
-from loaders.transforms.normalise import levels_of, normalise
-from loaders.transforms.recipe import Recipe
+from loaders.pipeline.geometry import Span, lay_out
+from loaders.pipeline.levels import levels_of, normalise
+from loaders.pipeline.recipe import Recipe
 
 LEVELS = levels_of(Preprocess(1, mean=(0.1, 0.5, 0.9), std=(0.2, 0.3, 1.5), dtype=torch.float16))
 KINDS = [resize.BILINEAR, resize.BICUBIC, resize.BLOCKS]

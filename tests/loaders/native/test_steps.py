@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from loaders.compiler.form import BYTES
+from loaders.pipeline.image_type import BYTES
 from loaders.native import kernel
 
 pytestmark = pytest.mark.skipif(kernel is None, reason="the C kernel is not compiled")

@@ -1,0 +1,79 @@
+"""What a step of the original pipeline would be given. Our pixels stay bytes whatever it is."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from ..contracts import as_array
+from .levels import Levels
+
+MAX_SIDE = 65_535  # these two are native/steps/program.h's
+MAX_PIXELS = 1 << 28
+TENSORS = (torch.Tensor, tv_tensors.Image)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+BYTES = Levels((1.0,) * 3, (0.0,) * 3, bytes(range(256)) * 3)
+
+
+class ImageType(NamedTuple):
+    type: type
+    channels: int = 3  # or 1, for which our three planes are equal
+    dtype: torch.dtype = torch.uint8
+    levels: Levels = BYTES  # the value that each level stands for
+    is_erased: bool = False  # it may hold values that are no level's
+    mask: builtins.type | None = None  # of the mask that comes with it
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.type is not Image.Image
+
+    def ramp(self) -> Any:
+        """A picture of this form, one pixel high, with each of the 256 levels."""
+        if not self.is_tensor:
+            return Image.frombytes("L", (256, 1), BYTES.table[:256]).convert("RGB" if self.channels == 3 else "L")
+        values = torch.frombuffer(bytearray(self.levels.table), dtype=self.dtype)
+        return values.view(3, 1, 256)[: self.channels].as_subclass(self.type)
+
+
+PILLOW = ImageType(Image.Image)
+
+
+def fits(height: int, width: int) -> bool:
+    return 0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE and height * width <= MAX_PIXELS
+
+
+def form_of(value: object) -> ImageType | None:
+    """None unless it is a picture in bytes, which is all that our steps can start from."""
+    if isinstance(value, Image.Image):
+        if value.mode in ("RGB", "L") and fits(value.height, value.width):
+            return ImageType(Image.Image, len(value.mode))
+    elif isinstance(value, torch.Tensor) and type(value) in TENSORS and value.dtype == torch.uint8:
+        is_plain = value.is_cpu and value.layout == torch.strided and value.ndim == 3
+        if is_plain and len(value) in (1, 3) and fits(*value.shape[1:]):
+            return ImageType(type(value), len(value))
+    return None
+
+
+def form_of_ramp(ramp: object) -> ImageType | None:
+    """The form of what became of `ImageType.ramp`. None unless the C can write its values."""
+    if form := form_of(ramp):
+        pixels = ramp.convert("RGB").tobytes() if isinstance(ramp, Image.Image) else None
+        unchanged = pixels == PILLOW.ramp().tobytes() if pixels else torch.equal(ramp, form.ramp())  # type: ignore[arg-type]
+        return form if unchanged else None
+    if not isinstance(ramp, torch.Tensor) or type(ramp) not in TENSORS or ramp.dtype not in FLOATS:
+        return None
+    if ramp.shape not in ((1, 1, 256), (3, 1, 256)) or not ramp.is_cpu or ramp.requires_grad:
+        return None
+    table = ramp.as_subclass(torch.Tensor).expand(3, 1, 256).contiguous()
+    values = table[:, 0].double()
+    shift, scale = values[:, 0], (values[:, 255] - values[:, 0]) / 255
+    line = shift[:, None] + scale[:, None] * torch.arange(256, device="cpu")
+    on_line = ramp.dtype != torch.float32 or bool(((values - line).abs() <= scale.abs()[:, None] / 1000).all())
+    if not (on_line and values.isfinite().all() and scale.all() and values.abs().max() < 2**31):
+        return None
+    levels = Levels(tuple(scale.tolist()), tuple(shift.tolist()), as_array(table).tobytes())
+    return ImageType(type(ramp), len(ramp), ramp.dtype, levels)

@@ -1,1 +1,0 @@
-"""What is done to a picture, declared as data."""
