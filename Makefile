@@ -62,7 +62,7 @@ doctor: $(VENV)/.bench ## Check this machine's devices, decoders and telemetry
 test: $(VENV)/.dev ## Run the quick tests
 	$(PYTEST) --dist loadfile -m "not slow and not integration" $(ARGS)
 
-slow: $(VENV)/.dev ## Run the tests that start whole commands and trainings, or draw many random numbers
+slow: $(VENV)/.dev ## Run the tests that start whole commands, trainings and new interpreters
 	$(PYTEST) --dist loadfile -m "slow and not integration" $(ARGS)
 
 # The first line keeps a missing package from skipping its tests unnoticed.
@@ -70,9 +70,10 @@ integrations: $(VENV)/.dev $(VENV)/.peers ## Test with the real Lightning, Accel
 	NO_ALBUMENTATIONS_UPDATE=1 $(BIN)/python -c "import accelerate, albumentations, lightning, nvidia.dali, spdl.io, transformers"
 	$(PYTEST) -m integration $(ARGS)
 
-lint: $(VENV)/.dev ## Run ruff on all code, and mypy and the import linter on the source
+lint: $(VENV)/.dev ## Run ruff and clang-format on all code, and mypy and the import linter on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(KERNEL)) tests/fuzz/*.c
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
@@ -80,7 +81,7 @@ asan: $(VENV)/.dev ## Run the C code's tests under AddressSanitizer
 	bash tests/asan.sh $(BIN)/python
 
 FUZZ_SECONDS ?= 1200
-fuzz: $(VENV)/.dev ## Fuzz the JPEG decoder against libjpeg-turbo, for FUZZ_SECONDS; needs clang
+fuzz: $(VENV)/.dev ## Fuzz the JPEG decoder and the operations for FUZZ_SECONDS; needs clang
 	bash tests/fuzz/fuzz.sh $(BIN)/python $(FUZZ_SECONDS) $(ARGS)
 
 neon: $(VENV)/.dev ## Check the Arm code under qemu-user; needs a cross compiler

@@ -17,8 +17,8 @@ BUILT_WITHOUT_STABLE_ABI = re.compile(r"(cpython-|cp)(310|3\d+t)-")
 
 # A multiplication fused with an addition would round differently from one CPU to the next.
 # The two -fno options let loops of floats be vectorised, and change no result.
-GCC_FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden"]
-MSVC_FLAGS = ["/std:c11", "/fp:precise", "/D_USE_MATH_DEFINES"]
+GCC_FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-DNDEBUG"]
+MSVC_FLAGS = ["/std:c11", "/fp:precise", "/D_USE_MATH_DEFINES", "/DNDEBUG"]
 
 
 class BuildKernel(build_ext):

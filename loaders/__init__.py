@@ -1,16 +1,16 @@
-"""Fast image loaders for PyTorch, with pixels equivalent to Pillow's. Only the names exported here are public."""
+"""Fast image loaders for PyTorch, with Pillow's very pixels. Only the names exported here are public."""
 
 from .batch import Batch, FeatureBatch
-from .pipeline.compiled import compile
+from .create.factory import create, names
+from .create.loader import Loader
 from .dataloader.loader import DataLoader
 from .datasets.image import ImageDataset
 from .detection import DetectionAugment, DetectionBatch, DetectionDataset
 from .errors import BadImageError, WorkerError
-from .create.factory import create, names
 from .features.cache import FeatureCache
-from .create.loader import Loader
 from .migrations import pickles as _pickles
 from .pipeline.augment import Augment
+from .pipeline.compiled import compile
 from .pipeline.preprocess import Preprocess
 
 __all__ = [

@@ -13,7 +13,7 @@ from .errors import Skipped
 from .seeds import nth_seed, sample_seed
 
 # Told the position in the task of each sample before it is loaded, so that an error can name a stuck file.
-Progress = Callable[[int], None]
+Progress = Callable[[int], object]
 
 
 class Task(NamedTuple):

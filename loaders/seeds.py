@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
-from torch.utils._pytree import tree_map_only
 
 GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 GLOBAL_GENERATORS = (random._inst, np.random.mtrand._rand, torch.default_generator)
@@ -41,7 +41,13 @@ def state_of(generator: Any) -> Any:
         return [version, list(words), spare]
     is_old = isinstance(generator, np.random.RandomState)
     state = generator.get_state(legacy=False) if is_old else generator.bit_generator.state
-    return tree_map_only(np.ndarray, np.ndarray.tolist, state)
+    return _with_lists(state)
+
+
+def _with_lists(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: _with_lists(value) for name, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
 
 
 def set_state(generator: Any, state: Any) -> None:
@@ -55,13 +61,39 @@ def set_state(generator: Any, state: Any) -> None:
         generator.bit_generator.state = state
 
 
+def global_states() -> list[Any]:
+    """As plain values."""
+    return as_plain(saved_globals())
+
+
+def as_plain(saved: tuple[Any, ...]) -> list[Any]:
+    """From `saved_globals` to `global_states`."""
+    (version, words, spare), numpy, pytorch = saved
+    return [[version, list(words), spare], _with_lists(pickle.loads(numpy)), pytorch.hex()]
+
+
+def set_global_states(states: list[Any]) -> None:
+    for generator, state in zip(GLOBAL_GENERATORS, states, strict=True):
+        set_state(generator, state)
+
+
+def saved_globals() -> tuple[Any, ...]:
+    """For `restore_globals`. It is quicker to take than `global_states`, and compares with `==` too."""
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False)), torch.get_rng_state().numpy().tobytes()
+
+
+def restore_globals(saved: tuple[Any, ...]) -> None:
+    python, numpy, pytorch = saved
+    random.setstate(python)
+    np.random.set_state(pickle.loads(numpy))
+    torch.set_rng_state(torch.frombuffer(bytearray(pytorch), dtype=torch.uint8))
+
+
 @contextmanager
 def globals_kept() -> Iterator[None]:
     """Put the global generators back afterwards, so that loading in the user's thread leaves no trace."""
-    python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    saved = saved_globals()
     try:
         yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.set_rng_state(pytorch)
+        restore_globals(saved)

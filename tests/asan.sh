@@ -22,5 +22,5 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc "$python" -c '
 import os, sys, pytest, loaders.native._kernel
 assert os.path.samefile(loaders.native._kernel.__file__, "loaders/native/_kernel.so"), loaders.native._kernel.__file__
-sys.exit(pytest.main(["tests/loaders/native", "tests/loaders/decoders/test_native.py", "--capture=sys", "--timeout=600", *sys.argv[1:]]))
+sys.exit(pytest.main(["tests/loaders/native", "tests/loaders/codecs/test_native.py", "--capture=sys", "--timeout=600", *sys.argv[1:]]))
 ' "${@:2}"

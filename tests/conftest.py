@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -82,6 +83,11 @@ def pytest_runtest_call():
 pytest_runtest_setup = pytest_runtest_call
 
 
+def pytest_collection_finish():
+    """Each collection, and so each forked worker, would otherwise go through all that torch has imported."""
+    gc.freeze()
+
+
 def pytest_addoption(parser):
     group = parser.getgroup("loaderbench", "options for --benchmark-only")
     group.addoption("--device", default="cpu", help="auto, cpu, cuda, xpu or npu")
@@ -94,6 +100,12 @@ def pytest_ignore_collect(collection_path, config):
     if config.getoption("benchmark_only") and collection_path.parent == TESTS and collection_path.name != "benchmarks":
         return True
     return None
+
+
+def pytest_itemcollected(item):
+    """A new interpreter takes seconds to import torch."""
+    if "python" in item.fixturenames:
+        item.add_marker("slow")
 
 
 def pytest_collection_modifyitems(config, items):

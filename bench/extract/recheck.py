@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 
 import loaders
-from loaders.internals import comparison
+from loaders.internals import comparison, earlier_images
 
 from .parts import Part
 
@@ -40,5 +41,6 @@ def still_holds(
             rows, images = [stored[index] for index in batch.indices.tolist()], batch.images
             on_cpu = images.is_cpu and devices <= {"cpu", None}
             tolerance = comparison.rounding([precision, rows[0].dtype], on_cpu=on_cpu)
-            return comparison.are_same(rows, encode(images.clone()), images, encode, tolerance, batch_size)
+            earlier = partial(earlier_images, loader, batch.indices.tolist())
+            return comparison.are_same(rows, encode(images.clone()), images, encode, tolerance, batch_size, earlier)
     return True

@@ -12,7 +12,18 @@ from statistics import fmean
 import numpy as np
 
 from loaders import BadImageError, Preprocess
-from loaders.internals import DECODERS, Recipe, UnknownRangeError, decodes_jpeg, decodes_natively, is_url, item_at, picks, shown
+from loaders.internals import (
+    Renderer,
+    SeededDraws,
+    UnknownRangeError,
+    decodes_jpeg,
+    is_decoded_natively,
+    is_url,
+    item_at,
+    picks,
+    pipeline_of,
+    shown,
+)
 from loaders.internals import find as find_images
 
 from .. import synthetic
@@ -51,9 +62,8 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
 
     Each one is loaded here once. That finds the bad files, which peers could not skip, and warms the page cache.
     """
-    decoder, ranged = (
-        DECODERS["pillow"](Recipe.of(Preprocess(256, value_range=each))) for each in (None, SIXTEEN_BITS)
-    )
+    preprocesses = (Preprocess(256, value_range=each) for each in (None, SIXTEEN_BITS))
+    decoder, ranged = (Renderer(pipeline_of(each), each._decode_with(), "pillow") for each in preprocesses)
     end, value_range = time.perf_counter() + seconds, None
     good: dict[str, bool] = {}  # with whether our JPEG decoder takes it
     size_of: dict[str, int] = {}
@@ -65,11 +75,11 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
             break
         try:
             try:
-                decoder.tensor(item_at(path := paths[int(index)]), 0)
+                decoder.tensor(item_at(path := paths[int(index)]), SeededDraws(0))
             except UnknownRangeError:  # the range decides no speed
-                ranged.tensor(item_at(path), 0)
+                ranged.tensor(item_at(path), SeededDraws(0))
                 value_range = SIXTEEN_BITS
-            good[path], size_of[path] = decodes_natively(file := item_at(path).read()), len(file)
+            good[path], size_of[path] = is_decoded_natively(file := item_at(path).read()), len(file)
         except BadImageError as error:
             bad.append(error)
     named = "; ".join(f"{error.path}: {error.reason}" for error in bad[:NAMED_BAD_FILES])

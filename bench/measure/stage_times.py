@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import DECODERS, Recipe, as_array, devices, item_at
+from loaders.internals import DECODERS, Renderer, SeededDraws, as_array, decode_only, devices, item_at, pipeline_of
 
 from ..system.pagecache import evict
 from .recipe import TrainingRecipe
@@ -25,9 +25,9 @@ TRIES = 2  # the faster try counts, since noise only ever adds time
 
 def profile(workload: Workload, preprocess: Preprocess, device: torch.device) -> dict[str, dict[str, float]]:
     """Seconds for each decoder and stage. Resizing, with normalising, is the whole less reading and decoding."""
-    recipe = Recipe.of(preprocess, TRAINING if workload.augment else None)
-    decoders = {name: build(recipe) for name, build in DECODERS.items()}
-    out = as_array(torch.zeros((3, *preprocess.size), dtype=preprocess.dtype))
+    pipeline, options = pipeline_of(preprocess, TRAINING if workload.augment else None), preprocess._decode_with()
+    decoders = {name: Renderer(pipeline, options, name) for name in DECODERS}
+    out = as_array(torch.zeros((1, 3, *preprocess.size), dtype=preprocess.dtype))
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in decoders}
     end = time.perf_counter() + BUDGET_SECONDS
     for seed, path in enumerate(workload.paths[:MOST_IMAGES]):
@@ -37,8 +37,8 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
         first_read = _seconds(file.read, tries=1)
         read, data = _seconds(file.read), file.read()
         for name, decoder in decoders.items():
-            decode = _seconds(partial(decoder.unpack, path, data))
-            whole = _seconds(partial(decoder.fill, file, seed, out))
+            decode = _seconds(partial(decode_only, path, data, name, options))
+            whole = _seconds(partial(_render, decoder, file, seed, out))
             samples[name]["read"].append(first_read if workload.cold else read)
             samples[name]["decode"].append(min(decode, whole))
             samples[name]["resize"].append(max(0.0, whole - read - decode))
@@ -54,7 +54,7 @@ def profile(workload: Workload, preprocess: Preprocess, device: torch.device) ->
 def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str, float]]:
     """The transform is the whole less reading and decoding: the original after Pillow, and otherwise compiled."""
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in ("pillow", "native")}
-    decoders = {name: DECODERS[name](Recipe.of(Preprocess(1, value_range=workload.value_range))) for name in samples}
+    options = Preprocess(1, value_range=workload.value_range)._decode_with()
     end = time.perf_counter() + BUDGET_SECONDS
     for path in workload.paths[:MOST_IMAGES]:
         if workload.cold:
@@ -63,7 +63,7 @@ def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str,
         first_read = _seconds(file.read, tries=1)
         read, data = _seconds(file.read), file.read()
         for name, transform in (("pillow", recipe.original), ("native", recipe.compiled)):
-            decode = _seconds(partial(decoders[name].unpack, path, data))
+            decode = _seconds(partial(decode_only, path, data, name, options))
             # One try, since the faster of two would be the one that drew less work.
             alone = ImageDataset([path], transform=transform, value_range=workload.value_range)
             whole = _seconds(partial(alone.__getitem__, 0), tries=1)
@@ -73,6 +73,10 @@ def of_recipe(workload: Workload, recipe: TrainingRecipe) -> dict[str, dict[str,
         if time.perf_counter() > end:
             break
     return {name: {stage: fmean(times) for stage, times in found.items()} for name, found in samples.items()}
+
+
+def _render(renderer: Renderer, file: Any, seed: int, out: Any) -> None:
+    renderer.fill([file], [SeededDraws(seed)], [out], int)
 
 
 def _transfer(size: Sequence[int], dtype: torch.dtype, device: torch.device, batch: int = 16) -> float:

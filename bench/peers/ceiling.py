@@ -8,8 +8,8 @@ from functools import partial
 
 import torch
 
-from loaders import ImageDataset, Preprocess
-from loaders.internals import DECODERS, Recipe, item_at
+from loaders import ImageDataset
+from loaders.internals import decode_only, item_at
 
 CHUNK = 4  # few enough that no thread idles long at the end of an epoch
 
@@ -18,8 +18,8 @@ class DecodeOnly:
     def __init__(
         self, decoder: str, dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device
     ) -> None:
-        value_range = (dataset.preprocess or dataset._decode).value_range
-        self._decoder = DECODERS[decoder](Recipe.of(Preprocess(1, exif=False, value_range=value_range)))
+        self._decoder = decoder
+        self._options = dataset.preprocess._decode_with() if dataset.preprocess else dataset._decode
         paths = list(dataset.paths)
         self._batches = [paths[at : at + batch_size] for at in range(0, len(paths), batch_size)]
         self._pool = ThreadPoolExecutor(max(1, num_workers))
@@ -39,7 +39,7 @@ class DecodeOnly:
 
     def _decode(self, paths: Sequence[str]) -> int:
         for path in paths:
-            self._decoder.unpack(path, item_at(path).read())
+            decode_only(path, item_at(path).read(), self._decoder, self._options)
         return len(paths)
 
 

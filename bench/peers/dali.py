@@ -11,7 +11,7 @@ import torch
 from nvidia.dali import fn, pipeline_def, types
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import PADDING, Recipe
+from loaders.internals import PADDING, size_with_margin
 
 FILTERS = {"bilinear": types.INTERP_TRIANGULAR, "bicubic": types.INTERP_CUBIC}
 MODES = {"stretch": "stretch", "crop": "not_smaller", "letterbox": "not_larger"}
@@ -71,7 +71,7 @@ def _graph(batches: list[list[np.ndarray]], preprocess: Preprocess, gpu: bool) -
     )
     images = fn.resize(
         images,
-        size=Recipe.of(preprocess).resize.size_with_margin,
+        size=size_with_margin(preprocess),
         mode=MODES[preprocess.fit],
         interp_type=FILTERS[preprocess.interpolation],
         subpixel_scale=False,

@@ -14,7 +14,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional as F
 
 from loaders import Augment, ImageDataset, Preprocess
-from loaders.internals import PADDING, Recipe, lay_out
+from loaders.internals import PADDING, fitted, size_with_margin
 
 
 def stock(dataset: ImageDataset, *, batch_size: int, num_workers: int, device: torch.device) -> DataLoader[Any]:
@@ -43,17 +43,17 @@ class _Listed(ImageFolder):
 
 
 def _compose(preprocess: Preprocess, augment: Augment | None) -> T.Compose:
-    recipe, mode = Recipe.of(preprocess), T.InterpolationMode(preprocess.interpolation)
-    height, width = fitted = recipe.resize.size_with_margin
+    mode = T.InterpolationMode(preprocess.interpolation)
+    height, width = outer = size_with_margin(preprocess)
     steps: list[Any]
     if augment and augment.crop_scale:
         steps = [T.RandomResizedCrop(preprocess.size, augment.crop_scale, augment.crop_ratio, mode)]
         steps.append(T.RandomHorizontalFlip(augment.flip))
     elif preprocess.fit == "stretch" or (preprocess.fit == "crop" and height == width):
-        steps = [T.Resize(fitted if preprocess.fit == "stretch" else height, mode)]
-        steps += [T.CenterCrop(preprocess.size)] * (preprocess.fit == "crop" or fitted != preprocess.size)
+        steps = [T.Resize(outer if preprocess.fit == "stretch" else height, mode)]
+        steps += [T.CenterCrop(preprocess.size)] * (preprocess.fit == "crop" or outer != preprocess.size)
     else:
-        steps = [partial(_fit, recipe, preprocess.size, mode)]
+        steps = [partial(_fit, preprocess, mode)]
     steps.append(T.PILToTensor() if preprocess.dtype == torch.uint8 else T.ToTensor())
     if any(preprocess.mean) or preprocess.std != (1, 1, 1):
         steps.append(T.Normalize(preprocess.mean, preprocess.std))
@@ -62,9 +62,9 @@ def _compose(preprocess: Preprocess, augment: Augment | None) -> T.Compose:
     return T.Compose(steps)
 
 
-def _fit(recipe: Recipe, size: tuple[int, int], mode: T.InterpolationMode, image: Image.Image) -> Image.Image:
+def _fit(preprocess: Preprocess, mode: T.InterpolationMode, image: Image.Image) -> Image.Image:
     """torchvision has no transform for a letterbox, nor for filling an oblong."""
-    rows, columns, _ = lay_out(recipe, 0, image.height, image.width)
-    canvas = Image.new("RGB", size[::-1], (PADDING,) * 3)
-    canvas.paste(F.resize(image, [rows.resized, columns.resized], mode), (columns.offset, rows.offset))
+    resized, top, left = fitted(preprocess, image.height, image.width)
+    canvas = Image.new("RGB", preprocess.size[::-1], (PADDING,) * 3)
+    canvas.paste(F.resize(image, list(resized), mode), (-left, -top))
     return canvas

@@ -12,7 +12,7 @@ import torch
 from spdl.pipeline import PipelineBuilder, PipelineFailure
 
 from loaders import ImageDataset, Preprocess
-from loaders.internals import PADDING, Recipe
+from loaders.internals import PADDING, size_with_margin
 
 from .normalising import Normalise
 
@@ -48,7 +48,7 @@ def _load(paths: list[str], filters: str) -> torch.Tensor:
 
 def _filters(preprocess: Preprocess) -> str:
     height, width = preprocess.size
-    fit_height, fit_width = Recipe.of(preprocess).resize.size_with_margin
+    fit_height, fit_width = size_with_margin(preprocess)
     scale = f"scale=w={fit_width}:h={fit_height}:flags={preprocess.interpolation}+full_chroma_int"  # nearest to Pillow
     grey = f"0x{f'{PADDING:02x}' * 3}"
     return {

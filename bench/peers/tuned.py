@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from loaders import ImageDataset
-from loaders.internals import PADDING, Recipe, lay_out
+from loaders.internals import PADDING, fitted
 
 from .normalising import Normalise
 
@@ -44,7 +44,6 @@ class _Bytes(Dataset[torch.Tensor]):
     def __init__(self, dataset: ImageDataset) -> None:
         assert dataset.preprocess
         self._dataset, self._preprocess = dataset, dataset.preprocess
-        self._recipe = Recipe.of(dataset.preprocess)
         self._mode = v2.InterpolationMode(self._preprocess.interpolation)
         self._augment: Callable[[torch.Tensor], torch.Tensor] | None = None
         if (augment := dataset.augment) and augment.crop_scale:
@@ -58,17 +57,12 @@ class _Bytes(Dataset[torch.Tensor]):
         image = decode(self._dataset.paths[index])
         if self._augment:
             return self._augment(image)
-        rows, columns, _ = lay_out(self._recipe, 0, *image.shape[1:])
-        image = F.resize(image, [rows.resized, columns.resized], self._mode, antialias=True)
+        resized, top, left = fitted(self._preprocess, *image.shape[1:])
+        image = F.resize(image, list(resized), self._mode, antialias=True)
         height, width = self._preprocess.size
         if image.shape[1:] == (height, width):
             return image
-        edges = (
-            columns.offset,
-            width - columns.resized - columns.offset,
-            rows.offset,
-            height - rows.resized - rows.offset,
-        )
+        edges = -left, left + width - resized[1], -top, top + height - resized[0]
         return torch.nn.functional.pad(image, edges, value=PADDING)
 
 

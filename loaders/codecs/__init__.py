@@ -1,8 +1,3 @@
-"""Decoders, by name. Each turns an image's bytes into one [3, H, W] output."""
+"""From a file's bytes to pixels. Nothing past this package knows the format."""
 
-from .decoder import Decoder
-from .native import NativeDecoder
-from .pillow import PillowDecoder
-from .turbo import TurboDecoder
-
-DECODERS: dict[str, type[Decoder]] = {"pillow": PillowDecoder, "turbo": TurboDecoder, "native": NativeDecoder}
+DECODERS = ("pillow", "turbo", "native")  # of JPEGs: Pillow, libjpeg-turbo, and our C with libjpeg-turbo behind it

@@ -10,8 +10,8 @@ from functools import partial
 from PIL import ExifTags, Image
 
 from ..errors import BadImageError, OutageError, UnknownRangeError, is_shortage
-from .options import Decode
 from . import jpeg_header, jpeg_scans, loading, png_chunks, tiff
+from .options import Decode
 from .rgb import to_rgb
 from .stored_values import Stored, values_reader
 
@@ -72,7 +72,7 @@ def turned(image: Image.Image, turn: int) -> Image.Image:
 def orientation(data: bytes) -> int:
     """A JPEG's EXIF orientation from 1 to 8, without decoding it; 0 if Pillow cannot open the file."""
     try:
-        return orientation_of(_open(data))
+        return orientation_of(open_image(data))
     except Exception:
         return 0
 
@@ -92,7 +92,7 @@ def load(data: bytes, *, exif: bool) -> tuple[Stored, int]:
 
 
 def _load_whole(data: bytes) -> Stored:
-    image = _open(data)
+    image = open_image(data)
     _check_size(data, *image.size)
     read_values = values_reader(image, data)
     loading.load(image, data)
@@ -110,16 +110,16 @@ def _load_png(data: bytes) -> Stored:
 
 
 def _load_jpeg(data: bytes) -> Image.Image:
-    image = _open(data)
+    image = open_image(data)
     _check_size(data, *image.size)
     if not loading.load_jpeg(image, data):
-        image = _open(whole := jpeg_scans.whole(data))
+        image = open_image(whole := jpeg_scans.whole(data))
         image.decodermaxblock = len(whole)  # type: ignore[attr-defined]  # an arithmetic decoder cannot wait for more
         image.load()
     return image
 
 
-def _open(data: bytes) -> Image.Image:
+def open_image(data: bytes) -> Image.Image:
     # Image.open has a pixel limit of its own, below some cameras' photos, and only a global setting lifts it.
     for name in FORMATS:
         factory, accept = Image.OPEN.get(name, (None, None))

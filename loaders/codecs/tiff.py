@@ -9,7 +9,18 @@ from PIL import Image, TiffImagePlugin
 
 from . import loading, tiff_bands
 from .stored_values import Stored, Values, grey_values, values_reader
-from .tiff_layout import BYTE_COMPRESSIONS, CMYK, GREY, PALETTE, RGB, UNCOMPRESSED, UNSIGNED, WHITE_IS_ZERO, TiffLayout, read_layout
+from .tiff_layout import (
+    BYTE_COMPRESSIONS,
+    CMYK,
+    GREY,
+    PALETTE,
+    RGB,
+    UNCOMPRESSED,
+    UNSIGNED,
+    WHITE_IS_ZERO,
+    TiffLayout,
+    read_layout,
+)
 
 SIGNATURES = tuple(TiffImagePlugin.PREFIXES)
 _MODES = {WHITE_IS_ZERO: "L", GREY: "L", RGB: "RGB", CMYK: "CMYK"}

@@ -13,18 +13,19 @@ from torch.utils.data import IterableDataset
 
 from .. import devices, native
 from ..checks import one_of
+from ..codecs import DECODERS
 from ..cpus import default_workers
-from ..datasets.image_jobs import RecipeJob, job_for_images
+from ..datasets.image_jobs import RenderingJob, job_for_images
 from ..datasets.jobs import Job
 from ..datasets.joined_classes import check_classes
 from ..datasets.selection import Selection
-from ..datasets.unwrap import layers
-from ..codecs import DECODERS
+from ..datasets.wrappers import layers
 from ..detection.job import DetectionJob, is_detection
-from .loader import Loader, Setup
 from ..options import Options
-from .strategies import ON_PROCESSES, STRATEGIES
+from ..pipeline.compiled import CompiledTransform
 from ..pipeline.preprocess import Preprocess
+from .loader import Loader, Setup
+from .strategies import ON_PROCESSES, STRATEGIES
 
 
 def names() -> list[str]:
@@ -68,8 +69,8 @@ def create(
             torch's global generator.
         timeout: seconds to wait for a batch before raising WorkerError; 0 waits for ever.
         device: where batches go: "cpu" (the default), "cuda", "xpu", "npu" or "auto".
-        decoder: "native", our own; "turbo", libjpeg-turbo, with the same bytes; or "pillow", the reference. It applies
-            to a dataset with a Preprocess.
+        decoder: "native", our own; "turbo", libjpeg-turbo; or "pillow", the reference. All give the same bytes. It
+            applies to a dataset with a Preprocess.
         on_error: "raise" a BadImageError, or "skip" the file and list it in `loader.skipped`. Storage that
             has failed raises OSError either way.
         shard: divide each epoch among torch.distributed's ranks. "exact" gives every image once; "even" gives all
@@ -106,7 +107,7 @@ def create(
     )
     one_of("decoder", options.decoder, DECODERS)
     loader = Loader(partial(_set_up, name, dataset, options), options)
-    if options.decoder != "pillow" and isinstance(loader._job, RecipeJob):
+    if options.decoder != "pillow" and isinstance(loader._job, RenderingJob):
         native.warn_if_missing()
     return loader
 
@@ -133,7 +134,10 @@ def _job_for(dataset: Any, options: Options) -> Job:
 
 
 def _is_approximate(name: str, job: Job, options: Options) -> bool:
-    if name == "pixel-cache" and any(recipe.crop for recipe in job.recipes):
+    found = list(layers(job.dataset))
+    if name == "pixel-cache" and any(getattr(layer.get("augment"), "crop_scale", None) for layer in found):
         return True
-    found = (layer.get("preprocess") for layer in layers(job.dataset))
-    return options.decoder != "pillow" and any(isinstance(each, Preprocess) and each.draft for each in found)
+    if any(isinstance(each := layer.get("transform"), CompiledTransform) and each._decode.draft for layer in found):
+        return True
+    preprocesses = (layer.get("preprocess") for layer in found)
+    return options.decoder != "pillow" and any(isinstance(each, Preprocess) and each.draft for each in preprocesses)

@@ -18,8 +18,8 @@ from ..contracts import Load, Loaded, Strategy, Task
 from ..datasets.jobs import Job
 from ..errors import BadImageError, Skipped
 from ..options import Options
-from .plan import Plan
 from ..samplers import SampledEpoch
+from .plan import Plan
 from .skips import MAX_UNREADABLE, Skips
 
 STATE_FORMAT = 1
@@ -96,7 +96,7 @@ class Loader:
 
     @property
     def approximate(self) -> bool:
-        """Whether you have given up pixels equivalent to Pillow's, by `draft=True` or by crops of stored pixels."""
+        """Whether you have given up Pillow's exact pixels, by `draft=True` or by crops of stored pixels."""
         return self._approximate
 
     @property

@@ -6,9 +6,9 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch.utils.data import Dataset
 
-from .. import current_sample
 from .fast_path import FastPath
 
 
@@ -29,10 +29,7 @@ class FastDataset(Dataset[Any]):
         return own["path"]
 
     def __getitems__(self, indices: Sequence[Any]) -> Any:
-        path = self._fast_path()
-        if not path.is_of_use and (theirs := getattr(path.dataset, "__getitems__", None)):
-            return theirs(indices)
-        return path.samples(indices, current_sample.draw_seed() if path.is_random else 0)
+        return self._fast_path().batch(indices, _uncollated, torch.empty)
 
     def __getitem__(self, index: Any) -> Any:
         return self._unwrapped()[index]
@@ -70,6 +67,10 @@ class FastDataset(Dataset[Any]):
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return FastDataset, (self._unwrapped(),)
+
+
+def _uncollated(samples: Any) -> Any:
+    return samples
 
 
 _OWN = frozenset({"_unwrapped", "_fast_path", "__getitems__", "__copy__", "__deepcopy__", "__reduce_ex__"})

@@ -2,215 +2,177 @@
 
 from __future__ import annotations
 
-import copy
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import default_collate
+from torch.utils.data._utils import collate
 
-from .. import native
-from ..pipeline.readers import settings_of
-from ..pipeline.renderer import Renderer
-from ..pipeline.compiled import CompiledTransform, compile
-from ..contracts import Output
-from ..datasets.image import ImageDataset, recipes_of
-from ..datasets.selection import is_plain
-from ..codecs import Decoder, NativeDecoder
+from .. import native, seeds
+from ..contracts import Output, as_array
+from ..datasets.image import ImageDataset, renderers_of
+from ..datasets.wrappers import locate, parts_of
+from ..draws import GLOBAL
 from ..errors import BadImageError
-from ..seeds import nth_seed
+from ..pipeline.compiled import CompiledTransform, compile
+from ..pipeline.readers import patches, settings_of
+from ..pipeline.renderer import Renderer, fill_in_runs
 from ..sources.read_ahead import start_reading
 from ..sources.source import Item
-from .folders import kind_of
-
-LOOKED_AT = 16  # files, to tell the usual format by
+from .known_datasets import access_to
 
 
-class Part:
+class CompiledDataset:
     """One of the data sets within any wrappers. With a `doubt`, it gives its own samples."""
 
-    maker: Decoder | Renderer
+    renderer: Renderer
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         self.settings = _settings(dataset)
         self.compiled: CompiledTransform | None = None
-        self.outputs: tuple[Output, ...] = ()
-        self.is_random = self.has_views = False
-        self.kind = kind_of(dataset)
-        self.doubt = self.settings[0] or self._find_maker()
+        self.access = access_to(dataset)
+        self.doubt = self.settings[0] or self._find_renderer()
 
-    def _find_maker(self) -> str:
+    @property
+    def change_target(self) -> Callable[[Any], Any] | None:
+        return None if isinstance(self.dataset, ImageDataset) else getattr(self.dataset, "target_transform", None)
+
+    def _find_renderer(self) -> str:
         dataset, is_ours = self.dataset, isinstance(self.dataset, ImageDataset)
         if is_ours and dataset.preprocess:
-            (recipe,) = recipes_of([dataset])
-            self.maker, self.outputs, self.is_random = NativeDecoder(recipe), (recipe.output,), recipe.random
+            (self.renderer,) = renderers_of([dataset], "native")
             return ""
         if not callable(dataset.transform) or isinstance(dataset.transform, type):
             return "it has no transform"
         if not native.kernel:
             return "our C code is missing"
         self.compiled = compile(dataset.transform)
-        pipeline, self.has_views = self.compiled._pipeline, self.compiled._has_views
-        self.maker = self.compiled._renderer_for(dataset._decode if is_ours else None)
-        self.outputs, self.is_random = pipeline.outputs, pipeline.is_random
+        self.renderer = self.compiled._renderer_for(dataset._decode if is_ours else None)
         return ""
 
 
 class Sample(NamedTuple):
-    part: Part
+    part: CompiledDataset
     item: Item
     rest: tuple[Any, ...]  # what follows the image
-    seed: int
 
 
 class FastPath:
-    """Samples and indices are looked up as they are needed. Everything else is as it was when this was made."""
+    """Samples and indices are looked up as they are needed. Everything else is as it was when this was made.
+
+    It draws from the global generators, one sample after another, as the data set itself would.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
-        self.parts = {id(each): Part(each) for each in parts_of(dataset)}
-        self.is_random = any(part.is_random for part in self.parts.values())
-        self._wrappers = {id(each): each for each in _layers(dataset) if id(each) not in self.parts}
+        self.parts = {id(each): CompiledDataset(each) for each in parts_of(dataset)}
+        self._installed = patches.current()
+        self._draws = any(not part.doubt and part.renderer.pipeline.draws for part in self.parts.values())
 
-    def is_outdated(self) -> bool:
-        if {id(each) for each in _layers(self.dataset)} != self.parts.keys() | self._wrappers.keys():
+    def has_other_settings(self) -> bool:
+        if {id(each) for each in parts_of(self.dataset)} != self.parts.keys():
             return True
         return any(part.settings != _settings(part.dataset) for part in self.parts.values())
 
-    def frozen(self) -> FastPath:
-        """One that later edits to samples and indices do not reach, as they do not reach torch's workers."""
-        twin = copy.copy(self)
-        twin.parts, twin._wrappers = {}, {}
-        twin.dataset = twin._copy_of(self.dataset, self.parts)
-        return twin
-
-    def _copy_of(self, dataset: Any, parts: dict[int, Part]) -> Any:
-        if (held := _held_by(dataset)) is None:
-            part = copy.copy(parts[id(dataset)])
-            part.dataset = _with_own_lists(dataset)
-            self.parts[id(part.dataset)] = part
-            return part.dataset
-        inner = [self._copy_of(each, parts) for each in held]
-        if hasattr(type(dataset), "_unwrapped"):
-            return inner[0]
-        wrapper = _with_own_lists(dataset)
-        vars(wrapper).update({"dataset": inner[0]} if isinstance(wrapper, Subset) else {"datasets": inner})
-        self._wrappers[id(wrapper)] = wrapper
-        return wrapper
+    def is_outdated(self) -> bool:
+        return self._installed is not patches.current() or self.has_other_settings()
 
     @property
     def is_of_use(self) -> bool:
         return not all(part.doubt for part in self.parts.values())
 
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        """Of all the images, if they can be written straight into a batch."""
+        return () if self.why_not_in_place() else next(iter(self.parts.values())).renderer.pipeline.outputs
+
     def why_not_in_place(self) -> str:
-        """Why threads cannot write whole batches without any of the user's code, or else nothing."""
         for part in self.parts.values():
-            if part.doubt or (part.compiled and not part.compiled.native):
+            if part.doubt or not part.renderer.pipeline.is_native:
                 return "your own code makes part of each sample"
-            if getattr(part.dataset, "target_transform", None) is not None:
-                return "they run your target_transform"
-        shapes = {(part.outputs, part.has_views) for part in self.parts.values()}
-        return "" if len(shapes) == 1 and shapes.pop()[0] else "the images may differ in size, or are not tensors"
+            if part.change_target is not None:
+                return "your target_transform runs between them"
+        if patches.is_patch(collate.default_collate_fn_map[torch.Tensor]):
+            return "the function that collates tensors has been replaced"
+        renderers = [part.renderer for part in self.parts.values()]
+        shapes = {(each.pipeline.outputs, each.has_views, _types(each)) for each in renderers}
+        return "" if len(shapes) == 1 and shapes.pop()[0] else "they may differ in size, or are not tensors"
 
-    def has_mostly_jpegs(self) -> bool:
-        """Pillow decodes the other formats, and holds the GIL for much of a small picture."""
-        count, names = len(self.dataset), []
-        for index in range(0, count, count // LOOKED_AT + 1):
-            if sample := self.find(index, 0):
-                names.append(sample.item.name.lower())
-        others = sum(
-            name.endswith((".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp")) for name in names
-        )
-        return 2 * others <= len(names)
-
-    def find(self, index: Any, seed: int) -> Sample | None:
-        """None if the data set must give this sample itself, or say what is wrong with the index."""
-        dataset = self.dataset
-        with suppress(Exception):
-            while id(dataset) in self._wrappers:
-                dataset, index = _inside(dataset, index)
-            part = self.parts[id(dataset)]
-            if part.kind and not part.doubt:
-                return Sample(part, *part.kind.look(dataset, index), seed)
-        return None
-
-    def samples(self, indices: Sequence[Any], seed: int) -> list[Any]:
-        """What the data set gives for each."""
+    def batch(
+        self, indices: Sequence[Any], collate_fn: Callable[[Any], Any], empty: Callable[..., torch.Tensor]
+    ) -> Any:
+        """What `collate_fn` makes of the data set's samples. `empty` makes a tensor in a buffer that is used again."""
+        if not self.is_of_use and (theirs := getattr(self.dataset, "__getitems__", None)):
+            return collate_fn(theirs(indices))
         indices = list(indices)
-        found = self.find_all(indices, seed)
-        start_reading(sample.item for sample in found if sample)
-        return list(map(self._sample, indices, found))
+        found = self._find_all(indices)
+        if collate_fn is default_collate and found and all(found) and (outputs := self.outputs):
+            before = self._draws and seeds.saved_globals()
+            parts, items, rests = zip(*filter(None, found), strict=True)
+            images = [empty((len(items), *shape), dtype, layout) for shape, dtype, layout in outputs]
+            renderers = [part.renderer for part in parts]
+            if not fill_in_runs(renderers, items, [GLOBAL] * len(items), list(map(as_array, images)), int):
+                images = list(map(_as_collated, images, _types(renderers[0])))
+                return [images if renderers[0].has_views else images[0], *default_collate(rests)]
+            if before:  # the data set draws nothing for a file that it cannot open
+                seeds.restore_globals(before)
+        return collate_fn(list(map(self._sample, indices, found)))
 
-    def find_all(self, indices: list[Any], seed: int) -> list[Sample | None]:
-        """The index is part of each seed, so that ranks that were seeded alike still draw differently."""
-        return [self.find(index, nth_seed(seed, at, f"sample {index}")) for at, index in enumerate(indices, 1)]
+    def _find_all(self, indices: list[Any]) -> list[Sample | None]:
+        found = list(map(self._find, indices))
+        start_reading(sample.item for sample in found if sample)
+        return found
+
+    def _find(self, index: Any) -> Sample | None:
+        """None if the data set must give this sample itself, or say what is wrong with the index."""
+        with suppress(LookupError, TypeError, ValueError):
+            dataset, index = locate(self.dataset, index)
+            part = self.parts[id(dataset)]
+            if part.access and not part.doubt:
+                return Sample(part, *part.access.look(dataset, index))
+        return None
 
     def _sample(self, index: Any, sample: Sample | None) -> Any:
         image = None
         if sample:
+            before = sample.part.renderer.pipeline.draws and seeds.saved_globals()
             with suppress(BadImageError):  # the data set then raises its own error, or has its own way around it
-                image = [sample.part.maker.tensor(sample.item, sample.seed)]
+                image = [sample.part.renderer.tensor(sample.item, GLOBAL)]
+            if before and not image:
+                seeds.restore_globals(before)
         if not (sample and image):
             return self.dataset[index]
-        change_target = getattr(sample.part.dataset, "target_transform", None)
-        if change_target is None or isinstance(sample.part.dataset, ImageDataset):
-            return *image, *sample.rest
-        return *image, change_target(*sample.rest)
+        change_target = sample.part.change_target
+        return (*image, *sample.rest) if change_target is None else (*image, change_target(*sample.rest))
 
 
 def is_known(dataset: Any) -> bool:
     """Whether we may be able to make any of its samples, now or after a change of its attributes."""
-    return any(map(kind_of, parts_of(dataset)))
+    return any(map(access_to, parts_of(dataset)))
 
 
-def parts_of(dataset: Any) -> list[Any]:
-    return [each for each in _layers(dataset) if _held_by(each) is None]
+def _types(renderer: Renderer) -> tuple[Any, ...]:
+    return tuple(end.image_type and end.image_type.type for end in renderer.pipeline.ends)
 
 
-def _layers(dataset: Any) -> Iterator[Any]:
-    yield dataset
-    for inner in _held_by(dataset) or ():
-        yield from _layers(inner)
-
-
-def _held_by(dataset: Any) -> Sequence[Any] | None:
-    if wrapped := getattr(type(dataset), "_unwrapped", None):  # a FastDataset
-        return [wrapped(dataset)]
-    if is_plain(dataset, Subset):
-        return [dataset.dataset]
-    return dataset.datasets if is_plain(dataset, ConcatDataset) else None
-
-
-def _with_own_lists(dataset: Any) -> Any:
-    """A shallow copy, made without running any of its code."""
-    twin = object.__new__(type(dataset))
-    for name, value in vars(dataset).items():
-        if name in ("indices", "samples", "_labels"):
-            value = value.clone() if isinstance(value, torch.Tensor) else copy.copy(value)
-        vars(twin)[name] = _with_own_lists(value) if name == "reader" and hasattr(value, "samples") else value
-    return twin
-
-
-def _inside(wrapper: Any, index: Any) -> tuple[Any, Any]:
-    if issubclass(type(wrapper), Subset):
-        return wrapper.dataset, wrapper.indices[index]
-    if issubclass(type(wrapper), ConcatDataset):
-        index = range(len(wrapper))[index]
-        member = bisect_right(wrapper.cumulative_sizes, index)
-        return wrapper.datasets[member], index - (wrapper.cumulative_sizes[member - 1] if member else 0)
-    return type(wrapper)._unwrapped(wrapper), index
+def _as_collated(images: torch.Tensor, kind: type[torch.Tensor]) -> torch.Tensor:
+    """`tv_tensors.set_return_type` decides whether a batch of Images is one."""
+    if kind is torch.Tensor:
+        return images
+    collated = type(default_collate([images.new_zeros((1, 1, 1)).as_subclass(kind)]))
+    return images if collated is torch.Tensor else images.as_subclass(collated)
 
 
 def _settings(dataset: Any) -> tuple[str, object]:
-    """The doubt, if any, and all else that a Part is made from."""
-    if not (kind := kind_of(dataset)):
+    """The doubt, if any, and all else that a CompiledDataset is made from."""
+    if not (access := access_to(dataset)):
         return "it has its own __getitem__", None
     if any(
         hasattr(getattr(type(dataset), name, None), "__get__") for name in ("transform", "loader", "target_transform")
     ):
         return "its transform or loader is a property or method, which may differ for each sample", None
     made_with = dataset._making() if isinstance(dataset, ImageDataset) else dataset.transform
-    return kind.doubt(dataset), (settings_of(made_with), torch.get_default_dtype())
+    return access.doubt(dataset), (settings_of(made_with), torch.get_default_dtype())

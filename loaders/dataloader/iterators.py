@@ -1,10 +1,17 @@
-"""torch's iterators, made to keep a Position. All use of their private parts is here and in threaded.py."""
+"""torch's iterators, made to take our fast path and to keep a Position. All use of their private parts is here."""
 
 from __future__ import annotations
 
+import ctypes
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+from torch._utils import ExceptionWrapper
 from torch.utils.data.dataloader import (
     _BaseDataLoaderIter,
     _DatasetKind,
@@ -12,7 +19,16 @@ from torch.utils.data.dataloader import (
     _SingleProcessDataLoaderIter,
 )
 
+from .. import seeds
+from ..engine import program_end
+from ..engine.batch_pickle import SlotWriter
+from ..engine.buffers import SPARE, Memory, Slots, batch_bytes
+from ..engine.shared_batches import Fetched, SharedBatches, plain_states
+from .fast_dataset import FastDataset
 from .position import Position, content_of
+
+WATCHED_BATCHES = 16  # of each epoch, to learn whether a data set draws from the global generators
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's names for the settings of its allocator
 
 
 class Epoch:
@@ -23,46 +39,146 @@ class Epoch:
         self.position = position
         self._index_sampler = index_sampler
         self.generator = generator
+        is_wrapped = type(loader.dataset) is FastDataset
+        self.dataset = loader.dataset._unwrapped() if is_wrapped else loader.dataset
+        self.fast: FastDataset | None = loader.dataset if is_wrapped and loader.batch_sampler is not None else None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
 
 class Counting(_BaseDataLoaderIter):
-    def __init__(self, epoch: Any) -> None:
-        self.position: Position = epoch.position
-        super().__init__(epoch)
-
-    def restart(self, epoch: Any) -> None:
-        """The next epoch, for persistent workers."""
-        self.position, self._index_sampler = epoch.position, epoch._index_sampler
-        self._reset(epoch)
+    position: Position
 
     def __next__(self) -> Any:
-        try:
-            batch = super().__next__()
-        except StopIteration:
-            self.position.is_finished = True
-            raise
-        except Exception:  # the next call goes on with the next batch
-            self.position.taken += 1
-            raise
+        with program_end.loading():
+            try:
+                batch = super().__next__()
+            except StopIteration:
+                self.position.is_finished = True
+                raise
+            except Exception:  # the next call goes on with the next batch
+                self.position.taken += 1
+                raise
         self.position.taken += 1
         if self._dataset_kind == _DatasetKind.Iterable:
             self.position.content = content_of(batch, self.position.content)
         return batch
 
-    def close(self) -> None:
-        pass
-
 
 class InProcess(Counting, _SingleProcessDataLoaderIter):
-    pass
+    def __init__(self, epoch: Any) -> None:
+        self.position = epoch.position
+        super().__init__(epoch)
+        if self._dataset_kind == _DatasetKind.Map:
+            self._dataset_fetcher = _OwnFetcher(self._dataset_fetcher, epoch.fast, self.position)
+        else:
+            self.position.draws = False  # it is replayed
+
+
+class _OwnFetcher:
+    """In the user's own process. It has buffers to use again too, since fresh ones cost page faults."""
+
+    def __init__(self, theirs: Any, fast: FastDataset | None, position: Position) -> None:
+        self._theirs, self._fast, self._position = theirs, fast, position
+        self._slots: Slots | None = None
+
+    def fetch(self, index: Any) -> Any:
+        if self._position.draws or self._position.taken >= WATCHED_BATCHES:
+            return self._fetch(index)
+        before = seeds.saved_globals()
+        try:
+            return self._fetch(index)
+        finally:
+            self._position.draws = seeds.saved_globals() != before
+
+    def _fetch(self, index: Any) -> Any:
+        if self._fast is None:
+            return self._theirs.fetch(index)
+        path = self._fast._fast_path()
+        size = batch_bytes(path.outputs, len(index)) if isinstance(index, list | tuple) else 0
+        if self._slots is None or self._slots.memory.size < size:
+            self._slots = Slots(Memory(SPARE, size, shared=False))
+        slot = self._slots.take() if size else None
+        writer = SlotWriter(np.empty(0, np.uint8) if slot is None else self._slots.lend(slot, size))
+        return path.batch(index, self._theirs.collate_fn, writer.empty)
 
 
 class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
-    def close(self) -> None:
-        self._shutdown_workers()
+    def __init__(self, epoch: Any) -> None:
+        self.position, self._pid, self._shutdown = epoch.position, os.getpid(), True
+        states = self.position.worker_states
+        if len(states) != epoch.num_workers:
+            states = self.position.worker_states = [None] * epoch.num_workers
+        self._latest_states = list(states)  # after the last batch that has come from each, taken or not
+        self._batches_to_pass = self.position.taken % epoch.num_workers
+        fast, outputs = epoch.fast, epoch.fast._fast_path().outputs if epoch.fast is not None else ()
+        self._shared = SharedBatches(
+            epoch.num_workers,
+            epoch.prefetch_factor,
+            batch_bytes(outputs, epoch.batch_size or 0),
+            epoch.collate_fn,
+            None if fast is None else partial(_fetch_fast, fast, epoch.collate_fn),
+        )
+        epoch.collate_fn = self._shared
+        epoch.worker_init_fn = partial(_start_worker, self._shared, epoch.worker_init_fn, states, fast is not None)
+        super().__init__(epoch)
+
+    def restart(self, epoch: Any) -> None:
+        """The next epoch, for persistent workers. They finish what they were given, and draw on from there."""
+        self.position, self._index_sampler = epoch.position, epoch._index_sampler
+        self._reset(epoch)
+        self.position.worker_states = list(self._latest_states)
+
+    def _try_put_index(self) -> None:
+        while self._batches_to_pass:  # so that each batch of a resumed epoch goes to the worker whose turn it was
+            self._batches_to_pass -= 1
+            next(self._worker_queue_idx_cycle)
+        super()._try_put_index()
+
+    def _get_data(self) -> Any:
+        index, data = super()._get_data()
+        if isinstance(data, Fetched):
+            self._latest_states[data.worker] = data.generators
+        return index, data
+
+    def _next_data(self) -> Any:
+        batch, worker, self.position.worker_states[worker] = super()._next_data()
+        if isinstance(batch, ExceptionWrapper):
+            batch.reraise()
+        return batch
+
+    def _shutdown_workers(self) -> None:
+        was_running = not self._shutdown
+        super()._shutdown_workers()
+        if was_running and self._shutdown and self._pid == os.getpid():
+            self._shared.slots.close()
+
+
+def _fetch_fast(
+    fast: FastDataset, collate_fn: Callable[[Any], Any], indices: Any, empty: Callable[..., torch.Tensor]
+) -> Any:
+    return fast._fast_path().batch(indices, collate_fn, empty)
+
+
+def _start_worker(
+    shared: SharedBatches, theirs: Callable[[int], None] | None, states: list[Any], is_fast: bool, number: int
+) -> None:
+    shared.install()
+    if is_fast:
+        _keep_freed_memory()
+    if theirs is not None:
+        theirs(number)
+    if state := states[number]:
+        seeds.set_global_states(plain_states(state))
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give each batch's samples back to the system, and page faults cost a third as much as making them."""
+    with suppress(OSError, AttributeError, TypeError):
+        library = ctypes.CDLL(None)
+        library.mallopt(_MMAP_MAX, 0)
+        library.mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
 class Deferred:

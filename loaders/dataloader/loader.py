@@ -1,9 +1,8 @@
-"""The class itself: which way an epoch takes, and saving and restoring its position."""
+"""The class itself: starting an epoch, and saving and restoring its position."""
 
 from __future__ import annotations
 
 import copy
-import traceback
 import warnings
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -15,21 +14,22 @@ import torch
 import torch.utils.data
 from torch.utils.data import IterableDataset, default_collate
 
-from .. import current_sample, native, seeds
+from .. import native, seeds
 from ..datasets.joined_classes import check_classes
-from . import position
+from ..engine import program_end
+from ..engine.shared_batches import plain_states
+from . import lightning, position
 from .explanation import explain
 from .fast_dataset import FastDataset
 from .fast_path import FastPath, is_known
 from .iterators import Counting, Deferred, Epoch, InProcess, OnProcesses
 from .position import NotingSampler, OrderSources, Position, ResumedSampler, is_stateful, length_of
-from .threaded import OnThreads
 
 T = TypeVar("T")
 
 
 class DataLoader(torch.utils.data.DataLoader[T]):
-    """torch's DataLoader, with its arguments and its behaviour, and several times as fast on data sets that we know.
+    """torch's DataLoader, with its arguments and its very batches, several times as fast on data sets that we know.
 
     Those are ImageFolder, DatasetFolder, timm's ImageDataset, ours, and a Subset or ConcatDataset of them. Any other
     runs as it does in torch. `explain()` says what happens to yours.
@@ -47,7 +47,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             native.warn_if_missing()
         self.__position = Position(is_finished=True)  # of the latest iterator
         self.__restored: Mapping[str, Any] | None = None
-        self.__persisting: object = None  # how the persistent workers were started
+        self.__persisting: FastPath | None = None  # that the persistent workers were started with
         self.__checksums: Iterable[tuple[int, int]] = ()
         self.__stand_in: torch.Generator | None = None  # for the global generator, after a resume
         self.__seed_at_load = 0
@@ -64,7 +64,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         """What is native, what is not, and what would change that."""
         path = self.__fast_path() or FastPath(self.dataset)
         is_used = type(self.dataset) is FastDataset and self.batch_sampler is not None
-        return explain(path, is_used=is_used, workers=self.num_workers, why_not_threads=self.__why_not_threads())
+        return explain(path, is_used=is_used, workers=self.num_workers, why_not_in_place=self.__why_not_in_place())
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that you took, as tensors and plain values."""
@@ -73,6 +73,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         now, sources = copy.copy(self.__position), OrderSources(self, self.__stand_in)
         with sources.drawing():
             now.at_save = sources.states(with_samplers=now.is_finished)
+        now.worker_states = list(map(plain_states, now.worker_states))
         now.checksum = dict(self.__checksums).get(now.taken)
         state = {"dataloader_format": position.FORMAT, "position": vars(now), "batches": length_of(self._index_sampler)}
         state |= {"is_out_of_order": True} if self.__is_out_of_order() else {}
@@ -83,16 +84,13 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if not state_dict:
             return
         saved, batches = position.read(state_dict), length_of(self._index_sampler)
-        if not saved.is_finished and state_dict["batches"] != batches:
-            raise ValueError(
-                f"The state is from an epoch of {state_dict['batches']} batches, and this loader has {batches}."
-            )
+        if not saved.is_finished and state_dict["batches"] != batches and not lightning.trainer_of(self):
+            raise _other_length(state_dict, batches)
         if "dataset" in state_dict and not self.__keeps_own_place():
             raise ValueError(
                 "The state holds that of its data set. It needs num_workers=0 and a data set that loads one."
             )
-        # Lightning counts the batches and never asks past the last, so to it an epoch with none left is over.
-        self.__restored = {**state_dict, "is_over": saved.taken == batches and _is_within_lightning()}
+        self.__restored = dict(state_dict)
         self.__stand_in, self.__seed_at_load = None, torch.initial_seed()
 
     # Our private names have two underscores, since any other may be a subclass's too.
@@ -102,43 +100,41 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     def __fast_path(self) -> FastPath | None:
         return self.dataset._fast_path() if type(self.dataset) is FastDataset else None
 
-    def __why_not_threads(self) -> str:
-        path = self.__fast_path()
-        if path is None:
-            return "your own code makes each sample"
+    def __why_not_in_place(self) -> str:
+        if (path := self.__fast_path()) is None:
+            return "your own code makes them"
         if self.batch_sampler is None:
             return "batch_size is None"
-        if reason := path.why_not_in_place():
-            return reason
-        if self.collate_fn is not default_collate:
-            return "they run your collate_fn"
-        if self.num_workers and self.worker_init_fn is not None:
-            return "they run your worker_init_fn"
-        if self.prefetch_factor == 0 or (self.timeout and not self.num_workers):
-            return "it must refuse these options"
-        return "" if self.num_workers < 2 or path.has_mostly_jpegs() else "most files are not JPEGs"
+        return path.why_not_in_place() or ("" if self.collate_fn is default_collate else "your collate_fn takes them")
 
     def __is_out_of_order(self) -> bool:
-        return bool(self.num_workers and not getattr(self, "in_order", True) and self.__why_not_threads())
+        return bool(self.num_workers and not getattr(self, "in_order", True))
 
     # ---- Starting an epoch ----
 
     def __start(self) -> Counting:
         state, self.__restored = self.__restored, None
-        if state is not None:
-            return self.__start_from(state)
-        return self.__start_anew(self.__position if self._iterator is not None else None)
+        with program_end.loading():
+            return self.__start_anew() if state is None else self.__start_from(state)
 
     def __start_from(self, state: Mapping[str, Any]) -> Counting:
         self.__stop_persistent_workers()
-        saved, sources = position.read(state), OrderSources(self)
-        self.__stand_in = _stand_in_for(saved, sources)
+        saved, sources, batches = position.read(state), OrderSources(self), length_of(self._index_sampler)
+        if not saved.is_own:
+            saved.worker_states = []
         if "dataset" in state:
             self.dataset.load_state_dict(state["dataset"])  # type: ignore[attr-defined]
         sampler = sources.with_epoch
         is_past = sampler is not None and saved.sampler_epoch is not None and sampler.epoch > saved.sampler_epoch
-        if not (saved.is_finished or state["is_over"] or is_past):
-            if (state.get("is_out_of_order") or self.__is_out_of_order()) and saved.taken not in (0, state["batches"]):
+        is_over = saved.is_finished or is_past or bool(saved.taken and lightning.is_starting_an_epoch(self))
+        if self.num_workers or saved.draws is False:
+            self.__stand_in = _stand_in_for(saved, sources)
+        elif not is_over or torch.initial_seed() == self.__seed_at_load:
+            sources.restore(saved.at_save, only_global=True)  # the crops and the model's dropout draw from it in turns
+        if not is_over:
+            if state["batches"] != batches:
+                raise _other_length(state, batches)
+            if (state.get("is_out_of_order") or self.__is_out_of_order()) and saved.taken not in (0, batches):
                 raise ValueError(
                     "With in_order=False, a state does not say which batches were taken, so resuming would repeat some "
                     f"and miss others. Leave out in_order. {position.RESTART}"
@@ -147,24 +143,24 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 sampler.set_epoch(saved.sampler_epoch)
             return self.__resume(saved, OrderSources(self, self.__stand_in), replays="dataset" not in state)
         with seeds.globals_kept():
-            if saved.is_finished:
-                sources.restore(saved.at_save)
-            elif saved.taken == state["batches"]:  # a sampler may draw once more as it ends
-                saved.checksum = None
+            if not saved.is_finished and saved.taken == state["batches"] == batches:
+                saved.checksum = None  # a sampler may draw once more as it ends
                 deque(ResumedSampler(self._index_sampler, sources, saved), maxlen=0)
-        return self.__start_anew(saved if self.persistent_workers and saved.seed_source is not None else None)
+            else:
+                sources.restore(saved.at_save)
+        self.__position = saved
+        return self.__start_anew(has_workers_seed=self.persistent_workers and saved.seed_source is not None)
 
-    def __start_anew(self, before: Position | None) -> Counting:
-        """Persistent workers keep their seed from the epoch `before`, and no new one is drawn."""
+    def __start_anew(self, *, has_workers_seed: bool = False) -> Counting:
+        """Persistent workers keep their seed and their generators from the epoch before, and no new seed is drawn."""
         if self.__stand_in and torch.initial_seed() != self.__seed_at_load:  # the user has seeded torch since
             self.__stand_in = None
-        generator = self.generator or self.__stand_in
-        source = (generator or torch.default_generator).get_state() if before is None else before.seed_source
-        now, path = Position(seed_source=source, restarts=before.restarts + 1 if before else 0), self.__fast_path()
-        if self.generator and not self.num_workers and path and path.is_random:
-            now.draw_seed = current_sample.draw_seed()
+        before, generator = self.__position, self.generator or self.__stand_in
+        now = Position(seed_source=(generator or torch.default_generator).get_state(), draws=before.draws)
+        if has_workers_seed or self._iterator is not None:
+            now.seed_source, now.worker_states = before.seed_source, list(before.worker_states)
         sampler = NotingSampler(self._index_sampler, OrderSources(self, self.__stand_in), now)
-        return self.__run(Epoch(self, now, sampler, generator if before is None else self.__seeding(now)))
+        return self.__run(Epoch(self, now, sampler, self.__seeding(now) if has_workers_seed else generator))
 
     def __resume(self, saved: Position, sources: OrderSources, *, replays: bool) -> Counting:
         if not isinstance(self.dataset, IterableDataset):
@@ -174,6 +170,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         expected = saved.content if saved.is_own else None
         if replays:
             saved.taken, saved.content = 0, None
+        saved.worker_states = []
         with seeds.globals_kept():
             sources.restore(saved.at_first or saved.at_save)
             batches = self.__run(Epoch(self, saved, self._index_sampler, self.__seeding(saved)))
@@ -195,26 +192,28 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def __run(self, epoch: Epoch) -> Counting:
         self.__position, self.__checksums = epoch.position, getattr(epoch._index_sampler, "checksums", ())
-        kind = OnThreads if not self.__why_not_threads() else OnProcesses if self.num_workers else InProcess
-        if not (self.persistent_workers and self.num_workers):
-            return self.__new_iterator(kind, epoch)
-        path = self.__fast_path()
-        if isinstance(self._iterator, Counting) and self.__persisting == (kind, path):
+        if not self.num_workers:
+            return InProcess(epoch)
+        if isinstance(self._iterator, OnProcesses):
+            if self.__persisting and self.__persisting.has_other_settings():
+                self.__persisting = None
+                warnings.warn(
+                    "The data set's transform has changed, but persistent workers keep the one that they started with, "
+                    "as they do in torch. Leave out persistent_workers to use the new one.",
+                    stacklevel=5,
+                )
             self._iterator.restart(epoch)
-        else:
-            self.__stop_persistent_workers()
-            self._iterator, self.__persisting = self.__new_iterator(kind, epoch), (kind, path)
-        return self._iterator
-
-    def __new_iterator(self, kind: type[Counting], epoch: Epoch) -> Counting:
-        if kind is OnProcesses:
-            self.check_worker_number_rationality()
-        return kind(epoch)
+            return self._iterator
+        self.check_worker_number_rationality()
+        iterator = OnProcesses(epoch)
+        if self.persistent_workers:
+            self._iterator, self.__persisting = iterator, self.__fast_path()
+        return iterator
 
     def __stop_persistent_workers(self) -> None:
         iterator, self._iterator = self._iterator, None
-        if isinstance(iterator, Counting):
-            iterator.close()
+        if isinstance(iterator, OnProcesses):
+            iterator._shutdown_workers()
 
     def __seeding(self, at: Position) -> torch.Generator:
         """A generator that gives the workers the seed that they had."""
@@ -237,6 +236,5 @@ def _stand_in_for(saved: Position, sources: OrderSources) -> torch.Generator | N
     return None if torch.equal(state, torch.get_rng_state()) else torch.Generator("cpu").set_state(state)
 
 
-def _is_within_lightning() -> bool:
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.partition(".")[0] in ("lightning", "pytorch_lightning") for name in callers)
+def _other_length(state: Mapping[str, Any], batches: int | None) -> ValueError:
+    return ValueError(f"The state is from an epoch of {state['batches']} batches, and this loader has {batches}.")

@@ -21,10 +21,11 @@ import xxhash
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import seeds
+from ..migrations.loader_states import position_from_format_1
 from ..ranks import launched_as
 from ..samplers import checksum_of
 
-FORMAT = 1
+FORMAT = 2
 MAX_AHEAD = 4096  # batches between the sampler and the user; with more, a resume is not checked
 RESTART = "Resume from the end of an epoch, or without the loader's state, which starts the epoch again."
 States = dict[str, Any]
@@ -37,8 +38,11 @@ class Position:
     taken: int = 0  # batches that the user has had; prefetched ones don't count
     is_finished: bool = False
     seed_source: torch.Tensor | None = None  # the state of the generator that the workers' seed was drawn from
-    restarts: int = 0  # epochs that these workers had before
-    draw_seed: int = 0  # for random steps without workers, which follow the global generator and not the loader's
+    # Of each worker's global generators, after the last of its batches that was taken. None for one as it was seeded.
+    worker_states: list[Any] = field(default_factory=list)
+    draws: bool | None = (
+        None  # without workers: whether the data set draws from the global generators, once that is seen
+    )
     sampler_epoch: int | None = None
     checksum: int | None = None  # of the batches that were taken
     content: int | None = None  # a checksum of their labels and names, for an iterable data set, which has no indices
@@ -184,12 +188,14 @@ def length_of(sampler: Any) -> int | None:
 
 
 def read(state: Mapping[str, Any]) -> Position:
+    if state.get("dataloader_format") == 1:
+        return Position(**position_from_format_1(state["position"]))
     if state.get("dataloader_format") != FORMAT:
         raise ValueError(
-            f"This release reads DataLoader states of format {FORMAT}, not {state.get('dataloader_format')!r}. "
+            f"This release reads DataLoader states of formats 1 and {FORMAT}, not {state.get('dataloader_format')!r}. "
             "A state from loaders.create or from another library is for that loader only."
         )
-    return Position(**state["position"])
+    return Position(**state["position"] | {"worker_states": list(state["position"]["worker_states"])})
 
 
 def _samplers_in(sampler: Any) -> Iterable[Any]:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -17,22 +15,20 @@ from torch.utils.data import Dataset
 
 from .. import current_sample, sources
 from ..checks import whole_number
-from ..pipeline.renderer import Renderer
-from ..pipeline.compiled import CompiledTransform
-from ..codecs import DECODERS, Decoder, any_format
+from ..codecs import any_format
 from ..codecs.range_survey import RangeSurvey
-from ..errors import UnknownRangeError
 from ..migrations import pickles
+from ..pipeline.augment import Augment
+from ..pipeline.compiled import CompiledTransform
+from ..pipeline.preprocess import Preprocess, checked_decode
+from ..pipeline.readers.preprocess import pipeline_of
+from ..pipeline.renderer import Renderer
 from ..sources import targets
 from ..sources.classes import checked_names
 from ..sources.local import LocalFiles
 from ..sources.source import Column, Item, Wanted
 from ..sources.urls import shown
 from ..stores.downloads import DownloadCache
-from ..pipeline.augment import Augment
-from ..pipeline.preprocess import Preprocess, checked_decode
-from ..pipeline.recipe import Recipe
-from ..codecs.options import Decode
 from .fields import fields_at
 
 
@@ -160,41 +156,33 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
         return self._render(self._source[index]), as_target(self.labels[index]), *fields_at(self._fields, index)
 
     def _render(self, item: Item) -> Any:
-        if self.preprocess is None and isinstance(self.transform, CompiledTransform):
-            renderer = self.transform._renderer_for(self._decode)
-            # Equal transforms over the same file, or one data set twice, must give different views.
-            seed = current_sample.get(random=renderer.pipeline.is_random, keys=(id(self), item.name)).seed
-            return renderer.tensor(item, seed)
-        if self.preprocess is None:
+        if not (self.preprocess or isinstance(self.transform, CompiledTransform)):
             image = any_format.decode(item.name, item.read(), self._decode)
             return image if self.transform is None else self.transform(image)
+        renderer = self._renderer(current_sample.decoder(), self._decode.survey)
+        # Equal recipes over the same file, or one data set twice, must give different views.
         keys = id(self), (item.name, self.preprocess, self.augment)
-        seed, decoder = current_sample.get(random=bool(self.augment), keys=keys)
-        with suppress(UnknownRangeError):  # a shared decoder cannot ask this data set's other files
-            return _decoder(decoder, self.preprocess, self.augment).tensor(item, seed)
-        return DECODERS[decoder](*recipes_of([self])).tensor(item, seed)
+        return renderer.tensor(
+            item, current_sample.draws_for(keys) if renderer.pipeline.is_random else current_sample.draws()
+        )
+
+    def _renderer(self, decoder: str, survey: Callable[[], bool] | None) -> Renderer:
+        """With a Preprocess, which `decoder` applies to, or with a compiled transform."""
+        if self.preprocess:
+            return Renderer(pipeline_of(self.preprocess, self.augment), self.preprocess._decode_with(survey), decoder)
+        assert isinstance(self.transform, CompiledTransform)
+        return self.transform._renderer_for(replace(self._decode, survey=survey))
 
     def _making(self) -> tuple[Any, ...]:
         """All that turns a file into an image."""
         return self.preprocess, self.augment, self.transform, self._decode
 
 
-def recipes_of(parts: Sequence[ImageDataset]) -> list[Recipe]:
-    """For data sets with a Preprocess that are loaded together."""
-    survey = _survey_of(parts)
-    return [Recipe.of(part.preprocess, part.augment, survey) for part in parts if part.preprocess]
-
-
-def renderers_of(parts: Sequence[ImageDataset]) -> list[Renderer]:
-    """For data sets with a compiled transform that are loaded together. Those that are alike share one."""
-    survey = _survey_of(parts)
-    keys: list[tuple[Any, Decode]] = [(part.transform, replace(part._decode, survey=survey)) for part in parts]
-    renderers = {(transform, decode): transform._renderer_for(decode) for transform, decode in keys}
-    return [renderers[key] for key in keys]
-
-
-def _survey_of(parts: Sequence[ImageDataset]) -> Callable[[], bool] | None:
-    return parts[0]._decode.survey if len(parts) == 1 else RangeSurvey(*(part._source for part in parts))
+def renderers_of(parts: Sequence[ImageDataset], decoder: str) -> list[Renderer]:
+    """For data sets that are loaded together. Those that are alike share one."""
+    survey = parts[0]._decode.survey if len(parts) == 1 else RangeSurvey(*(part._source for part in parts))
+    renderers = {part._making(): part._renderer(decoder, survey) for part in parts}
+    return [renderers[part._making()] for part in parts]
 
 
 def as_target(label: Any) -> Any:
@@ -222,8 +210,3 @@ def _downloads(source: Any, root: Any, size: int) -> DownloadCache:
     first = source[0] if isinstance(source, Sequence) and not isinstance(source, str) and source else source
     places = [shown(os.fspath(place)) for place in (first, root) if isinstance(place, str | os.PathLike)]
     return DownloadCache(" ".join(places), whole_number("cache_size", size, 1))
-
-
-@lru_cache(maxsize=32)
-def _decoder(name: str, preprocess: Preprocess, augment: Augment | None) -> Decoder:
-    return DECODERS[name](Recipe.of(preprocess, augment))

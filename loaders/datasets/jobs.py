@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import UnidentifiedImageError
-from torch.utils.data import Subset, default_collate
+from torch.utils.data import default_collate
 from torchvision.datasets import DatasetFolder
 
 from .. import current_sample, seeds
 from ..contracts import Filled, Loaded, Output, Progress, Task, as_array
 from ..errors import BadImageError, OutageError, is_shortage, skipped_for
 from ..options import Options
+from ..pipeline.levels import Normalise
 from ..stores.pixel_store import OpenStore, PixelStore
-from ..pipeline.recipe import Recipe
-from ..codecs.options import Normalise
 from . import reseeding
 from .generators import Generators
 from .image import ImageDataset
 from .selection import Selection
-from .unwrap import layers
+from .wrappers import children, layers, locate
 
 # Tracing slows a thread, so after an epoch's first samples only some batches are watched for reseeding.
 WATCHED_SAMPLES = 64
@@ -37,7 +36,6 @@ class Job:
 
     outputs: tuple[Output, ...] = ()  # with any, workers call `fill` on reused buffers instead of `load`
     divisible = True  # whether several workers may each fill a part of one batch
-    recipes: Sequence[Recipe] = ()  # what makes the first output: one for each data set that is joined in this one
     selection: Selection | None = None  # where each sample is an image made from one item, and its label
     decodes_on_device = False  # whether it leaves files for an accelerator to decode
 
@@ -50,21 +48,17 @@ class Job:
         self.draws = True
         self._decoder_name = options.decoder
         self._skips = options.on_error == "skip"
-        self._batched = hasattr(dataset, "__getitems__") and type(dataset) is not Subset and not self._skips
+        self._batched = hasattr(dataset, "__getitems__") and children(dataset) is None and not self._skips
         self._searched: tuple[int, list[Any], Generators] | None = None  # in which epoch, and with which settings
         self._has_several_workers = options.num_workers > 1
         self._shared_loads = 0, 0, 0  # the epoch, and the batches and samples that threads have begun in it
-        self._remote = images if images and images.is_remote else None
-
-    @property
-    def recipe(self) -> Recipe | None:
-        """The one that makes every image, if there is one."""
-        return self.recipes[0] if len({recipe.steps for recipe in self.recipes}) == 1 else None
+        self._images = images
+        self._images_to_read_ahead = images if images and images.is_remote else None
 
     @property
     def normalise(self) -> Normalise | None:
         """The last step of every image, if there is one that a device can run."""
-        return self.recipes[0].normalise if len({recipe.normalise for recipe in self.recipes}) == 1 else None
+        return None
 
     def is_outdated(self) -> bool:
         """Asked as an epoch starts: whether the dataset has changed in a way that needs a new job."""
@@ -83,8 +77,8 @@ class Job:
 
     def read_ahead(self, task: Task) -> None:
         """Told that this process will load the task, so that remote reads can start. It returns at once."""
-        if self._remote:
-            self._remote.read_ahead(task.indices)
+        if self._images_to_read_ahead:
+            self._images_to_read_ahead.read_ahead(task.indices)
 
     def load(self, task: Task, progress: Progress, *, alone: bool) -> Loaded:
         """`alone` says that no other thread is loading, so the global generators may be seeded for each sample."""
@@ -129,10 +123,15 @@ class Job:
             if generators is not None:
                 seeds.seed_globals(seed)
                 generators.seed(seed)
+            is_direct = self._images is not None and not self._batched
+            loading = current_sample.Loading(
+                seed, self._decoder_name, is_seeded=generators is not None, is_direct=is_direct
+            )
+            token = current_sample.current.set(loading)
             try:
                 if self._batched:  # its answer need not be a list
-                    return Loaded(task.indices, self.collate(self._whole_batch(task, seed, generators is not None)), {})
-                samples.append(self._one_sample(index, seed, generators is not None))
+                    return Loaded(task.indices, self.collate(self.dataset.__getitems__(task.indices)), {})
+                samples.append(self.sample(index))
             except BadImageError as error:
                 bad[at] = skipped_for(error)
             except OutageError:
@@ -143,22 +142,9 @@ class Job:
                 if is_shortage(error) or self._batched or not (self._skips or from_pillow):
                     raise
                 bad[at] = skipped_for(error, str(error.filename or self.name(index)))
+            finally:
+                current_sample.current.reset(token)
         return Loaded.of(task, self.collate(samples) if samples else None, bad)
-
-    def _whole_batch(self, task: Task, seed: int, seeded: bool) -> Any:
-        token = current_sample.batch_generator.set(None if seeded else torch.Generator().manual_seed(seed))
-        try:
-            return self.dataset.__getitems__(task.indices)
-        finally:
-            current_sample.batch_generator.reset(token)
-
-    def _one_sample(self, index: Any, seed: int, seeded: bool) -> Any:
-        sample = current_sample.Sample(seed, self._decoder_name)
-        token = current_sample.current.set(current_sample.Loading(sample, is_seeded=seeded))
-        try:
-            return self.sample(index, seed)
-        finally:
-            current_sample.current.reset(token)
 
     def _load_in_place(self, task: Task, progress: Progress) -> Loaded:
         """`load` by way of `fill`."""
@@ -174,7 +160,7 @@ class Job:
             ]
         return loaded._replace(data=self.assemble(tensors, loaded.indices, rest)) if loaded.indices else loaded
 
-    def sample(self, index: Any, seed: int) -> Any:
+    def sample(self, index: Any) -> Any:
         return self.dataset[index]
 
     def fill(self, task: Task, outputs: Sequence[np.ndarray], progress: Progress) -> Filled:
@@ -202,10 +188,9 @@ class Job:
 
     def name(self, index: Any) -> str:
         """The sample's path, where the dataset is one that we know."""
-        dataset = self.dataset
-        while isinstance(dataset, Subset):
-            index = dataset.indices[index]
-            dataset = dataset.dataset
+        if self._images:
+            return self._images[index].name
+        dataset, index = locate(self.dataset, index)
         if isinstance(dataset, ImageDataset):
             return dataset.paths[index]
         return str(dataset.samples[index][0]) if isinstance(dataset, DatasetFolder) else f"sample {index}"

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import ConcatDataset, Subset
-
-from .selection import is_plain
+from .wrappers import parts_of
 
 
 def check_classes(dataset: Any) -> None:
     """A data set may lack the last of another's classes, since its labels then mean the same."""
-    parts = sorted(_with_classes(dataset), key=lambda part: -len(part.classes))
+    ours = (part for part in parts_of(dataset) if _is_ours(part) and len(part.classes))
+    parts = sorted(ours, key=lambda part: -len(part.classes))
     if all(_agrees(part, parts[0]) for part in parts[1:]):
         return
     first, *others = [part for part in parts if _uses_classes(part)] or [None]
@@ -31,20 +29,8 @@ def _agrees(part: Any, longer: Any) -> bool:
     return list(part.classes) == list(longer.classes[: len(part.classes)])
 
 
-def _with_classes(dataset: Any) -> Iterator[Any]:
-    """A `__getitem__` of the user's may renumber the labels, so nothing behind one is looked at."""
-    if unwrapped := getattr(type(dataset), "_unwrapped", None):  # the `dataset` of our DataLoader
-        yield from _with_classes(unwrapped(dataset))
-    elif is_plain(dataset, Subset):
-        yield from _with_classes(dataset.dataset)
-    elif is_plain(dataset, ConcatDataset):
-        for member in dataset.datasets:
-            yield from _with_classes(member)
-    elif _is_ours(dataset) and len(dataset.classes):
-        yield dataset
-
-
 def _is_ours(dataset: Any) -> bool:
+    """Not with a `__getitem__` of the user's, which may renumber the labels."""
     return str(getattr(getattr(type(dataset), "__getitem__", None), "__module__", "")).startswith("loaders.")
 
 

@@ -1,4 +1,4 @@
-"""See through Subset and ConcatDataset to the ImageDatasets that they hold."""
+"""The images of an ImageDataset, or of a Subset or ConcatDataset of some, as one source."""
 
 from __future__ import annotations
 
@@ -6,56 +6,34 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Subset
 
 from ..sources.members import Names
 from ..sources.read_ahead import start_reading
 from ..sources.source import Item
 from .image import ImageDataset
-
-_INDEXING = ("__getitem__", "__getitems__", "__len__")
+from .wrappers import Numbering, checked_indices, parts_of
 
 
 class Selection:
-    """Which image of which ImageDataset each index gives, as things stood when this was made. It is a Source.
+    """Which image of which ImageDataset each index gives, as things stood when this was made. It is a Source."""
 
-    Images are numbered through the parts, one after another, and `numbers` has each index's, or is None for all.
-    """
-
-    def __init__(self, parts: list[ImageDataset], numbers: np.ndarray | None) -> None:
-        self.parts = parts
-        self._numbers = numbers
-        self._sources = [part._source for part in parts]
+    def __init__(self, numbering: Numbering) -> None:
+        self.parts: list[ImageDataset] = numbering.parts
+        self.size = numbering.size
+        self._numbering = numbering
+        self._is_one_whole = numbering.numbers is None and len(self.parts) == 1
+        self._sources = [part._source for part in self.parts]
         self.is_remote = any(getattr(source, "is_remote", False) for source in self._sources)
-        self._starts = np.cumsum([0, *map(len, parts)])
-        self._made_with = [setting for part in parts for setting in (part, part._source, *part._making())]
+        self._made_with = [setting for part in self.parts for setting in (part._source, *part._making())]
 
     @classmethod
     def of(cls, dataset: Any) -> Selection | None:
         """None if the user's own code decides any sample."""
-        if getattr(type(dataset), "__getitem__", None) is ImageDataset.__getitem__:
-            return cls([dataset], None)
-        if is_plain(dataset, Subset) and (inner := cls.of(dataset.dataset)):
-            indices = _checked(dataset.indices, inner.size)
-            return None if indices is None else cls(inner.parts, inner._numbers_of(indices))
-        if is_plain(dataset, ConcatDataset):
-            members = [member for member in map(cls.of, dataset.datasets) if member]
-            if list(dataset.cumulative_sizes) == np.cumsum([member.size for member in members]).tolist() and members:
-                return cls._joined(members)
-        return None
-
-    @classmethod
-    def _joined(cls, members: list[Selection]) -> Selection:
-        parts = [part for member in members for part in member.parts]
-        if all(member._numbers is None for member in members):
-            return cls(parts, None)
-        starts = np.cumsum([0, *(member._starts[-1] for member in members[:-1])])
-        numbers = [start + each._numbers_of(np.arange(each.size)) for start, each in zip(starts, members, strict=True)]
-        return cls(parts, np.concatenate(numbers))
-
-    @property
-    def size(self) -> int:
-        return int(self._starts[-1]) if self._numbers is None else len(self._numbers)
+        is_ours = all(
+            getattr(type(part), "__getitem__", None) is ImageDataset.__getitem__ for part in parts_of(dataset)
+        )
+        numbering = Numbering.of(dataset) if is_ours else None
+        return cls(numbering) if numbering else None
 
     @property
     def names(self) -> Sequence[str]:
@@ -94,48 +72,16 @@ class Selection:
 
     def read_ahead(self, indices: Sequence[int]) -> None:
         """Start fetching remote items that this process will read. A wrong index is left for the read to report."""
-        if self.is_remote and (checked := _checked(indices, self.size)) is not None:
+        if self.is_remote and (checked := checked_indices(indices, self.size)) is not None:
             start_reading(self.items(checked.tolist())[1])
 
     def is_same_as(self, other: Selection) -> bool:
-        if list(map(id, self._made_with)) != list(map(id, other._made_with)):
-            return False
-        if self._numbers is None or other._numbers is None:
-            return self._numbers is other._numbers
-        return np.array_equal(self._numbers, other._numbers)
-
-    @property
-    def _is_one_whole(self) -> bool:
-        return self._numbers is None and len(self.parts) == 1
-
-    def _numbers_of(self, indices: np.ndarray) -> np.ndarray:
-        return indices if self._numbers is None else self._numbers[indices]
+        is_made_alike = list(map(id, self._made_with)) == list(map(id, other._made_with))
+        return is_made_alike and self._numbering.is_same_as(other._numbering)
 
     def _locate(self, given: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        if (indices := _checked(given, self.size)) is None:
+        if (indices := checked_indices(given, self.size)) is None:
             raise IndexError(f"Each index must be a whole number below {self.size}, the data set's length: {given}.")
-        numbers = self._numbers_of(indices)
-        parts = self._starts.searchsorted(numbers, side="right") - 1
-        return parts, numbers - self._starts[parts]
-
-
-def is_plain(dataset: object, wrapper: type) -> bool:
-    kind = type(dataset)
-    return issubclass(kind, wrapper) and all(
-        getattr(kind, name, None) is getattr(wrapper, name, None) for name in _INDEXING
-    )
-
-
-def _checked(given: Any, size: int) -> np.ndarray | None:
-    """A copy, with negative ones counted from the end. None unless all are within the size."""
-    try:
-        indices = np.asarray(given)
-    except (TypeError, ValueError, RuntimeError):
-        return None
-    if indices.ndim != 1:
-        return None
-    if len(indices) and not (indices.dtype.kind in "iu" and -size <= indices.min() and indices.max() < size):
-        return None
-    indices = indices.astype(np.int64)
-    indices[indices < 0] += size
-    return indices
+        numbers, starts = self._numbering.numbers_of(indices), self._numbering.starts
+        parts = starts.searchsorted(numbers, side="right") - 1
+        return parts, numbers - starts[parts]

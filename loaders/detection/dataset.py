@@ -17,11 +17,10 @@ from torch.utils.data import Dataset
 from .. import current_sample
 from ..contracts import as_array
 from ..errors import BadImageError
+from ..pipeline.preprocess import Preprocess
 from ..sources import Location, refuse_table
 from ..sources.local import LocalFile
 from ..sources.paths import Paths
-from ..pipeline.preprocess import Preprocess
-from ..pipeline.recipe import Recipe
 from . import data_yaml, labels
 from .augment import DetectionAugment
 from .label_files import Survey
@@ -104,11 +103,10 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         from .compose import compose
         from .decode import Pictures
 
-        recipe, augment = Recipe.of(self.preprocess), self._augment_now()
-        source = Pictures(recipe, "native")
+        augment, source = self._augment_now(), Pictures(self.preprocess, "native")
         objects, pictures = [self.objects(index)], [source.get(self._item(index))]
         keys = id(self), (self.paths[index], self.preprocess, augment)
-        seed = current_sample.get(random=bool(augment), keys=keys).seed
+        seed = current_sample.seed_for(keys) if augment else 0
         random = Random(seed + 1).random
         for partner in [int(random() * len(self)) for _ in range(3)] if augment and augment.mosaic else []:
             with suppress(BadImageError):  # it is reported when its own turn comes
@@ -116,7 +114,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
                 pictures.append(source.get(self._item(partner)))
                 objects.append(theirs)
         image = torch.empty((3, *self.preprocess.size), dtype=self.preprocess.dtype, device="cpu")
-        targets = compose(pictures, objects, recipe, augment, [seed], [as_array(image)])
+        targets = compose(pictures, objects, self.preprocess, augment, [seed], [as_array(image)])
         return image, torch.from_numpy(targets.boxes), torch.from_numpy(targets.classes)
 
     def _item(self, index: int) -> LocalFile:

@@ -6,18 +6,19 @@ import math
 
 import cv2
 
-from ..codecs import DECODERS
+from ..codecs import jpeg
+from ..pipeline.preprocess import Preprocess
 from ..sources.source import Item
 from ..stores.pixel_store import PixelStore, Stored
-from ..pipeline.recipe import Recipe
 
 
 class Pictures:
     """Upright RGB pixels, [h, w, 3] and as large as fits the output. All decoders give the same."""
 
-    def __init__(self, recipe: Recipe, decoder: str) -> None:
-        self._resize = recipe.resize
-        self._decoder = DECODERS[decoder](recipe)
+    def __init__(self, preprocess: Preprocess, decoder: str) -> None:
+        self._preprocess = preprocess
+        self._decoder = decoder
+        self._decode = preprocess._decode_with()
         self.store: PixelStore | None = None
 
     def get(self, item: Item) -> Stored:
@@ -26,11 +27,11 @@ class Pictures:
         return self.decode(item.name, item.read())
 
     def decode(self, name: str, data: bytes) -> Stored:
-        pixels = self._decoder.decode(name, data)
+        pixels = jpeg.upright_pixels(name, data, self._decoder, self._decode)
         shape = pixels.shape[0], pixels.shape[1]
-        method = cv2.INTER_CUBIC if self._resize.interpolation == "bicubic" else cv2.INTER_LINEAR
+        method = cv2.INTER_CUBIC if self._preprocess.interpolation == "bicubic" else cv2.INTER_LINEAR
         # At an equal size this is a copy, which is needed: the decoder reuses its buffer.
-        return Stored(cv2.resize(pixels, fitted(shape, self._resize.size)[::-1], interpolation=method), shape)
+        return Stored(cv2.resize(pixels, fitted(shape, self._preprocess.size)[::-1], interpolation=method), shape)
 
 
 def fitted(shape: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
 
 from ..contracts import Filled, Loaded, Progress, Task
 from ..datasets.jobs import Job
+from ..datasets.wrappers import Numbering, parts_of
 from ..errors import BadImageError, skipped_for
 from ..options import Options
+from ..pipeline.levels import Normalise
+from ..pipeline.readers.preprocess import pipeline_of
+from ..stores import keys
 from ..stores.pixel_store import OpenStore, PixelStore
-from ..pipeline.recipe import Recipe
 from .batch import DetectionBatch
 from .dataset import DetectionDataset
 
@@ -25,9 +27,9 @@ USUAL_COVER = 2 / 3  # the share of a square that a photo fills
 
 def is_detection(dataset: Any, options: Options) -> bool:
     """Whether DetectionJob serves this dataset. With the user's own items or collate_fn, it is loaded as any other."""
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
-    return not options.collate_fn and getattr(type(dataset), "__getitem__", None) is DetectionDataset.__getitem__
+    part, *others = parts_of(dataset)
+    is_ours = getattr(type(part), "__getitem__", None) is DetectionDataset.__getitem__
+    return is_ours and not (others or options.collate_fn) and Numbering.of(dataset) is not None
 
 
 class DetectionJob(Job):
@@ -40,24 +42,24 @@ class DetectionJob(Job):
 
         super().__init__(dataset, options)
         self.draws = False
-        self.whole, self._subsets = _unwrapped(dataset)
-        self._made_with = self.whole.preprocess
-        self.recipes = [Recipe.of(self.whole.preprocess)]
-        self.outputs = (self.recipe.output,)
-        self.pictures = Pictures(self.recipe, options.decoder)
+        numbering = Numbering.of(dataset)
+        assert numbering
+        self._numbering, (self.whole,) = numbering, numbering.parts
+        self._preprocess = self.whole.preprocess
+        self.outputs = pipeline_of(self._preprocess).outputs
+        self.pictures = Pictures(self._preprocess, options.decoder)
         self._epoch = {"augment": self.whole._augment_now()}  # shared with this job's twins
 
     @property
-    def recipe(self) -> Recipe:
-        return self.recipes[0]
+    def normalise(self) -> Normalise | None:
+        return pipeline_of(self._preprocess).normalise
 
     def is_outdated(self) -> bool:
-        whole, subsets = _unwrapped(self.dataset)
-        return whole is not self.whole or subsets != self._subsets
+        return not self._numbering.is_same_as(Numbering.of(self.dataset))
 
     def settings(self) -> list[Any]:
         """Asked for as an epoch starts, so a change of augmentation waits for one, and then reaches every worker."""
-        if self.whole.preprocess != self._made_with:
+        if self.whole.preprocess != self._preprocess:
             raise ValueError("The dataset's preprocess has changed since this loader was made. Make another.")
         self._epoch["augment"] = self.whole._augment_now()
         return [self.whole.augment, self.whole.mosaic, self.whole.paths]
@@ -84,22 +86,23 @@ class DetectionJob(Job):
                 drawn.append(seeds[at])
                 places.append(outputs[0][at])
             augment = self._epoch["augment"]
-            return Filled(bad, compose(pictures, objects, self.recipe, augment, drawn, places) if pictures else None)
+            return Filled(
+                bad, compose(pictures, objects, self._preprocess, augment, drawn, places) if pictures else None
+            )
 
     def assemble(self, outputs: Sequence[torch.Tensor], indices: list[Any], rest: Any) -> tuple[Any, ...]:
         return *outputs, *map(torch.from_numpy, rest[:-1]), rest.placements
 
     def use_store(self, open_store: OpenStore, options: Options) -> list[PixelStore]:
         """Pictures are stored before any augmentation, so the batches are those of other loaders."""
-        title = f"detection, within {self.recipe.describe_pixels(fit=None, draft=None)}"
-        expected_bytes = round(len(self.dataset) * math.prod(self.recipe.output.shape) * USUAL_COVER)
+        title = f"detection, within {keys.pixel_words(self._preprocess, fit=None, draft=None)}"
+        expected_bytes = round(len(self.dataset) * math.prod(self.outputs[0].shape) * USUAL_COVER)
         self.pictures.store = open_store(title, expected_bytes)
         return [self.pictures.store]
 
     def raw(self) -> DetectionJob:
         twin = copy(self)
-        twin.recipes = [self.recipe.as_bytes()]
-        twin.outputs = (twin.recipe.output,)
+        twin.outputs = (self.outputs[0]._replace(dtype=torch.uint8),)
         return twin
 
     def batch(self, loaded: Loaded) -> DetectionBatch:
@@ -113,16 +116,4 @@ class DetectionJob(Job):
         return self.whole.paths[self._in_whole(index)]
 
     def _in_whole(self, index: int) -> int:
-        for indices in self._subsets:
-            index = int(indices[index])
-        return index
-
-
-def _unwrapped(dataset: Any) -> tuple[DetectionDataset, list[list[int]]]:
-    """The data set within any Subsets, and a copy of their indices, from the outside in."""
-    subsets = []
-    while type(dataset) is Subset:
-        indices: Any = dataset.indices
-        subsets.append(indices.tolist() if hasattr(indices, "tolist") else list(indices))
-        dataset = dataset.dataset
-    return dataset, subsets
+        return int(self._numbering.numbers_of(index))

@@ -1,6 +1,6 @@
 """A side stream on which batches are made, and the events that order it against the host and the consumer.
 
-    mover's thread      copy into a pinned buffer --> queue the copy and any kernels --> record `ready`
+    mover's thread      take or fill a pinned buffer --> queue the copy and any kernels --> record `ready`
     consumer's thread   make its own stream wait for `ready` --> record_stream --> record `reached`
 
 A pinned buffer is written again only after its `ready`. Tensors belong to the side stream's pool, and record_stream
@@ -19,6 +19,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..contracts import Loaded
+from ..engine.batch_pickle import is_plain
+from ..engine.thread_pool import use_one_core
 from ..options import Options
 from . import resolve
 from .vendors import VENDORS
@@ -39,9 +41,13 @@ class _Staging:
 
     buffers: dict[int, torch.Tensor] = field(default_factory=dict)
     used: int = 0
+    borrowed: list[torch.Tensor] = field(default_factory=list)  # pinned already, and to be kept until they are copied
     ready: Any = None
 
     def hold(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_pinned():
+            self.borrowed.append(tensor)
+            return tensor
         buffer = self.buffers.get(self.used)
         if buffer is None or len(buffer) < tensor.nbytes:
             size = 1 << (tensor.nbytes - 1).bit_length()  # torch's pinned allocator rounds up like this anyway
@@ -87,6 +93,7 @@ class PinningStream(HostStream):
 
     def enter(self) -> None:
         torch.get_device_module(self._accelerator).set_device(self._accelerator)
+        use_one_core()  # for the copies, as in torch's own thread for pinning
 
     def send(self, make: Callable[[], Loaded]) -> Sent:
         loaded = make()
@@ -119,6 +126,9 @@ class CopyStream(HostStream):
             loaded = make()
         finally:
             staging.ready = self._mark(self._stream)
+            if staging.borrowed:  # the workers need their buffer back
+                staging.ready.synchronize()
+                staging.borrowed.clear()
         return Sent(loaded, staging.ready)
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -157,9 +167,3 @@ def stream_for(options: Options) -> HostStream:
     if options.pin_memory and (accelerator := resolve("auto")).type != "cpu":
         return PinningStream(options.device, accelerator)
     return HostStream(options.device)
-
-
-def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether a copy of its bytes is a copy of the tensor."""
-    special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided
-    return type(tensor) is torch.Tensor and tensor.is_cpu and not special and tensor.numel() > 0

@@ -13,19 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
+from .. import current_sample
+from ..codecs import jpeg, jpeg_header
 from ..contracts import Loaded
+from ..datasets.image_jobs import RenderingJob
 from ..datasets.jobs import Job
 from ..datasets.selection import Selection
-from ..codecs import DECODERS, jpeg_header
-from ..codecs.pillow import is_strip
-from ..codecs.turbo import plain_orientation
 from ..errors import BadImageError, Skipped
 from ..options import Options
-from ..pipeline.geometry import Layout, lay_out
-from ..pipeline.preprocess import PADDING
-from ..pipeline.recipe import Recipe
+from ..pipeline.lazy_image import LazyImage
+from ..pipeline.operations import FILTERS, TURNS, Crop, Flip, Program, Resize, is_strip
 from . import gpu_jpeg
 from .copy_stream import HostStream
 from .transfer import Normaliser
@@ -33,18 +32,17 @@ from .transfer import Normaliser
 MAX_PIXELS = 32 << 20  # decoded in one call, which bounds the device's memory whatever the batch size
 MAX_SHRINK = 32  # CUDA's antialiased filter must fit in a block's shared memory, which bicubic outgrows near 47
 
-# The axes of [1, 3, H, W] to mirror for each EXIF orientation. From 5 on, the picture is transposed first.
-_MIRRORS = {2: [3], 3: [2, 3], 4: [2], 6: [3], 7: [2, 3], 8: [2]}
+_MODES = {number: name for name, number in FILTERS.items()}
 
 
 class _Encoded(NamedTuple):
-    name: str
-    seed: int
     file: gpu_jpeg.File
-    data: bytes
-    pixels: int
     orientation: int
-    layout: Layout
+    image: LazyImage
+
+    @property
+    def pixels(self) -> int:
+        return self.image.source.size[0] * self.image.source.size[1]
 
 
 class Reading(Job):
@@ -53,60 +51,50 @@ class Reading(Job):
     decodes_on_device = True
     selection: Selection
 
-    def __init__(self, job: Job, selection: Selection, recipe: Recipe, options: Options) -> None:
-        super().__init__(job.dataset, options, selection)
-        self.selection = selection
+    def __init__(self, job: RenderingJob, options: Options) -> None:
+        super().__init__(job.dataset, options, job.selection)
+        self.selection = job.selection
         self.collate = list
         self._batched = False
         self.draws = False
-        self._recipe = recipe
-        self._decoder = DECODERS[options.decoder](recipe.as_bytes())
+        self._renderer = job.renderers[0]
 
-    def sample(self, index: int, seed: int) -> _Encoded | np.ndarray:
+    def sample(self, index: int) -> _Encoded | np.ndarray:
         item = self.selection[index]
-        name, data = item.name, item.read()
-        return self._for_device(name, data, seed) or self.on_cpu(name, data, seed)
-
-    def name(self, index: int) -> str:
-        return self.selection[index].name
-
-    def on_cpu(self, name: str, data: bytes, seed: int) -> np.ndarray:
-        out = np.empty(self._recipe.output.shape, np.uint8)
-        self._decoder.render(name, data, seed, out)
-        return out
-
-    def _for_device(self, name: str, data: bytes, seed: int) -> _Encoded | None:
+        data = item.read()
+        (image,) = self._renderer.pipeline.record(self._renderer.open(item.name, data), current_sample.draws())
         header = jpeg_header.read_header(data)
-        if not header or not (orientation := plain_orientation(header, data, exif=self._recipe.decode.exif)):
-            return None
-        size = (header.width, header.height) if orientation > 4 else (header.height, header.width)
-        rows, columns, _ = layout = lay_out(self._recipe, seed, *size)
-        pixels = size[0] * size[1]
-        if (
-            pixels > MAX_PIXELS
-            or max(rows.shrink, columns.shrink) > MAX_SHRINK
-            or is_strip(rows, columns, self._recipe.resize.size)
-            or (file := gpu_jpeg.prepare(data, header)) is None
-        ):
-            return None
-        return _Encoded(name, seed, file, data, pixels, orientation, layout)
+        orientation = header and jpeg.plain_orientation(header, data, exif=self._renderer.decode.exif)
+        if header and orientation and _suits_device(image) and (file := gpu_jpeg.prepare(data, header)):
+            return _Encoded(file, orientation, image)
+        return image.pixels(in_planes=True)
+
+
+def _suits_device(image: LazyImage) -> bool:
+    size = image.source.size
+    for operation in image.program:
+        if isinstance(operation, Resize):
+            shrink = max(size[0] / operation.size[0], size[1] / operation.size[1])
+            if shrink > MAX_SHRINK or is_strip(operation, (image.height, image.width)):
+                return False
+        size = getattr(operation, "size", size)
+    return image.source.size[0] * image.source.size[1] <= MAX_PIXELS
 
 
 class Decoding:
     """The mover's part."""
 
-    def __init__(self, recipe: Recipe, reading: Reading) -> None:
-        self._recipe = recipe
-        self._reading = reading
-        self._normalise = Normaliser(recipe.normalise)
+    def __init__(self, job: RenderingJob) -> None:
+        self._selection, (self._output,) = job.selection, job.outputs
+        self._normalise = job.normalise and Normaliser(job.normalise)
         self._blend: bool | None = None
 
     def finish(self, loaded: Loaded, stream: HostStream) -> Loaded:
         if self._blend is None:
             self._blend = gpu_jpeg.repeats_colour(stream.device)
-        output, samples = self._recipe.output, loaded.data
-        labels = stream.upload(torch.from_numpy(self._reading.selection.labels(loaded.indices)))
-        canvas = labels.new_full((len(samples), *output.shape), PADDING, dtype=torch.float32)
+        output, samples = self._output, loaded.data
+        labels = stream.upload(torch.from_numpy(self._selection.labels(loaded.indices)))
+        canvas = labels.new_zeros((len(samples), *output.shape), dtype=torch.float32)
         from_cpu = {at: sample for at, sample in enumerate(samples) if not isinstance(sample, _Encoded)}
         failed = {}
         for at, image in _decoded(samples, stream.device):
@@ -114,10 +102,10 @@ class Decoding:
             if image is not None:
                 image = image[None].to(torch.float32, memory_format=torch.contiguous_format)
                 image = gpu_jpeg.blend_colour(image, sample.file.cell) if self._blend else image
-                _place(image, sample, self._recipe.resize.interpolation, canvas[at])
+                canvas[at] = _run(image, TURNS[sample.orientation] + sample.image.program)[0]
                 continue
             try:
-                from_cpu[at] = self._reading.on_cpu(sample.name, sample.data, sample.seed)
+                from_cpu[at] = sample.image.pixels(in_planes=True)
             except BadImageError as error:
                 failed[at] = Skipped(error.path, error.reason)
         pixels = _to_levels(canvas).to(torch.uint8, memory_format=output.memory_format)
@@ -130,7 +118,7 @@ class Decoding:
                 return loaded
             good = stream.upload(torch.from_numpy(np.setdiff1d(np.arange(len(samples)), list(failed))))
             pixels, labels = pixels[good].contiguous(memory_format=output.memory_format), labels[good]
-        return loaded._replace(data=(self._normalise(pixels, stream), labels))
+        return loaded._replace(data=(self._normalise(pixels, stream) if self._normalise else pixels, labels))
 
 
 def _decoded(samples: list[Any], device: torch.device) -> Iterator[tuple[int, torch.Tensor | None]]:
@@ -159,23 +147,22 @@ def _groups(samples: list[Any]) -> Iterator[list[int]]:
         yield group
 
 
-def _place(image: torch.Tensor, sample: _Encoded, mode: str, out: torch.Tensor) -> None:
-    """Resize as Pillow does: across, to whole levels, then down. Nothing here waits for the device."""
-    rows, columns, flip = sample.layout
-    if sample.orientation > 4:
-        image = image.transpose(2, 3)
-    if sample.orientation in _MIRRORS:
-        image = image.flip(_MIRRORS[sample.orientation])
-    image = image[:, :, int(rows.start) : int(rows.stop), int(columns.start) : int(columns.stop)].contiguous()
-    image = _to_levels(interpolate(image, (image.shape[2], columns.resized), mode=mode, antialias=True))
-    image = interpolate(image, (rows.resized, columns.resized), mode=mode, antialias=True)[0]
-    top, left = max(0, rows.offset), max(0, columns.offset)
-    image = image[
-        :, top - rows.offset : out.shape[1] - rows.offset, left - columns.offset : out.shape[2] - columns.offset
-    ]
-    if flip:
-        image, left = image.flip(2), out.shape[2] - left - image.shape[2]
-    out[:, top : top + image.shape[1], left : left + image.shape[2]] = image
+def _run(image: torch.Tensor, program: Program) -> torch.Tensor:
+    """On floats of shape [1, 3, H, W]. Nothing here waits for the device."""
+    for operation in program:
+        height, width = image.shape[2:]
+        if isinstance(operation, Resize):  # as Pillow does: one axis, to whole levels, and then the other
+            between = (operation.size[0], width) if operation.down_first else (height, operation.size[1])
+            image = _to_levels(interpolate(image.contiguous(), between, mode=_MODES[operation.filter], antialias=True))
+            image = interpolate(image, operation.size, mode=_MODES[operation.filter], antialias=True)
+        elif isinstance(operation, Crop):
+            (rows, columns), top, left, _, colour = operation
+            image = pad(image, (-left, left + columns - width, -top, top + rows - height), value=colour[0])
+        else:
+            image = (
+                image.flip(2 if operation.is_vertical else 3) if isinstance(operation, Flip) else image.transpose(2, 3)
+            )
+    return image
 
 
 def _to_levels(values: torch.Tensor) -> torch.Tensor:

@@ -9,7 +9,7 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe, heap, reduction
 from typing import Any
@@ -76,29 +76,58 @@ class Memory:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.count, self.size, length, block = state
+        self.shared = True
         if LAZY_SHARING:
             self._map(block.detach(), length)
         else:
             self._arena, self._block = block, block.buffer
 
 
-class Slots:
-    """Which slots are free and which are lent. It expects SPARE more of them than batches in flight."""
+class PinnedMemory(Memory):
+    """Slots that a device copies from directly. Each is allocated when it is first used."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, count: int, size: int, device: torch.device) -> None:
+        self.count, self.size, self.shared = count, size, False
+        self._device = device
+        self._slots: dict[int, torch.Tensor] = {}
+
+    def slot(self, number: int) -> np.ndarray:
+        if number not in self._slots:
+            with torch.get_device_module(self._device).device(self._device):  # or the first device would get a context
+                self._slots.setdefault(number, torch.empty(self.size, dtype=torch.uint8, device="cpu", pin_memory=True))
+        return self._slots[number].numpy()
+
+    def discard(self, number: int) -> None:
+        self._slots.pop(number, None)
+
+
+class Slots:
+    """Which slots are free and which are lent. Workers that share the memory may each take from slots of their own."""
+
+    def __init__(self, memory: Memory, most_lent: int = SPARE) -> None:
         self.memory = memory
-        self._free = list(range(memory.count))
+        self._most_lent = most_lent
+        self._is_taken = Memory(1, memory.count, shared=memory.shared)
         self._lent: dict[int, weakref.ref[np.ndarray]] = {}
         self._forked: dict[int, Any] = {}  # for a slot that was lent during a fork, the reading end of its pipe
         if memory.shared:
             _SHARED.add(self)
 
-    def take(self) -> int:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lent": {}, "_forked": {}}
+
+    def take(self, among: Iterable[int] | None = None) -> int | None:
+        """The first free one, so that the spare ones stay untouched."""
         self._collect()
-        return self._free.pop()  # the one most recently used, so that the spare ones stay untouched
+        is_taken = self._is_taken.slot(0).data
+        for number in range(self.memory.count) if among is None else among:
+            if not is_taken[number]:
+                is_taken[number] = 1
+                return number
+        return None
 
     def give_back(self, number: int) -> None:
-        self._free.append(number)
+        self._is_taken.slot(0)[number] = 0
 
     def lend(self, number: int, length: int) -> np.ndarray:
         """The slot's first bytes, for as long as the very array that is returned lives.
@@ -107,11 +136,18 @@ class Slots:
         """
         view = self.memory.slot(number)[:length]
         self._collect()
-        if len(self._lent) < SPARE:
-            self._lent[number] = weakref.ref(view)
-        else:
+        if len(self._lent) >= self._most_lent:
             view = view.copy()
             self.give_back(number)
+            return view
+        lent, forked, is_taken, owner = self._lent, self._forked, self._is_taken, os.getpid()
+
+        def dropped(_: object, process: Callable[[], int] = os.getpid) -> None:
+            if number not in forked and process() == owner:
+                del lent[number]
+                is_taken.slot(0)[number] = 0
+
+        lent[number] = weakref.ref(view, dropped)
         return view
 
     def close(self) -> None:
@@ -133,13 +169,11 @@ class Slots:
                     weakref.finalize(view, writer.close)
 
     def _collect(self) -> None:
-        for number in [number for number, view in self._lent.items() if view() is None]:
-            if number in self._forked:
-                if (reader := self._forked[number]) is None or not reader.poll():
-                    continue
+        for number, reader in list(self._forked.items()):
+            if reader is not None and self._lent[number]() is None and reader.poll():
+                del self._lent[number]
                 self._forked.pop(number).close()
-            del self._lent[number]
-            self.give_back(number)
+                self.give_back(number)
 
 
 _SHARED: weakref.WeakSet[Slots] = weakref.WeakSet()

@@ -31,7 +31,7 @@ from .. import seeds
 from ..datasets.jobs import Job
 from ..errors import WorkerError
 from ..options import Options
-from .batch_pickle import pack
+from .batch_pickle import SlotWriter
 from .buffers import LAZY_SHARING, Memory
 from .scheduler import Scheduler
 from .signals import EXIT_SECONDS, cause_of_death, ctrl_c_delayed
@@ -204,7 +204,9 @@ def _for_the_pipe(reply: Reply, piece: Piece, memory: Memory) -> Reply:
     error = reply.error
     if error is None:
         try:
-            return reply if piece.in_place else reply._replace(value=pack(reply.value, memory.slot(piece.slot)))
+            return (
+                reply if piece.in_place else reply._replace(value=SlotWriter(memory.slot(piece.slot)).pack(reply.value))
+            )
         except Exception as unpicklable:
             error = unpicklable
     text = "".join(traceback.format_exception(error))  # a traceback cannot be pickled

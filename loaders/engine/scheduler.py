@@ -121,7 +121,10 @@ class _Run:
         self._replies: dict[int, Reply] = {}
 
     def submit(self, task: Task, piece_size: int | None) -> None:
-        batch = _Pending(task, self._slots.take())
+        slot = self._slots.take()
+        assert slot is not None  # there are SPARE more than batches in flight
+        self._pool.memory.slot(slot)  # so that no worker is the first to use it, and has to call on a device
+        batch = _Pending(task, slot)
         self.pending.append(batch)
         for start in range(0, len(task.indices), piece_size) if piece_size else [0]:
             part = task.part(start, start + piece_size) if piece_size else task

@@ -20,7 +20,7 @@ import torch
 from .. import seeds
 from ..datasets.jobs import Job
 from ..options import Options
-from .buffers import Memory
+from .buffers import Memory, PinnedMemory
 from .scheduler import Scheduler
 from .worker import Piece, Reply, Status, Worker
 
@@ -34,7 +34,7 @@ def on_threads(job: Job, options: Options) -> Scheduler:
 
 class ThreadPool:
     def __init__(self, job: Job, options: Options, slots: int, slot_bytes: int) -> None:
-        self.memory = Memory(slots, slot_bytes, shared=False)
+        self.memory = _memory_for(options, slots, slot_bytes)
         self.status = Status(options.num_workers, shared=False)
         self._job = job
         self._pieces: SimpleQueue[Piece | None] = SimpleQueue()
@@ -70,7 +70,7 @@ class ThreadPool:
 
     def _serve(self, number: int, job: Job, options: Options) -> None:
         try:
-            _use_one_core()
+            use_one_core()
             if options.worker_init_fn:
                 options.worker_init_fn(number)
         except BaseException as error:
@@ -85,7 +85,7 @@ class NoPool:
     """Loads a piece only when the consumer is waiting for it."""
 
     def __init__(self, job: Job, options: Options, slots: int, slot_bytes: int) -> None:
-        self.memory = Memory(slots, slot_bytes, shared=False)
+        self.memory = _memory_for(options, slots, slot_bytes)
         self.status = Status(1, shared=False)
         self._worker = Worker(0, job, self.memory, self.status, alone=True)
         self._job = job
@@ -105,7 +105,13 @@ class NoPool:
         self._pieces.clear()
 
 
-def _use_one_core() -> None:
+def _memory_for(options: Options, slots: int, slot_bytes: int) -> Memory:
+    if slot_bytes and options.device.type != "cpu" and options.pin_memory is not False:
+        return PinnedMemory(slots, slot_bytes, options.device)
+    return Memory(slots, slot_bytes, shared=False)
+
+
+def use_one_core() -> None:
     """Stop torch's operators from fanning out in this thread. torch.set_num_threads would reach the user's too."""
     torch.get_num_threads()  # a thread's first call sets OpenMP's count, and would undo ours
     with suppress(OSError, AttributeError, TypeError):  # where torch does not expose OpenMP, only speed suffers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -71,10 +72,11 @@ class Behaviour:
         assert self.variant
         return self._repeats(self.variant.features) or bool(self._match(self._run(_Runs([])), [self.variant]))
 
-    def gives(self, stored: list[torch.Tensor], fresh: torch.Tensor, images: torch.Tensor) -> bool:
+    def gives(self, stored: list[torch.Tensor], fresh: torch.Tensor, images: torch.Tensor, indices: list[int]) -> bool:
         assert self.variant
         tolerance = max(self._encoding.rounding(images, fresh), NOISE_MARGIN * self.variant.noise)
-        return comparison.are_same(stored, fresh, images, self._encoding.run, tolerance, self._batch_size)
+        earlier = partial(self._encoding.earlier_images, indices)
+        return comparison.are_same(stored, fresh, images, self._encoding.run, tolerance, self._batch_size, earlier)
 
     def _repeats(self, features: torch.Tensor | None) -> bool:
         """The cheapest test, of one image. Rounding or noise may fail it."""

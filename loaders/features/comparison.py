@@ -53,14 +53,22 @@ def noise_limit(runs: Sequence[torch.Tensor | None]) -> float:
 
 
 def are_same(
-    stored: list[torch.Tensor], fresh: torch.Tensor, images: torch.Tensor, run: Run, tolerance: float, batch_size: int
+    stored: list[torch.Tensor],
+    fresh: torch.Tensor,
+    images: torch.Tensor,
+    run: Run,
+    tolerance: float,
+    batch_size: int,
+    earlier: Callable[[], torch.Tensor | None],
 ) -> bool:
-    """`fresh` is what `run` gave for `images`.
+    """`fresh` is what `run` gave for `images`. Stored features may also be those of the `earlier` release's images.
 
     Beyond the tolerance, the image that differs most is encoded again, as a full batch of copies. That shows how much
     the model varies by itself, from run to run and with the batch.
     """
     distances = list(map(distance, stored, fresh))
+    if max(distances) > tolerance and (others := earlier()) is not None:
+        distances = list(map(min, distances, map(distance, stored, run(others))))
     worst = int(np.argmax(distances))
     if distances[worst] <= tolerance:
         return True

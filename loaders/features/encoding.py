@@ -15,13 +15,14 @@ import torch
 from torch import nn
 
 from .. import seeds
-from ..pipeline.compiled import CompiledTransform
-from ..datasets.image import ImageDataset
-from ..datasets.unwrap import layers
-from ..codecs import DECODERS
 from ..codecs.any_format import UPRIGHT
-from ..errors import BadImageError
 from ..create.loader import Loader
+from ..datasets.image import ImageDataset
+from ..datasets.wrappers import layers
+from ..errors import BadImageError
+from ..migrations.resizes import earlier_images
+from ..pipeline.compiled import CompiledTransform
+from ..stores import keys
 from ..stores.keys import digest
 from . import comparison, fingerprint, model_code
 
@@ -55,7 +56,7 @@ def check_model(model: Model, version: str | int | None) -> nn.Module | None:
 
 def decoder_name(loader: Loader) -> str:
     """The decoder as the key has it."""
-    name = DECODERS[loader._options.decoder].cached_as
+    name = keys.decoder_name(loader._options.decoder)
     on_device = getattr(loader._strategy, "host_job", loader._job).decodes_on_device
     return f"nvjpeg, {name}" if on_device else name  # the named decoder still takes the files that nvjpeg refuses
 
@@ -70,11 +71,12 @@ class Encoding:
                 "FeatureCache needs a loader over an ImageDataset, or a Subset or ConcatDataset of some, without "
                 "collate_fn."
             )
-        dataset, recipe = job.selection.parts[0], job.recipe
+        dataset = job.selection.parts[0]
+        preprocess, augment = dataset.preprocess, dataset.augment
         if any(_making(part) != _making(dataset) for part in job.selection.parts):
             raise ValueError("FeatureCache needs the same preprocess or transform in all the joined data sets.")
         compiled = dataset.transform if isinstance(dataset.transform, CompiledTransform) else None
-        if recipe and recipe.random:
+        if augment and (augment.crop_scale or augment.flip):
             raise ValueError(f"{RANDOM} Leave out augment.")
         if compiled and compiled._pipeline.is_random:
             raise ValueError(f"{RANDOM} Take the random steps out of the transform.")
@@ -104,14 +106,14 @@ class Encoding:
             version,
             None if module is None else fingerprint.of_module(module),
             "" if isinstance(model, nn.Module) else fingerprint.describe(model),
-            fingerprint.describe(recipe and [type(dataset.preprocess).__qualname__, recipe.fingerprint]),
+            fingerprint.describe(preprocess and [type(preprocess).__qualname__, keys.settings_of(preprocess)]),
             # A transform's repr shows some changes, such as another size, that the user may forget to version.
-            decoder_name(loader) if recipe else steps or re.sub(r" at 0x\w+", "", repr(dataset.transform)),
+            decoder_name(loader) if preprocess else steps or re.sub(r" at 0x\w+", "", repr(dataset.transform)),
             self._autocast,
             _lowered_precision(),
             *_reading(dataset),
         )
-        pixels = "{} x {}".format(*recipe.resize.size) if recipe else "a transform"
+        pixels = "{} x {}".format(*preprocess.size) if preprocess else "a transform"
         self.title = f"{name}, {pixels}, {options.device.type}" + ("" if version is None else f", version {version}")
 
     def begin(self) -> None:
@@ -155,6 +157,9 @@ class Encoding:
     def rounding(self, images: torch.Tensor, features: torch.Tensor) -> float:
         dtypes = [images.dtype, features.dtype, *self._autocast.values(), *(each.dtype for each in self._tensors())]
         return comparison.rounding(dtypes, on_cpu=self._loader._options.device.type == "cpu")
+
+    def earlier_images(self, indices: list[int]) -> torch.Tensor | None:
+        return earlier_images(self._loader, indices)
 
     def as_input(self, images: torch.Tensor) -> torch.Tensor:
         return images.to(self._loader._options.device)
@@ -224,7 +229,7 @@ def _reading(dataset: ImageDataset) -> list[object]:
     """The options beside `transform=` that are not at their defaults."""
     options = [each for each in dataset._decode.fingerprint if each not in UPRIGHT.fingerprint]
     compiled = dataset.transform if isinstance(dataset.transform, CompiledTransform) else None
-    return [*options, *([("exif", compiled._exif)] if compiled and compiled._exif is not None else [])]
+    return [*options, *(compiled._options.items() if compiled else ())]
 
 
 def _lowered_precision() -> list[str]:

@@ -160,7 +160,8 @@ class Pass:
                 rows = self._rows(compared, contents)
                 if rows and images is not None and fresh is not None:
                     stored, places = [codec.stack([row])[0] for row in rows.values()], list(rows)
-                    self._judge(compared, is_same=behaviour.gives(stored, fresh[places].cpu(), images[places]))
+                    indices = [loaded.indices[at] for at in places]
+                    self._judge(compared, is_same=behaviour.gives(stored, fresh[places].cpu(), images[places], indices))
                 elif prefix:  # the images cannot be loaded now, which leaves only the probe to go by
                     self._judge(prefix, is_same=prefix == own)
         self._ran()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ..codecs.options import Decode
 from ..codecs.range_survey import RangeSurvey
 from ..sources.local import LocalFiles
-from ..codecs.options import Decode
 
 MOVED = {
     "loaders.preprocess": "loaders.pipeline.preprocess",

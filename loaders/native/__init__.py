@@ -16,8 +16,8 @@ except ImportError as error:
         why_missing = f"it cannot be loaded ({error})"
 
 COST = (
-    "A Preprocess runs at about half its speed. Compiled recipes and loaders.DataLoader run your own transform, "
-    "so they are no faster than torch."
+    "A Preprocess runs in Pillow, and compiled recipes and loaders.DataLoader run your own transform, so they are "
+    "hardly faster than torch."
 )
 if os.path.exists(os.path.join(os.path.dirname(__file__), "..", "..", "setup.py")):
     FIX = (

@@ -1,5 +1,6 @@
 /* What every C file here uses. */
 #pragma once
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -26,13 +27,33 @@
 #define RARELY(condition) (condition)
 #endif
 
+/* AddressSanitizer sees an overrun from one field of a struct into the next only if there is a poisoned gap between. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HAS_SANITIZER
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(HAS_SANITIZER)
+#include <sanitizer/asan_interface.h>
+#define GAP(name) uint64_t name[64];
+#define POISON(gap) ASAN_POISON_MEMORY_REGION(gap, sizeof gap)
+#else
+#define GAP(name)
+#define POISON(gap) ((void)0)
+#endif
+
 /* IRREGULAR is for a JPEG that we leave to libjpeg-turbo, whether it is damaged or only unusual. */
 typedef enum { DONE, IRREGULAR, NO_MEMORY } Outcome;
+
+typedef struct Kernels Kernels;
 
 static inline uint8_t clamp_to_byte(int value) { return (uint8_t)MAX(0, MIN(value, 255)); }
 
 /* Memory that is used for one picture after another, since fresh memory costs page faults. */
-typedef struct { void *memory; size_t size; } Buffer;
+typedef struct {
+    void *memory;
+    size_t size;
+} Buffer;
 
 static inline void discard(Buffer *buffer) { free(buffer->memory), *buffer = (Buffer){0}; }
 

@@ -30,8 +30,9 @@ struct Kernels {
 
     void (*prepare)(Filter *); /* for `across`; may be NULL */
     void (*across)(const Filter *, const uint8_t *source[ROWS], uint8_t *planes[ROWS], ptrdiff_t pitch);
-    void (*down)(const uint8_t **rows, const int16_t *weights, ptrdiff_t taps, int bits, uint8_t *line, ptrdiff_t n);
-    void (*floats)(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, float scale, float shift);
+    void (*down)(const Filter *, ptrdiff_t y, const uint8_t **rows, uint8_t *line, ptrdiff_t n);
+    /* `n` is a multiple of 16. NULL without a fused multiply-add, which leaves the table. */
+    void (*floats)(const uint8_t *levels, float *out, ptrdiff_t n, const Formula *);
     void (*finish_floats)(void); /* makes them visible to other threads; may be NULL */
 
     void (*look_up)(uint8_t *levels, const uint8_t table[256], ptrdiff_t n); /* in place */
@@ -50,5 +51,5 @@ static const Kernels *const ALL_KERNELS[] = {
 #ifdef HAS_NEON_KERNELS
     &NEON,
 #endif
-    &PORTABLE, NULL,
+    &PORTABLE,    NULL,
 };

@@ -1,6 +1,6 @@
-"""`loaders.compile`: run a torchvision or timm pipeline in our C.
+"""From a source's item to a tensor.
 
-    the user's transform --readers--> steps --draws, for each picture--> a LazyImage's operations --C--> tensors
+    a Preprocess, or the user's transform --readers--> steps --draws, for each image--> operations --our C--> the batch
 
-A step that has no reader, or whose reader declines it, runs as the user's own object on the LazyImage so far.
+A transform that has no reader, or whose reader declines it, runs as the user's own object on the image so far.
 """

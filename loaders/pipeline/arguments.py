@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,27 @@ import torch
 from PIL import Image, ImageFile
 from torchvision import tv_tensors
 
-from ..codecs import jpeg_header, jpeg_scans, loading
-from .source_image import SourceImage, upright
+from ..codecs import jpeg, jpeg_header, jpeg_scans, loading
+from ..codecs.options import Decode
+from .readers import patches
+from .source_image import SourceImage, pillow_opens, upright
 
 _ENCODED = (bytes, bytearray, memoryview)
 FILES = (str, os.PathLike, *_ENCODED)
 
 
-def origin_of(image: Any, *, exif: bool) -> SourceImage:
-    if isinstance(image, FILES):
-        data = _read(image)
-        return SourceImage.of_converted(data, partial(_open_in_rgb, data, image), exif=exif)
-    return SourceImage.of_value(upright(image) if exif and isinstance(image, Image.Image) else image)
+def source_of(image: Any, decode: Decode, decoder: str) -> SourceImage:
+    if not isinstance(image, FILES):
+        return SourceImage.of_value(upright(image) if decode.exif and isinstance(image, Image.Image) else image)
+    data = _read(image)
+
+    def open_image() -> Image.Image:
+        return upright(_open_in_rgb(data, image)) if decode.exif else _open_in_rgb(data, image)
+
+    found = jpeg.inspect(data, "pillow" if patches.is_patch(Image.open) else decoder, exif=decode.exif)
+    if found and pillow_opens(found.size):
+        return SourceImage.of_jpeg(found, open_image, may_reduce=decode.draft)
+    return SourceImage.of_value(open_image())
 
 
 def is_mask(second: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Random crops and flips, declared so that every decoder can apply the same draws."""
+"""Random crops and flips, on top of a Preprocess."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Augment:
-    """A random resized crop and a horizontal flip, with torchvision's distributions. Each is off until it is set.
+    """A random resized crop and a horizontal flip, with torchvision's draws. Each is off until it is set.
 
     Args:
         crop_scale: the range of the crop's area, as a share of the picture's; (0.08, 1.0) is usual. The crop is

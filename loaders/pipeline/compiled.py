@@ -16,37 +16,53 @@ from ..checks import one_of
 from ..codecs.options import Decode
 from . import arguments, readers
 from .explanation import explain
-from .image_type import PILLOW, ImageType
-from .source_image import SourceImage, upright
-from .pipeline import Pipeline, flattened
+from .lazy_image import values
+from .pipeline import START, Pipeline, flattened
+from .readers import comparison
 from .readers.settings import library_of
 from .renderer import PillowRenderer, Renderer
-from .steps.base import ImageSpec
+from .source_image import SourceImage, upright
 
 Transform = Callable[..., Any]
+_DEFAULTS: dict[str, Any] = {"exif": None, "draft": False, "memory_format": torch.contiguous_format}
 
 
-def compile(transform: Transform | Sequence[Transform], *, exif: bool | None = None) -> CompiledTransform:
-    """A transform that gives what yours gives, with each step that we know run in C.
+def compile(
+    transform: Transform | Sequence[Transform],
+    *,
+    exif: bool | None = None,
+    draft: bool = False,
+    memory_format: torch.memory_format = torch.contiguous_format,
+) -> CompiledTransform:
+    """A transform that gives what yours gives from the same seed, with each step that we know run in C.
 
     Args:
         transform: a torchvision (v1 or v2) or timm pipeline, or any other callable on a Pillow image. A list of them
             gives a list of views from one decode. Its settings are read now, and later changes to it do not count.
-        exif: whether to turn each picture upright first, as its EXIF orientation says. Without it, an ImageDataset
-            decides, and a picture that you pass yourself stays as it is stored.
+        exif: whether to turn each image upright first, as its EXIF orientation says. Without it, an ImageDataset
+            decides, and an image that you pass yourself stays as it is stored.
+        draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size before a resize. Faster, and no longer exact.
+        memory_format: `torch.channels_last` has our loaders write their batches so, where the images' size is fixed.
     """
     native.warn_if_missing()
-    exif = one_of("exif", exif, (True, False, None))
+    given = {
+        "exif": one_of("exif", exif, (True, False, None)),
+        "draft": one_of("draft", draft, (True, False)),
+        "memory_format": one_of("memory_format", memory_format, (torch.contiguous_format, torch.channels_last)),
+    }
+    options = {name: value for name, value in given.items() if value != _DEFAULTS[name]}
     if isinstance(transform, CompiledTransform):
-        return transform if exif is None else CompiledTransform(transform._original, exif)
-    return CompiledTransform(transform, exif)
+        return CompiledTransform(transform._original, transform._options | options) if options else transform
+    return CompiledTransform(transform, options)
 
 
 class CompiledTransform:
     """Made by `compile`. Call it with a path, encoded bytes or a Pillow image, or give it to an ImageDataset."""
 
-    def __init__(self, transform: Transform | Sequence[Transform], exif: bool | None = None) -> None:
-        self._exif = exif
+    def __init__(self, transform: Transform | Sequence[Transform], options: dict[str, Any]) -> None:
+        self._options = options  # those that are not at their defaults
+        self._decode = Decode(options.get("exif", False), options.get("draft", False))
+        self._decoder = "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
         self._has_views = isinstance(transform, list | tuple)
         given: list[Any] = list(transform) if isinstance(transform, list | tuple) else [transform]
         if not given or not all(callable(each) and not isinstance(each, type) for each in given):
@@ -55,7 +71,7 @@ class CompiledTransform:
             )
         given = [
             each._original
-            if isinstance(each, CompiledTransform) and not each._has_views and each._exif in (None, exif)
+            if isinstance(each, CompiledTransform) and not each._has_views and each._options.items() <= options.items()
             else each
             for each in given
         ]
@@ -63,10 +79,9 @@ class CompiledTransform:
         copies = {id(each): readers.snapshot(each) for each in given}
         steps = {key: tuple(flattened(readers.read(copy))) for key, copy in copies.items()}
         self._originals = [copies[id(each)] for each in given]
-        self._pipeline = Pipeline([steps[id(each)] for each in given])
-        self._pipelines = {PILLOW: self._pipeline}
+        self._pipeline = Pipeline([steps[id(each)] for each in given], START, (_DEFAULTS | options)["memory_format"])
         # Steps that were meant for a Compose: those before ToTensor give Pillow images, and ToTensor itself does not.
-        if {end.form.is_tensor for end in self._pipeline.ends if end.form} == {True, False}:
+        if {end.image_type.is_tensor for end in self._pipeline.ends if end.image_type} == {True, False}:
             warnings.warn(
                 f"compile got a list, so it makes {len(given)} views of each image, of which only some are tensors. "
                 "To run these transforms one after another, put them in a Compose.",
@@ -82,16 +97,16 @@ class CompiledTransform:
     def fingerprint(self) -> str | None:
         """It changes with any setting that changes the images. None if a step runs as the original."""
         steps = self._pipeline.fingerprint
-        return steps if steps is None or self._exif is None else f"{steps}, exif={self._exif}"
+        return steps and steps + self._options_text
 
     def explain(self) -> str:
         """Which steps are native, which run as the original, and why."""
-        return explain(self._pipeline, has_views=self._has_views)
+        return explain(self._pipeline, self._decoder, has_views=self._has_views)
 
     def __call__(self, image: Any, *others: Any, mask: Any = None) -> Any:
         """With a mask, a v2 pipeline gives the image and the mask. A second file or array is one too."""
-        exif = bool(self._exif)
-        origin = arguments.origin_of(image, exif=exif)
+        exif = self._decode.exif
+        source = arguments.source_of(image, self._decode, self._decoder)
         if mask is None and len(others) == 1:
             if arguments.is_mask(others[0]):
                 mask, others = others[0], ()
@@ -102,34 +117,32 @@ class CompiledTransform:
                     stacklevel=2,
                 )
         if mask is not None:
-            self._check_mask(origin, mask := arguments.mask_of(mask, exif=exif))
-        if others or not origin.form:  # boxes, a second image, or an image that our steps cannot take
+            self._check_mask(source, mask := arguments.mask_of(mask, exif=exif))
+        if others or not source.image_type:  # boxes, a second image, or an image that our steps cannot take
             others = tuple(upright(each) if exif and isinstance(each, Image.Image) else each for each in others)
             rest = others if mask is None else (mask, *others)
-            return self._result([each(origin.value(), *rest) for each in self._originals])
-        pipeline = self._pipeline_from(origin.form)
-        seed = current_sample.draw_seed() if pipeline.is_random and native.kernel else 0
-        return self._result(pipeline.run(origin, seed, mask))
+            return self._result([each(source.value(), *rest) for each in self._originals])
+        images = self._pipeline.record(source, current_sample.draws(), mask)
+        pairs = zip(values(images), images, strict=True)
+        return self._result([value if mask is None else (value, image.mask) for value, image in pairs])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the user's own objects are kept, so a pickle holds nothing that a later release may change."""
-        return compile if self._exif is None else partial(compile, exif=self._exif), (self._original,)
+        return partial(compile, **self._options) if self._options else compile, (self._original,)
 
     def __repr__(self) -> str:
-        return f"loaders.compile({self._original!r}{'' if self._exif is None else f', exif={self._exif}'})"
+        return f"loaders.compile({self._original!r}{self._options_text})"
 
     def _renderer_for(self, decode: Decode | None) -> Renderer:
         """For an ImageDataset that decodes so, or with None for a data set that opens its files with Pillow."""
         if decode is None:
-            return PillowRenderer(self._pipeline, Decode(bool(self._exif), False), has_views=self._has_views)
-        decode = decode if self._exif is None else replace(decode, exif=self._exif)
-        return Renderer(self._pipeline, decode, has_views=self._has_views)
+            return PillowRenderer(self._pipeline, self._decode, self._decoder, has_views=self._has_views)
+        decode = replace(decode, exif=self._options.get("exif", decode.exif), draft=self._decode.draft)
+        return Renderer(self._pipeline, decode, self._decoder, has_views=self._has_views)
 
-    def _pipeline_from(self, form: ImageType) -> Pipeline:
-        """Which steps are ours, and so whether we draw at all, depends on what the first one is given."""
-        if form not in self._pipelines:
-            self._pipelines[form] = Pipeline(self._pipeline.views, ImageSpec(frozenset([form])))
-        return self._pipelines[form]
+    @property
+    def _options_text(self) -> str:
+        return "".join(f", {name}={value}" for name, value in self._options.items())
 
     @property
     def _original(self) -> Any:
@@ -138,14 +151,14 @@ class CompiledTransform:
     def _result(self, views: list[Any]) -> Any:
         return views if self._has_views else views[0]
 
-    def _check_mask(self, origin: SourceImage, mask: torch.Tensor) -> None:
+    def _check_mask(self, source: SourceImage, mask: torch.Tensor) -> None:
         for each in (*self._originals, *(step.original for steps in self._pipeline.views for step in steps)):
             if library_of(type(each)) in ("v1", "timm", "torch"):
                 raise TypeError(
                     f"{type(each).__name__} from {type(each).__module__} takes no mask. Use torchvision.transforms.v2."
                 )
-        if origin.form and tuple(mask.shape[-2:]) != origin.size:
-            sizes = "The mask is {} x {}, and its image {} x {}.".format(*mask.shape[-2:], *origin.size)
+        if source.image_type and tuple(mask.shape[-2:]) != source.size:
+            sizes = "The mask is {} x {}, and its image {} x {}.".format(*mask.shape[-2:], *source.size)
             raise ValueError(f"{sizes} They must have the same height and width. Put any other array in a dict.")
 
 

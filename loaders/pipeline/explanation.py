@@ -7,8 +7,8 @@ from .pipeline import Pipeline
 from .steps.base import StepInfo
 
 
-def explain(pipeline: Pipeline, *, has_views: bool) -> str:
-    steps = [line for lines in pipeline.lines for line in lines if not line.is_group]
+def explain(pipeline: Pipeline, decoder: str, *, has_views: bool) -> str:
+    steps = [line for lines in pipeline.infos for line in lines if not line.is_group]
     if not native.kernel:
         return (
             "Every step runs as the original: our C code is missing. Reinstall loaderbench with a C compiler at hand."
@@ -20,12 +20,14 @@ def explain(pipeline: Pipeline, *, has_views: bool) -> str:
         else "Every step is native."
     ]
     seen: list[list[StepInfo]] = []
-    for number, lines in enumerate(pipeline.lines, 1):
+    for number, lines in enumerate(pipeline.infos, 1):
         if has_views:
             rows.append(f"View {number}:" + (f" as view {seen.index(lines) + 1}" if lines in seen else ""))
         if lines not in seen:
             rows += _rows(lines)
         seen.append(lines)
+    if decoder == "pillow":
+        rows.append("Pillow decodes the JPEGs, since this build of it gives other bytes than our decoder.")
     return "\n".join(rows)
 
 

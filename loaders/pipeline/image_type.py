@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,13 +11,12 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from ..contracts import as_array
-from .levels import Levels
+from .levels import BYTES, SCALINGS, Formula, Levels
 
 MAX_SIDE = 65_535  # these two are native/steps/program.h's
 MAX_PIXELS = 1 << 28
 TENSORS = (torch.Tensor, tv_tensors.Image)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-BYTES = Levels((1.0,) * 3, (0.0,) * 3, bytes(range(256)) * 3)
 
 
 class ImageType(NamedTuple):
@@ -32,7 +32,7 @@ class ImageType(NamedTuple):
         return self.type is not Image.Image
 
     def ramp(self) -> Any:
-        """A picture of this form, one pixel high, with each of the 256 levels."""
+        """An image of this type, one pixel high, with each of the 256 levels."""
         if not self.is_tensor:
             return Image.frombytes("L", (256, 1), BYTES.table[:256]).convert("RGB" if self.channels == 3 else "L")
         values = torch.frombuffer(bytearray(self.levels.table), dtype=self.dtype)
@@ -46,8 +46,8 @@ def fits(height: int, width: int) -> bool:
     return 0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE and height * width <= MAX_PIXELS
 
 
-def form_of(value: object) -> ImageType | None:
-    """None unless it is a picture in bytes, which is all that our steps can start from."""
+def type_of(value: object) -> ImageType | None:
+    """None unless it is an image in bytes, which is all that our steps can start from."""
     if isinstance(value, Image.Image):
         if value.mode in ("RGB", "L") and fits(value.height, value.width):
             return ImageType(Image.Image, len(value.mode))
@@ -58,22 +58,16 @@ def form_of(value: object) -> ImageType | None:
     return None
 
 
-def form_of_ramp(ramp: object) -> ImageType | None:
-    """The form of what became of `ImageType.ramp`. None unless the C can write its values."""
-    if form := form_of(ramp):
+def type_of_ramp(ramp: object, formulas: Sequence[Formula] = SCALINGS) -> ImageType | None:
+    """The type of what became of `ImageType.ramp`. None unless the C can write its values. `formulas` may give them."""
+    if image_type := type_of(ramp):
         pixels = ramp.convert("RGB").tobytes() if isinstance(ramp, Image.Image) else None
-        unchanged = pixels == PILLOW.ramp().tobytes() if pixels else torch.equal(ramp, form.ramp())  # type: ignore[arg-type]
-        return form if unchanged else None
+        unchanged = pixels == PILLOW.ramp().tobytes() if pixels else torch.equal(ramp, image_type.ramp())  # type: ignore[arg-type]
+        return image_type if unchanged else None
     if not isinstance(ramp, torch.Tensor) or type(ramp) not in TENSORS or ramp.dtype not in FLOATS:
         return None
     if ramp.shape not in ((1, 1, 256), (3, 1, 256)) or not ramp.is_cpu or ramp.requires_grad:
         return None
-    table = ramp.as_subclass(torch.Tensor).expand(3, 1, 256).contiguous()
-    values = table[:, 0].double()
-    shift, scale = values[:, 0], (values[:, 255] - values[:, 0]) / 255
-    line = shift[:, None] + scale[:, None] * torch.arange(256, device="cpu")
-    on_line = ramp.dtype != torch.float32 or bool(((values - line).abs() <= scale.abs()[:, None] / 1000).all())
-    if not (on_line and values.isfinite().all() and scale.all() and values.abs().max() < 2**31):
-        return None
-    levels = Levels(tuple(scale.tolist()), tuple(shift.tolist()), as_array(table).tobytes())
-    return ImageType(type(ramp), len(ramp), ramp.dtype, levels)
+    table = as_array(ramp.as_subclass(torch.Tensor).expand(3, 1, 256).contiguous()).tobytes()
+    formula = next((each for each in formulas if each.table(ramp.dtype) == table), None)
+    return ImageType(type(ramp), len(ramp), ramp.dtype, Levels(table, formula))

@@ -1,59 +1,75 @@
-"""One view of one picture, on its way through the steps. They only add operations, which the C later runs together."""
+"""One view of one image, on its way through the steps. They only add operations, which the C later runs together."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
+from torchvision.transforms.functional import pil_to_tensor
 
-from .. import native
 from ..contracts import as_array
-from .image_type import ImageType, fits
+from . import pillow_operations
+from .image_type import fits
+from .operations import Crop, Operation, Pick, Program, Resize, Size, Warp
 from .source_image import SourceImage, as_value
 
-Operation = tuple[Any, ...]  # a name and its arguments, as native/steps/canvas.h lists them
+_SIZED = (Crop, Resize, Pick, Warp)
 
 
 class UnsupportedSize(Exception):
-    """Raised by a step, before it has changed the picture, to leave a picture of this size to the original."""
+    """Raised by a step, before it has drawn or changed anything, to leave an image of this size to the original."""
+
+
+class Patch(NamedTuple):
+    """Floats that erasing puts over a finished image."""
+
+    top: int
+    left: int
+    size: Size
+    values: torch.Tensor  # for each channel, either one or one for each pixel
 
 
 class LazyImage:
-    """`form` is None while it holds a value that our steps cannot take, and only the user's own can run."""
+    """`image_type` is None while it holds a value that our steps cannot take, and only the user's own can run."""
 
-    __slots__ = ("_first", "erasures", "form", "height", "mask", "operations", "origin", "width")
-    form: Any
+    __slots__ = ("_first", "height", "image_type", "is_interleaved", "mask", "operations", "patches", "source", "width")
+    image_type: Any
 
-    def __init__(self, origin: SourceImage, mask: Any = None) -> None:
-        self._first = origin
-        self._start(origin, mask)
+    def __init__(self, source: SourceImage, mask: Any = None) -> None:
+        self._first = source
+        self._start(source, mask)
 
-    def _start(self, origin: SourceImage, mask: Any) -> None:
-        self.origin = origin
+    def _start(self, source: SourceImage, mask: Any) -> None:
+        self.source = source
         self.mask = mask
-        self.form = origin.form if mask is None or not origin.form else origin.form._replace(mask=type(mask))
-        self.height, self.width = origin.size
+        self.image_type = (
+            source.image_type if mask is None or not source.image_type else source.image_type._replace(mask=type(mask))
+        )
+        self.height, self.width = source.size
+        # Whether the original's tensor would hold whole pixels side by side. A later sum of floats rounds by that.
+        self.is_interleaved = bool(self.image_type and self.image_type.is_tensor and source.is_interleaved)
         self.operations: list[Operation] = []
-        self.erasures: list[Operation] = []  # they hold finished values, and come last
+        self.patches: list[Patch] = []
 
-    def add(self, *operation: Any) -> None:
+    def add(self, operation: Operation) -> None:
         self.operations.append(operation)
+        if isinstance(operation, _SIZED):
+            self.height, self.width = operation.size
 
-    def add_sized(self, name: str, height: int, width: int, *arguments: float) -> None:
-        if not fits(height, width):
+    def add_within_limits(self, operation: Crop | Resize | Pick | Warp) -> None:
+        if not fits(*operation.size):
             raise UnsupportedSize
-        self.operations.append((name, height, width, *arguments))
-        self.height, self.width = height, width
+        self.add(operation)
 
     def call(self, transform: Callable[..., Any]) -> None:
         """Run the user's own object on what the steps so far have made."""
         value = self.value()
-        if self.origin is self._first and self.origin.form and self.is_untouched:
-            # It may work in place, and other views and the caller have this picture too.
-            value = value.clone() if self.form.is_tensor else value.copy()
+        if self.source is self._first and self.source.image_type and self.is_untouched:
+            # It may work in place, and other views and the caller have this image too.
+            value = value.clone() if self.image_type.is_tensor else value.copy()
         if self.mask is None:
             self._start(SourceImage.of_value(transform(value)), None)
         else:
@@ -63,60 +79,80 @@ class LazyImage:
     def value(self) -> Any:
         return values([self])[0]
 
-    def pixels(self) -> np.ndarray:
-        """[H, W, 3] bytes, of a picture that is still in bytes."""
-        if not self.operations:
-            return self.origin.pixels()
-        pixels = np.empty((1, self.height, self.width, 3), np.uint8)
-        write(0, [self], [pixels.transpose(0, 3, 1, 2)])
+    def empty(self) -> torch.Tensor:
+        channels, height, width = shape = self.image_type.channels, self.height, self.width
+        strides = (1, width * channels, channels) if self.is_interleaved else (height * width, width, 1)
+        return torch.empty_strided(shape, strides, dtype=self.image_type.dtype, device="cpu")
+
+    def pixels(self, *, in_planes: bool = False) -> np.ndarray:
+        """The levels, as [H, W, 3] or [3, H, W] bytes."""
+        if not (self.operations or in_planes):
+            return self.source.pixels()
+        pixels = np.empty((1, 3, self.height, self.width) if in_planes else (1, self.height, self.width, 3), np.uint8)
+        write(0, [self], [pixels if in_planes else pixels.transpose(0, 3, 1, 2)])
         return pixels[0]
 
     @property
     def is_untouched(self) -> bool:
-        start = self.origin.form
-        return not start or not (self.operations or self.erasures or self.form._replace(mask=None) != start)
+        start = self.source.image_type
+        return not start or not (self.operations or self.patches or self.image_type._replace(mask=None) != start)
 
     @property
-    def program(self) -> tuple[Operation, ...]:
-        return (*self.operations, *self.erasures)
+    def program(self) -> Program:
+        return tuple(self.operations)
 
 
-def values(pictures: Sequence[LazyImage]) -> list[Any]:
+def values(images: Sequence[LazyImage]) -> list[Any]:
     """What the original would have made of each."""
-    found: list[Any] = [picture.origin.value() if picture.is_untouched else None for picture in pictures]
-    waiting = {at: picture for at, picture in enumerate(pictures) if not picture.is_untouched}
-    tensors = [
-        torch.empty((1, each.form.channels, each.height, each.width), dtype=each.form.dtype, device="cpu")
-        for each in waiting.values()
-    ]
-    write(0, list(waiting.values()), list(map(as_array, tensors)))
-    for (at, picture), tensor in zip(waiting.items(), tensors, strict=True):
-        if picture.form.is_tensor:
-            found[at] = tensor.squeeze_(0).as_subclass(picture.form.type)
+    if images[0].source.in_pillow:
+        return [_in_pillow(each, each.image_type.dtype) for each in images]
+    found: list[Any] = [image.source.value() if image.is_untouched else None for image in images]
+    waiting = {at: image for at, image in enumerate(images) if not image.is_untouched}
+    tensors = [each.empty() for each in waiting.values()]
+    write(0, list(waiting.values()), [as_array(tensor)[None] for tensor in tensors])
+    for (at, image), tensor in zip(waiting.items(), tensors, strict=True):
+        if image.image_type.is_tensor:
+            found[at] = tensor if image.image_type.type is torch.Tensor else tensor.as_subclass(image.image_type.type)
         else:
-            found[at] = as_value(tensor[0].numpy(), picture.form)
-            found[at].info = picture.origin.info()
+            found[at] = as_value(tensor.numpy(), image.image_type)
+            found[at].info = image.source.info()
     return found
 
 
 def write(index: int, views: Sequence[LazyImage], batches: Sequence[np.ndarray]) -> None:
-    """Each view to that index of its batch. Views with one origin share a decode."""
-    if views and all(view.origin is views[0].origin for view in views):
-        origin, outputs = views[0].origin, for_kernel([view.form for view in views], batches)
-        programs = tuple(view.program for view in views)
-        if not native.kernel.run_steps(((index, origin.for_kernel(), programs),), outputs)[0]:
-            native.kernel.run_steps(((index, origin.pixels(), programs),), outputs)
+    """Each view to that index of its batch. Views with one source share a decode."""
+    if views and views[0].source.in_pillow:
+        for view, batch in zip(views, batches, strict=True):
+            batch[index] = as_array(_in_pillow(view, torch.uint8 if batch.dtype == np.uint8 else view.image_type.dtype))
+    elif views and all(view.source is views[0].source for view in views):
+        views[0].source.run(
+            index, tuple(view.program for view in views), outputs_for([view.image_type for view in views], batches)
+        )
+        write_patches(index, [view.patches for view in views], batches)
     else:
         for view, batch in zip(views, batches, strict=True):
             write(index, [view], [batch])
 
 
-def for_kernel(forms: Sequence[ImageType], batches: Sequence[np.ndarray]) -> tuple[tuple[np.ndarray, Any], ...]:
-    """The C always writes three channels, so it is given a single one three times over."""
-    return tuple((_with_three_channels(batch), form.levels) for form, batch in zip(forms, batches, strict=True))
+def write_patches(index: int, views: Sequence[Sequence[Patch]], batches: Sequence[np.ndarray]) -> None:
+    for patches, batch in zip(views, batches, strict=True):
+        for top, left, (height, width), patch in patches:
+            batch[index, :, top : top + height, left : left + width] = patch.numpy()
+
+
+def outputs_for(image_types: Sequence[Any], batches: Sequence[np.ndarray]) -> tuple[tuple[np.ndarray, Any], ...]:
+    """For `kernel.run`, which always writes three channels, and so is given a single one three times over."""
+    return tuple(
+        (_with_three_channels(batch), image_type.levels) for image_type, batch in zip(image_types, batches, strict=True)
+    )
 
 
 def _with_three_channels(batch: np.ndarray) -> np.ndarray:
     if batch.shape[1] == 3:
         return batch
     return as_strided(batch, (len(batch), 3, *batch.shape[2:]), (batch.strides[0], 0, *batch.strides[2:]))
+
+
+def _in_pillow(view: LazyImage, dtype: torch.dtype) -> torch.Tensor:
+    pixels = pil_to_tensor(pillow_operations.run(view.source.value(), view.source.size, view.program)).contiguous()
+    return pixels if dtype == torch.uint8 else view.image_type.levels.formula.apply(pixels, dtype)

@@ -7,30 +7,52 @@ from typing import NamedTuple
 import torch
 
 from ..contracts import as_array
-from ..codecs.options import Normalise
+
+Triple = tuple[float, float, float]
+
+
+class Formula(NamedTuple):
+    """(level / divisor * factor - mean) / std, with each step rounded to float32 as torch rounds it."""
+
+    divisor: float = 1.0
+    factor: float = 1.0
+    mean: Triple = (0.0, 0.0, 0.0)
+    std: Triple = (1.0, 1.0, 1.0)
+
+    def apply(self, pixels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """To uint8 images of shape [..., 3, H, W], on the CPU."""
+        values = pixels.to(torch.float32)
+        if self.divisor != 1:
+            values.div_(self.divisor)
+        if self.factor != 1:
+            values.mul_(self.factor)
+        if any(self.mean) or self.std != (1, 1, 1):
+            mean, std = values.new_tensor([self.mean, self.std]).view(2, 3, 1, 1)
+            values.sub_(mean).div_(std)
+        return values.to(dtype)
+
+    def table(self, dtype: torch.dtype) -> bytes:
+        ramp = torch.arange(256, dtype=torch.uint8, device="cpu").expand(3, 1, 256)
+        return as_array(self.apply(ramp, dtype)).tobytes()
 
 
 class Levels(NamedTuple):
-    """A float32 value is level * scale + shift. For 2-byte floats, `table` holds each channel's 256 values."""
-
-    scale: tuple[float, ...]
-    shift: tuple[float, ...]
-    table: bytes
+    table: bytes  # each channel's 256 values
+    formula: Formula | None = None  # one that gives them, which is quicker than looking them up, and a device can run
 
 
-def levels_of(step: Normalise) -> Levels:
-    scale = tuple(1 / (255 * std) for std in step.std)
-    shift = tuple(-mean / std for mean, std in zip(step.mean, step.std, strict=True))
-    ramp = torch.arange(256, dtype=torch.uint8, device="cpu").expand(3, 1, 256)
-    return Levels(scale, shift, as_array(normalise(ramp, step)).tobytes())
+class Normalise(NamedTuple):
+    """The last step of every image of a batch, which may be left to a device."""
+
+    formula: Formula
+    dtype: torch.dtype
+    memory_format: torch.memory_format
 
 
-def normalise(pixels: torch.Tensor, step: Normalise) -> torch.Tensor:
-    """uint8 images of shape [..., 3, H, W] in the dtype of `step`, with ToTensor's and Normalize's arithmetic."""
-    if step.dtype == torch.uint8:
-        return pixels
-    values = pixels.to(torch.float32).div_(255)
-    if any(step.mean) or step.std != (1, 1, 1):
-        mean, std = values.new_tensor([step.mean, step.std]).view(2, 3, 1, 1)
-        values.sub_(mean).div_(std)
-    return values.to(step.dtype)
+BYTES = Levels(bytes(range(256)) * 3)
+# How torchvision's conversions make floats.
+SCALINGS = (
+    Formula(divisor=255),
+    Formula(factor=torch.tensor(1 / 255, dtype=torch.float32, device="cpu").item()),
+    Formula(),
+)

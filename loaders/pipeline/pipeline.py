@@ -1,9 +1,8 @@
-"""The steps of each view of a compiled transform, and all that is known of them before they run."""
+"""The steps of each view of an image, and all that is known of them before they run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from random import Random
 from typing import Any
 
 import torch
@@ -11,84 +10,106 @@ import xxhash
 
 from .. import native
 from ..contracts import Output
+from ..draws import Draws
 from .image_type import PILLOW, ImageType
+from .lazy_image import LazyImage
+from .levels import Normalise
 from .source_image import SourceImage
-from .lazy_image import LazyImage, values
-from .steps.base import StepInfo, ImageSpec
+from .steps.base import ImageSpec, StepInfo
 from .steps.groups import InOrder
 from .steps.user_step import Group, UserStep
 
 Steps = tuple[UserStep | Group, ...]
 START = ImageSpec(frozenset([PILLOW]))
-ARITHMETIC = 1  # part of every fingerprint. Raise it when a step comes to give other pixels
-# A loader seeds Python's global generator with the sample's seed, and our draws must not be the same as the user's.
-_SEED_OFFSET = 1 << 64
+KEY_VERSION = 1  # part of every fingerprint. Raising it makes the caches miss all that they hold
 
 
 class Pipeline:
     """Safe to share between threads and to pickle."""
 
-    def __init__(self, views: Sequence[Steps], start: ImageSpec = START) -> None:
+    def __init__(
+        self,
+        views: Sequence[Steps],
+        start: ImageSpec = START,
+        memory_format: torch.memory_format = torch.contiguous_format,
+        *,
+        has_originals: bool = True,
+    ) -> None:
+        """Without `has_originals`, the steps are a Preprocess's, and no object of the user's can stand in."""
+        self.memory_format = memory_format
+        self.has_originals = has_originals
         self.views = views
         self.start = start
-        self.lines: list[list[StepInfo]] = [[] for _ in views]
-        self.ends = [InOrder(steps).trace(start, lines) for steps, lines in zip(views, self.lines, strict=True)]
-        every = [line for lines in self.lines for line in lines]
-        self.is_read = not any(line.reason for line in every)  # none of it is the user's own code
-        self.is_random = any(line.is_random for line in every)
-        is_erased = any(form and form.is_erased for end in self.ends for form in end.forms)
-        self.gives_only_levels = not is_erased and not any(line.may_pad_floats for line in every)
+        self.infos: list[list[StepInfo]] = [[] for _ in views]
+        self.ends = [InOrder(steps).trace(start, infos) for steps, infos in zip(views, self.infos, strict=True)]
+        every = [info for infos in self.infos for info in infos]
+        self.is_read = not any(info.reason for info in every)  # none of it is the user's own code
+        self.is_random = any(info.is_random for info in every)
+        self.draws = any(info.draws for info in every)
+        is_erased = any(image_type and image_type.is_erased for end in self.ends for image_type in end.image_types)
+        self._gives_only_levels = not is_erased and not any(info.may_pad_floats for info in every)
 
     @property
     def is_native(self) -> bool:
-        return self.is_read and native.kernel is not None
+        """Whether none of the user's objects run."""
+        return not self.has_originals or (self.is_read and native.kernel is not None)
 
     @property
     def fingerprint(self) -> str | None:
         if not self.is_read:
             return None
         steps = [
-            [(line.depth, line.is_group and line.name, line.fingerprint) for line in lines] for lines in self.lines
+            [(info.depth, info.is_group and info.name, info.fingerprint) for info in infos] for infos in self.infos
         ]
-        return xxhash.xxh3_128_hexdigest(repr((ARITHMETIC, steps, native.kernel is not None)).encode())
+        return xxhash.xxh3_128_hexdigest(repr((KEY_VERSION, steps, native.kernel is not None)).encode())
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        """One for each view, if every picture is sure to give tensors of those shapes. Otherwise none."""
-        known = [(end.form, end.size) for end in self.ends if end.form and end.form.is_tensor and end.size]
+        """One for each view, if every image is sure to give tensors of those shapes. Otherwise none."""
+        known = [
+            (end.image_type, end.size) for end in self.ends if end.image_type and end.image_type.is_tensor and end.size
+        ]
         if not self.is_native or len(known) < len(self.ends):
             return ()
-        return tuple(Output((form.channels, *size), form.dtype) for form, size in known)
+        return tuple(
+            Output((image_type.channels, *size), image_type.dtype, self.memory_format) for image_type, size in known
+        )
 
-    def draw(self, origin: SourceImage, seed: int, mask: Any = None) -> list[LazyImage]:
+    @property
+    def normalise(self) -> Normalise | None:
+        """What makes all the outputs' values from their levels, if a formula does."""
+        image_type = ImageSpec.either(self.ends).image_type if self.outputs and self._gives_only_levels else None
+        formula = image_type and image_type.channels == 3 and image_type.levels.formula
+        return Normalise(formula, image_type.dtype, self.memory_format) if image_type and formula else None
+
+    def record(self, source: SourceImage, draws: Draws, mask: Any = None) -> list[LazyImage]:
         """Each view, with its operations. The user's own steps, and all before them, have run."""
-        draw = Random(seed + _SEED_OFFSET).random if self.is_random else lambda: 0.0
-        if len(self.views) > 1 and origin.jpeg and not self.is_read:
-            origin.pixels()
-        pictures = [LazyImage(origin, mask) for _ in self.views]
-        for steps, picture in zip(self.views, pictures, strict=True):
+        if len(self.views) > 1 and source.jpeg and not self.is_read:
+            source.pixels()
+        images = []
+        for steps in self.views:
+            images.append(image := LazyImage(source, mask))
             for step in steps:
-                if native.kernel:
-                    step.apply(picture, draw)
+                if native.kernel or not self.has_originals:
+                    step.apply(image, draws)
                 else:
-                    picture.call(step.original)
-        return pictures
-
-    def run(self, origin: SourceImage, seed: int, mask: Any = None) -> list[Any]:
-        pictures = self.draw(origin, seed, mask)
-        found = values(pictures)
-        return found if mask is None else [(each, picture.mask) for each, picture in zip(found, pictures, strict=True)]
+                    image.call(step.original)
+        return images
 
     def split(self) -> tuple[Pipeline, Pipeline]:
         """The leading steps that all views share, and that always give the same bytes; and the rest."""
-        count, outline = 0, self.start
+        count, spec = 0, self.start
         for number, steps in enumerate(zip(*self.views, strict=False), 1):
-            heads = [Pipeline([(step,)], outline) for step in steps]
+            heads = [self._with([(step,)], spec) for step in steps]
             (end,), is_shared = heads[0].ends, len({head.fingerprint for head in heads}) == 1
-            if not (is_shared and heads[0].is_read and not heads[0].is_random and _is_bytes(end.form)):
+            is_fixed = not (heads[0].draws and self.is_random)  # a step's draws shift those of later ones
+            if not (is_shared and heads[0].is_read and is_fixed and _is_bytes(end.image_type)):
                 break
-            count, outline = number, end
-        return Pipeline([self.views[0][:count]], self.start), Pipeline([steps[count:] for steps in self.views], outline)
+            count, spec = number, end
+        return self._with([self.views[0][:count]], self.start), self._with([each[count:] for each in self.views], spec)
+
+    def _with(self, views: Sequence[Steps], start: ImageSpec) -> Pipeline:
+        return Pipeline(views, start, self.memory_format, has_originals=self.has_originals)
 
 
 def flattened(step: UserStep | Group) -> Iterator[UserStep | Group]:
@@ -101,5 +122,5 @@ def flattened(step: UserStep | Group) -> Iterator[UserStep | Group]:
         yield step
 
 
-def _is_bytes(form: ImageType | None) -> bool:
-    return form is not None and form.dtype == torch.uint8
+def _is_bytes(image_type: ImageType | None) -> bool:
+    return image_type is not None and image_type.dtype == torch.uint8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 from ..checks import one_of, whole_number
-from ..codecs.options import Decode, Triple
+from ..codecs.options import Decode
+from .levels import Triple
 
 MAX_SIDE = 16_384
 PADDING = 114  # the grey that YOLO models are trained with
@@ -34,7 +35,7 @@ class Preprocess:
         dtype: float32, float16 or bfloat16; or uint8 for raw pixels.
         memory_format: `torch.contiguous_format` or `torch.channels_last`.
         exif: turn the picture upright as its EXIF orientation says.
-        draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size. Faster, and not promised to be equivalent.
+        draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size. Faster, and no longer exact.
         crop_fraction: timm's `crop_pct`. The picture is fitted to `size / crop_fraction`, rounded down, and its centre
             is kept. With fit="crop", 224 and 0.875 give torchvision's Resize(256) and CenterCrop(224).
         alpha: "white" lays a transparent picture over white, unless that would hide all of it. "drop" ignores the
@@ -115,8 +116,11 @@ class Preprocess:
 
     @cached_property
     def _warned(self) -> dict[str, str]:
-        """Shared by all recipes that are made from this, so that they warn once between them."""
+        """Shared by all that decode for this, so that they warn once between them."""
         return {}
+
+    def _decode_with(self, survey: Callable[[], bool] | None = None) -> Decode:
+        return Decode(self.exif, self.draft, self.alpha, self.value_range, self._warned, survey)
 
 
 def checked_decode(exif: bool, alpha: str, value_range: Sequence[float] | None) -> Decode:

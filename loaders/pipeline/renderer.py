@@ -1,26 +1,40 @@
-"""Run a compiled transform on a source's items."""
+"""Run a pipeline on a source's items."""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
 from .. import native
-from ..contracts import Progress, as_array
-from ..codecs.decoder import Bad
-from ..codecs.native import MAX_WORK
-from ..errors import BadImageError, skipped_for
-from ..sources.source import Item
+from ..codecs import any_format, jpeg
 from ..codecs.options import Decode
-from .source_image import SourceImage
-from .lazy_image import LazyImage, for_kernel, write
+from ..contracts import Progress, as_array
+from ..draws import Draws
+from ..errors import BadImageError, Skipped, skipped_for
+from ..sources.source import Item
+from .image_type import PILLOW
+from .lazy_image import LazyImage, Patch, outputs_for, values, write, write_patches
+from .operations import Program, Size
 from .pipeline import Pipeline
+from .source_image import SourceImage, pillow_opens, upright
+
+Bad = dict[int, Skipped]  # by position
+
+# Bytes of the files plus their pixels, in one call. A larger image has a call to itself, so an error can name it.
+MAX_WORK = 8 << 20
+MAX_SIZES = 4096  # whose programs are kept; a few sizes make up most of any data set
+
+
+class _Recorded(NamedTuple):
+    programs: tuple[Program, ...]
+    patches: Sequence[Sequence[Patch]]  # of each view
 
 
 class Renderer:
@@ -29,95 +43,155 @@ class Renderer:
     A bad image raises BadImageError.
     """
 
-    def __init__(self, pipeline: Pipeline, decode: Decode, *, has_views: bool) -> None:
-        self.decode = decode
+    def __init__(self, pipeline: Pipeline, decode: Decode, decoder: str, *, has_views: bool = False) -> None:
         self.pipeline = pipeline
+        self.decode = decode
+        self.decoder = decoder if native.kernel else "pillow"
         self.has_views = has_views
+        self.in_pillow = self.decoder == "pillow" and not pipeline.has_originals
+        self._by_size: dict[Size, _Recorded] = {}
 
-    def tensor(self, item: Item, seed: int) -> Any:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_by_size": {}}
+
+    def tensor(self, item: Item, draws: Draws) -> Any:
         """What the transform gives."""
-        (origin,) = self._origins([item])
-        views = self.pipeline.run(origin(), seed)
+        (source,) = self._sources([item])
+        views = values(self.pipeline.record(source(), draws))
         return views if self.has_views else views[0]
 
-    def fill_all(
-        self, items: Sequence[Item], seeds: Sequence[int], outputs: Sequence[np.ndarray], progress: Progress
+    def fill(
+        self, items: Sequence[Item], draws: Sequence[Draws], outputs: Sequence[np.ndarray], progress: Progress
     ) -> Bad:
         """Item n goes to place n of each of the pipeline's outputs. Bad ones are returned, not raised.
 
         It reads and draws for several, and then runs them in one call, which keeps the time under the GIL small.
         """
         bad: Bad = {}
-        waiting: dict[int, list[LazyImage]] = {}
+        waiting: dict[int, tuple[SourceImage, _Recorded]] = {}
         work = 0
-        for at, open_origin in enumerate(self._origins(items)):
+        for at, open_source in enumerate(self._sources(items)):
             progress(at)
             try:
-                origin = open_origin()
-                views = self.pipeline.draw(origin, seeds[at])
-                if any(view.origin is not origin for view in views):
-                    _write_each(at, views, [end.form for end in self.pipeline.ends], outputs)
+                source = open_source()
+                if not (recorded := self._record(source, draws[at], at, outputs)):
                     continue
             except BadImageError as error:
                 bad[at] = skipped_for(error)
                 continue
-            own_work = origin.size[0] * origin.size[1] + len(origin.jpeg or b"")
+            own_work = source.size[0] * source.size[1] + (len(source.jpeg.data) if source.jpeg else 0)
             if waiting and work + own_work > MAX_WORK:
                 bad |= self._write_all(waiting, outputs, progress)
                 waiting, work = {}, 0
-            waiting[at], work = views, work + own_work
+            waiting[at], work = (source, recorded), work + own_work
         if waiting:
             bad |= self._write_all(waiting, outputs, progress)
         return dict(sorted(bad.items()))
 
-    def _origins(self, items: Sequence[Item]) -> Iterable[Callable[[], SourceImage]]:
+    def open(self, name: str, data: bytes) -> SourceImage:
+        open_image = partial(self._open_in_pillow, name, data)
+        found = jpeg.inspect(data, self.decoder, exif=self.decode.exif)
+        if found and self._takes(found.size):
+            return SourceImage.of_jpeg(found, open_image, may_reduce=self.decode.draft)
+        source = SourceImage.of_value(open_image(), None if self.pipeline.has_originals else PILLOW)
+        source.in_pillow = self.in_pillow
+        return source
+
+    def _open_in_pillow(self, name: str, data: bytes) -> Image.Image:
+        return any_format.decode(name, data, self.decode)
+
+    def _takes(self, size: Size) -> bool:
+        """Whether `_open_in_pillow` would take an image of this size without a word."""
+        return True
+
+    def _sources(self, items: Sequence[Item]) -> Iterable[Callable[[], SourceImage]]:
         return (partial(self._read, item) for item in items)
 
     def _read(self, item: Item) -> SourceImage:
-        return SourceImage.of_decoded(item.name, item.read(), self.decode)
+        return self.open(item.name, item.read())
 
-    def _write_all(self, waiting: dict[int, list[LazyImage]], outputs: Sequence[np.ndarray], progress: Progress) -> Bad:
-        bad = {}
-        requests = tuple(
-            (at, views[0].origin.for_kernel(), tuple(view.program for view in views)) for at, views in waiting.items()
-        )
-        progress(max(waiting, key=lambda at: waiting[at][0].origin.size))  # the likeliest to be slow
-        forms = [view.form for view in next(iter(waiting.values()))]
-        for (at, views), done in zip(
-            waiting.items(), native.kernel.run_steps(requests, for_kernel(forms, outputs)), strict=True
-        ):
+    def _record(self, source: SourceImage, draws: Draws, at: int, outputs: Sequence[np.ndarray]) -> _Recorded | None:
+        """None for an image that cannot wait for others, and has been written at once."""
+        if source.image_type and source.can_wait and (known := self._by_size.get(source.size)):
+            return known
+        views = self.pipeline.record(source, draws)
+        if any(view.source is not source for view in views):
+            _write_each(at, views, self.pipeline, outputs)
+        elif not source.can_wait:
+            write(at, views, outputs)
+        else:
+            recorded = _Recorded(tuple(view.program for view in views), [view.patches for view in views])
+            if not self.pipeline.draws and len(self._by_size) < MAX_SIZES:
+                self._by_size[source.size] = recorded
+            return recorded
+        return None
+
+    def _write_all(
+        self, waiting: dict[int, tuple[SourceImage, _Recorded]], outputs: Sequence[np.ndarray], progress: Progress
+    ) -> Bad:
+        bad, targets = {}, outputs_for([end.image_type for end in self.pipeline.ends], outputs)
+        requests = tuple(source.request(at, recorded.programs) for at, (source, recorded) in waiting.items())
+        progress(max(waiting, key=lambda at: waiting[at][0].size))  # the likeliest to be slow
+        for (at, (source, recorded)), done in zip(waiting.items(), native.kernel.run(requests, targets), strict=True):
             if not done:
                 progress(at)
                 try:
-                    write(at, views, outputs)
+                    source.run(at, recorded.programs, targets, was_declined=True)
                 except BadImageError as error:
                     bad[at] = skipped_for(error)
+            if any(recorded.patches):
+                write_patches(at, recorded.patches, outputs)
         return bad
 
 
 class PillowRenderer(Renderer):
     """For other libraries' data sets, which start from `Image.open(file).convert("RGB")`."""
 
-    def _read(self, item: Item) -> SourceImage:
-        data = item.read()
+    def _open_in_pillow(self, name: str, data: bytes) -> Image.Image:
+        try:
+            image = Image.open(io.BytesIO(data)).convert("RGB")
+        except Exception as error:  # Pillow's plugins raise many types for damaged data
+            raise BadImageError(name, str(error) or "it is damaged") from error
+        return upright(image) if self.decode.exif else image
 
-        def open_image() -> Image.Image:
-            try:
-                return Image.open(io.BytesIO(data)).convert("RGB")
-            except Exception as error:  # Pillow's plugins raise many types for damaged data
-                raise BadImageError(item.name, str(error) or "it is damaged") from error
-
-        return SourceImage.of_converted(data, open_image, exif=self.decode.exif)
+    def _takes(self, size: Size) -> bool:
+        return pillow_opens(size)
 
 
-def _write_each(at: int, views: Sequence[LazyImage], forms: Sequence[Any], outputs: Sequence[np.ndarray]) -> None:
-    """For a picture of a size that some step left to the original."""
-    for view, form, output in zip(views, forms, outputs, strict=True):
-        if view.form:
+def fill_in_runs(
+    renderers: Sequence[Renderer],
+    items: Sequence[Item],
+    draws: Sequence[Draws],
+    outputs: Sequence[np.ndarray],
+    progress: Progress,
+) -> Bad:
+    """Each item by its own renderer. Neighbours that share one go to it together."""
+    bad: Bad = {}
+    start = 0
+    for renderer, run in groupby(renderers):
+        here = slice(start, start + len(list(run)))
+        told = (lambda at, start=start: progress(start + at)) if start else progress
+        found = renderer.fill(items[here], draws[here], [each[here] for each in outputs], told)
+        bad.update((start + at, skipped) for at, skipped in found.items())
+        start = here.stop
+    return bad
+
+
+def _write_each(at: int, views: Sequence[LazyImage], pipeline: Pipeline, outputs: Sequence[np.ndarray]) -> None:
+    """For an image of a size that some step left to the original."""
+    for view, end, output in zip(views, pipeline.ends, outputs, strict=True):
+        if view.image_type:
             write(at, [view], [output])
             continue
-        values = view.value().as_subclass(torch.Tensor)
-        if output.dtype == np.uint8 and values.is_floating_point():  # a device will make these values again
-            scale, shift = values.new_tensor([form.levels.scale, form.levels.shift]).view(2, 3, 1, 1)
-            values = ((values - shift) / scale).round()
-        output[at] = as_array(values)
+        found = as_array(view.value().as_subclass(torch.Tensor))
+        if found.dtype != output.dtype:  # a device will make these values again
+            assert end.image_type
+            tables = np.frombuffer(end.image_type.levels.table, found.dtype).reshape(3, 256)
+            orders = tables.argsort()
+            found = np.stack(
+                [
+                    order[table[order].searchsorted(plane)]
+                    for table, order, plane in zip(tables, orders, found, strict=True)
+                ]
+            )
+        output[at] = found

@@ -1,8 +1,7 @@
-"""What a picture's operations start from: a JPEG that the C will decode, pixels, or whatever a user's step returned."""
+"""What an image's operations start from: a JPEG, pixels, or whatever a user's step returned."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,70 +12,73 @@ import torch
 from PIL import Image
 
 from .. import native
-from ..codecs import any_format, jpeg_header, turbo
-from ..codecs.native import inspect
-from ..codecs.options import Decode
-from .image_type import PILLOW, ImageType, fits, form_of
+from ..codecs import any_format
+from ..codecs.jpeg import Jpeg
+from .image_type import PILLOW, ImageType, type_of
+from .levels import BYTES
+from .operations import TURNS, Program, Size, reduction
 
 
 class SourceImage:
-    """`form` is None for a value that our steps cannot take. Pixels and images are made when they are needed."""
+    """`image_type` is None for a value that our steps cannot take. Pixels and images are made when they are needed."""
 
-    __slots__ = ("_info", "_open", "_pixels", "_value", "form", "jpeg", "size")
+    __slots__ = ("_open", "_pixels", "_value", "image_type", "in_pillow", "info", "jpeg", "may_reduce", "size")
 
-    def __init__(self, form: ImageType | None, size: tuple[int, int]) -> None:
-        self.form = form
-        self.size = size
-        self.jpeg: bytes | None = None
+    def __init__(self, image_type: ImageType | None, size: Size) -> None:
+        self.image_type = image_type
+        self.size = size  # upright
+        self.jpeg: Jpeg | None = None
+        self.may_reduce = False
+        self.in_pillow = False  # whether Pillow runs the operations, in place of our C
+        # Pillow passes a file's EXIF and profile from each image to the next, and a user's step may read them.
+        self.info: Callable[[], dict[Any, Any]] = dict
         self._pixels: np.ndarray | None = None
         self._value: Any = None
         self._open: Callable[[], Any] | None = None
-        self._info: Callable[[], dict[Any, Any]] = dict
 
     @classmethod
-    def of_value(cls, value: Any) -> SourceImage:
-        form = form_of(value)
-        origin = cls(form, (0, 0) if not form else tuple(value.shape[1:]) if form.is_tensor else value.size[::-1])
-        origin._value = value
+    def of_value(cls, value: Any, image_type: ImageType | None = None) -> SourceImage:
+        """With `image_type`, it may be of any size."""
+        image_type = image_type or type_of(value)
+        source = cls(
+            image_type,
+            (0, 0) if not image_type else tuple(value.shape[1:]) if image_type.is_tensor else value.size[::-1],
+        )
+        source._value = value
         if isinstance(value, Image.Image):
-            origin._info = value.info.copy
-        return origin
+            source.info = value.info.copy
+        return source
 
     @classmethod
-    def of_pixels(cls, pixels: np.ndarray, form: ImageType) -> SourceImage:
-        """From [H, W, 3] bytes, which are never written to."""
-        origin = cls(form, (pixels.shape[0], pixels.shape[1]))
-        origin._pixels, origin._open = pixels, lambda: as_value(pixels.transpose(2, 0, 1)[: form.channels].copy(), form)
-        return origin
+    def of_pixels(cls, pixels: np.ndarray, image_type: ImageType, size: Size | None = None) -> SourceImage:
+        """From [H, W, 3] bytes, which are never written to. With `size`, they are a stretched copy of the image."""
+        source = cls(image_type, size or pixels.shape[:2])
+        source._pixels, source._open = (
+            pixels,
+            lambda: as_value(pixels.transpose(2, 0, 1)[: image_type.channels].copy(), image_type),
+        )
+        return source
 
     @classmethod
-    def _of_file(cls, data: bytes, open_image: Callable[[], Image.Image], *, exif: bool, limit: float) -> SourceImage:
-        """`open_image` is the reference, which serves for all that the fast decoders leave alone.
+    def of_jpeg(cls, jpeg: Jpeg, open_image: Callable[[], Image.Image], *, may_reduce: bool) -> SourceImage:
+        """`open_image` gives it upright, through Pillow, which judges a file that turns out to be irregular."""
+        source = cls(PILLOW, jpeg.size[::-1] if jpeg.orientation > 4 else jpeg.size)
+        source.jpeg, source.may_reduce, source._open, source.info = (
+            jpeg,
+            may_reduce,
+            open_image,
+            partial(_info_of, jpeg),
+        )
+        return source
 
-        It turns the picture if `exif` is true, and takes up to `limit` pixels without a word.
-        """
-        stored = inspect(data, exif)
-        if stored and stored[2] == 1 and stored[0] * stored[1] <= limit and fits(stored[0], stored[1]):
-            origin = cls(PILLOW, stored[:2])
-            origin.jpeg = data
-        elif not stored and (pixels := _of_several_scans(data, exif, limit)) is not None:
-            origin = cls.of_pixels(pixels, PILLOW)
-        else:
-            return cls.of_value(open_image())
-        origin._open, origin._info = open_image, partial(_info_of, data)
-        return origin
+    @property
+    def can_wait(self) -> bool:
+        """Whether it may go to the C together with others. libjpeg-turbo's pixels last only until its next call."""
+        return not self.in_pillow and (self.jpeg is None or self.jpeg.is_native)
 
-    @classmethod
-    def of_decoded(cls, name: str, data: bytes, step: Decode) -> SourceImage:
-        """A file as an ImageDataset reads it."""
-        open_image = partial(any_format.decode, name, data, step)
-        return cls._of_file(data, open_image, exif=step.exif, limit=any_format.MAX_PIXELS)
-
-    @classmethod
-    def of_converted(cls, data: bytes, open_image: Callable[[], Image.Image], *, exif: bool) -> SourceImage:
-        """A file that `open_image` reads as `Image.open(file).convert("RGB")` does."""
-        limit = Image.MAX_IMAGE_PIXELS or any_format.MAX_PIXELS
-        return cls._of_file(data, lambda: upright(open_image()) if exif else open_image(), exif=exif, limit=limit)
+    @property
+    def is_interleaved(self) -> bool:
+        return isinstance(self._value, torch.Tensor) and self._value.stride()[0] < self._value.stride()[2]
 
     def value(self) -> Any:
         """As the original pipeline would have it."""
@@ -84,27 +86,46 @@ class SourceImage:
             self._value, self._open = self._open(), None
         return self._value
 
-    def info(self) -> dict[Any, Any]:
-        """Pillow passes a file's EXIF and profile from each image to the next, and a user's step may read them."""
-        return self._info()
+    def request(self, index: int, programs: tuple[Program, ...]) -> tuple[Any, ...]:
+        """For `kernel.run`."""
+        if jpeg := self.jpeg:
+            factor = reduction(self.size, programs) if self.may_reduce else 1
+            image = jpeg.data if jpeg.is_native else jpeg.decode(factor)
+            if image is not None:
+                turn = TURNS[jpeg.orientation]
+                return index, image, jpeg.size, factor, tuple(turn + each for each in programs) if turn else programs
+            self.jpeg = None
+        return index, self.pixels(), self.size, 1, programs
 
-    def for_kernel(self) -> bytes | np.ndarray:
-        return self.jpeg or self.pixels()
+    def run(
+        self, index: int, programs: tuple[Program, ...], outputs: tuple[Any, ...], *, was_declined: bool = False
+    ) -> None:
+        """By itself, with each decoder in turn until one takes it."""
+        if was_declined or not native.kernel.run((self.request(index, programs),), outputs)[0]:
+            assert self.jpeg
+            self.jpeg = self.jpeg._replace(is_native=False)
+            native.kernel.run((self.request(index, programs),), outputs)
 
     def pixels(self) -> np.ndarray:
-        """[H, W, 3] bytes. After this, the JPEG is not decoded again."""
-        if self._pixels is None:
-            jpeg, self.jpeg = self.jpeg, None
-            pixels = np.empty((*self.size, 3), np.uint8) if jpeg else None
-            if not (jpeg and native.kernel.decode_jpeg(jpeg, 1, pixels)):
-                value = self.value()
-                if isinstance(value, torch.Tensor):
-                    pixels = value.as_subclass(torch.Tensor).expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy()
-                else:
-                    pixels = np.asarray(value if value.mode == "RGB" else value.convert("RGB"))
-            self._pixels = pixels
+        """Upright, as [H, W, 3] bytes. After this, the JPEG is not decoded again."""
+        if self.jpeg:
+            pixels = np.empty((1, *self.size, 3), np.uint8)
+            self.run(0, ((),), ((pixels.transpose(0, 3, 1, 2), BYTES),))
+            self._pixels, self.jpeg = pixels[0], None
+        elif self._pixels is None:
+            value = self.value()
+            if isinstance(value, torch.Tensor):
+                planes = value.as_subclass(torch.Tensor).expand(3, -1, -1).permute(1, 2, 0)
+                self._pixels = (planes if value.is_contiguous() else planes.contiguous()).numpy()
+            else:
+                self._pixels = np.asarray(value if value.mode == "RGB" else value.convert("RGB"))
         assert self._pixels is not None
         return self._pixels
+
+
+def pillow_opens(size: Size) -> bool:
+    """Whether `Image.open` takes an image of this size without a word."""
+    return size[0] * size[1] <= (Image.MAX_IMAGE_PIXELS or any_format.MAX_PIXELS)
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -112,24 +133,17 @@ def upright(image: Image.Image) -> Image.Image:
     return any_format.turned(image, any_format.orientation_of(image))
 
 
-def as_value(planes: np.ndarray, form: ImageType) -> Any:
+def as_value(planes: np.ndarray, image_type: ImageType) -> Any:
     """[C, H, W] bytes as a Pillow image or a tensor."""
-    if form.is_tensor:
-        return torch.from_numpy(planes).as_subclass(form.type)
+    if image_type.is_tensor:
+        return torch.from_numpy(planes).as_subclass(image_type.type)
     bands = [Image.fromarray(plane) for plane in planes]
-    return Image.merge("RGB", bands) if form.channels == 3 else bands[0].copy()
+    return Image.merge("RGB", bands) if image_type.channels == 3 else bands[0].copy()
 
 
-def _of_several_scans(data: bytes, exif: bool, limit: float) -> np.ndarray | None:
-    """Pillow does not say whether such a JPEG is whole, so going through it would take a second decode."""
-    header = jpeg_header.read_header(data)
-    if not header or header.one_scan or header.height * header.width > limit:
-        return None
-    pixels = turbo.decode_jpeg(data, header) if turbo.plain_orientation(header, data, exif=exif) == 1 else None
-    return None if pixels is None else pixels.copy()
-
-
-def _info_of(jpeg: bytes) -> dict[Any, Any]:
+def _info_of(jpeg: Jpeg) -> dict[Any, Any]:
     with suppress(Exception):  # Pillow raises many types for damaged metadata
-        return Image.open(io.BytesIO(jpeg)).info
+        pixel = Image.new("RGB", (1, 1))
+        pixel.info = any_format.open_image(jpeg.data).info
+        return any_format.turned(pixel, jpeg.orientation).info
     return {}

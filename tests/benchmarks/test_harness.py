@@ -20,10 +20,9 @@ from bench.results import busy
 from bench.results.schema import Window
 from bench.results.statistics import paired
 from bench.system.outside_load import OutsideLoad
+from loaders.codecs import any_format, jpeg
 from loaders.cpus import default_workers, usable_cpus
-from loaders.codecs import TurboDecoder, any_format
 from loaders.sources import local
-from loaders.pipeline.recipe import Recipe
 
 WRONG = 0.2  # noise gets past a target now and then, but not this far
 
@@ -146,7 +145,7 @@ def test_embedded_data_costs_what_photos_cost(benchmark, target, samples):
         for _ in range(5):
             for name, decode in (
                 ("pillow", any_format.decode),
-                ("turbo", TurboDecoder(Recipe.of(loaders.Preprocess(1))).unpack),
+                ("turbo", lambda path, data: jpeg.decode_only(path, data, "turbo", any_format.UPRIGHT)),
             ):
                 ratios[name].append(seconds(decode, sets[0]) / seconds(decode, sets[1]))
 

@@ -5,21 +5,20 @@ import pkgutil
 import numpy as np
 import pytest
 import torch
-from torchvision.transforms.functional import pil_to_tensor
 
 import loaders
 from bench.encoders import EncoderSpec, build
 from bench.measure.build_loader import views_of
 from bench.peers import PEERS
 from loaders import devices
-from loaders.contracts import as_array
+from loaders.codecs import any_format, jpeg
 from loaders.cpus import default_workers
-from loaders.codecs import TurboDecoder, any_format, pillow
-from loaders.codecs.resize import Resizer
+from loaders.draws import GLOBAL
+from loaders.pipeline.image_type import PILLOW
+from loaders.pipeline.lazy_image import write
+from loaders.pipeline.readers.preprocess import pipeline_of
+from loaders.pipeline.source_image import SourceImage
 from loaders.sources import local
-from loaders.pipeline.geometry import lay_out
-from loaders.pipeline.levels import normalise
-from loaders.pipeline.recipe import Recipe
 
 PREPROCESS = loaders.Preprocess(256, mean=0.5, std=0.5)
 ROUNDS = 5
@@ -96,21 +95,22 @@ def test_stage(benchmark, photos, device, stage):
     if stage == "transfer" and device.type == "cpu":
         pytest.skip("there is no transfer to the CPU")
     paths = photos[:64]
-    turbo = TurboDecoder(recipe := Recipe.of(PREPROCESS))
     files = [local.read(path) for path in paths]
     pictures = list(map(any_format.decode, paths, files))
     arrays = list(map(np.asarray, pictures))
-    layouts = [lay_out(recipe, 0, each.height, each.width) for each in pictures]
-    resizer, out = Resizer(recipe), as_array(torch.zeros(3, 256, 256))
+    out = np.zeros((1, 3, 256, 256), np.float32)
+
+    def resize(source, *, in_pillow):
+        source.in_pillow = in_pillow
+        write(0, pipeline_of(PREPROCESS).record(source, GLOBAL), [out])
+
     host = torch.zeros(3, 256, 256, dtype=torch.uint8, pin_memory=device.type != "cpu")
     step = {
         "read": lambda at: local.read(paths[at]),
         "decode-pillow": lambda at: any_format.decode(paths[at], files[at]),
-        "decode-turbo": lambda at: turbo.unpack(paths[at], files[at]),
-        "resize-pillow": lambda at: normalise(
-            pil_to_tensor(pillow.resize(pictures[at], layouts[at], recipe.resize)).contiguous(), recipe.normalise
-        ),
-        "resize-turbo": lambda at: resizer.resize(arrays[at], layouts[at].rows, layouts[at].columns, out),
+        "decode-turbo": lambda at: jpeg.decode_only(paths[at], files[at], "turbo", any_format.UPRIGHT),
+        "resize-pillow": lambda at: resize(SourceImage.of_value(pictures[at]), in_pillow=True),
+        "resize-turbo": lambda at: resize(SourceImage.of_pixels(arrays[at], PILLOW), in_pillow=False),
         "transfer": lambda at: host.to(device, non_blocking=True),
     }[stage]
 

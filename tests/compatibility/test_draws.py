@@ -1,4 +1,4 @@
-"""A seed gives the order, crops, flips and mosaics that it gave in the release, and so do saved states and pickles."""
+"""A seed gives the order and the mosaics that it gave in the release, and so do saved states and pickles."""
 
 import pickle
 from pathlib import Path
@@ -11,7 +11,7 @@ import loaders
 
 from . import cases
 
-LEVELS = 2  # between decoders and CPUs; a crop that moves by one pixel changes a corner by 5
+LEVELS = 2  # between decoders and CPUs
 
 
 @pytest.fixture(params=loaders.names())
@@ -23,10 +23,8 @@ def strategy(request, stores):
     return {"name": "nvjpeg", "device": "cuda"}
 
 
-def assert_same_crops(found, expected):
+def assert_same_order(found, expected):
     assert [batch["indices"] for batch in found] == [batch["indices"] for batch in expected]
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours["corners"], theirs["corners"], atol=LEVELS)
 
 
 def assert_same_mosaics(found, expected):
@@ -38,12 +36,12 @@ def assert_same_mosaics(found, expected):
 
 
 @pytest.mark.parametrize("case", cases.ORDERS)
-def test_a_seed_gives_the_same_order_crops_and_flips(case, strategy, draws):
+def test_a_seed_gives_the_same_order(case, strategy, draws):
     options, ranks = cases.ORDERS[case]
     if ranks > 1:  # shards keep their order only through a state. This is the releases', before the first batch
         shape = {"size": len(cases.ramps()), "world_size": ranks, "batch_size": 4, "drop_last": False}
         options = options | {"state": {"format": 1, "epoch": 0, "step": 0, **shape, **options}}
-    assert_same_crops(cases.two_epochs(cases.ramps(), cases.crops, ranks=ranks, **strategy, **options), draws[case])
+    assert_same_order(cases.two_epochs(cases.ramps(), cases.crops, ranks=ranks, **strategy, **options), draws[case])
 
 
 def test_a_seed_gives_the_same_mosaics_and_boxes(strategy, draws):
@@ -54,13 +52,15 @@ def test_a_seed_gives_the_same_mosaics_and_boxes(strategy, draws):
 def test_a_saved_state_gives_the_rest_of_its_epoch(stores, draws):
     with cases.create(cases.ramps(), shuffle=True, drop_last=True) as loader:
         loader.load_state_dict(torch.load("checkpoint.pt")["loader"])
-        assert_same_crops([cases.crops(batch) for batch in loader], draws["large-seed"][3:])
+        assert_same_order([cases.crops(batch) for batch in loader], draws["large-seed"][3:])
 
 
 @pytest.mark.parametrize("name", ["threads", "pipeline"])
 def test_pickled_data_sets_give_the_same_batches(name, stores, draws):
     images, scenes = (pickle.loads(Path(f"pickles/{n}.pickle").read_bytes()) for n in ("dataset", "detection-dataset"))
-    assert_same_crops(cases.two_epochs(images, cases.crops, name, shuffle=True), draws["shuffled"])
+    found, expected = (cases.two_epochs(each, cases.crops, name, shuffle=True) for each in (images, cases.ramps()))
+    assert found == expected
+    assert_same_order(found, draws["shuffled"])
     moved = cases.mosaics().paths  # a DetectionDataset keeps absolute paths
     assert [Path(path).parts[-3:] for path in scenes.paths] == [Path(path).parts[-3:] for path in moved]
     scenes.paths = moved

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Fuzz the JPEG decoder under AddressSanitizer and UBSan, against libjpeg-turbo. target.c says what is checked.
+# Fuzz the JPEG decoder and the operations under AddressSanitizer and UBSan, against libjpeg-turbo. target.c says what is checked.
 # Usage: tests/fuzz/fuzz.sh PYTHON SECONDS [libFuzzer's options]. The corpus and any finds are kept in build/fuzz.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 mkdir -p build/fuzz/{seeds,corpus}
 
 clang -g -O2 -ffp-contract=off -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp \
-    -DWITH_TURBO -I loaders/native loaders/native/{resize.c,*/*.c} tests/fuzz/target.c -lturbojpeg -lm -o build/fuzz/jpeg || {
+    -DWITH_TURBO -I loaders/native loaders/native/{filter.c,output.c,resize.c,*/*.c} tests/fuzz/target.c -lturbojpeg -lm -o build/fuzz/jpeg || {
     echo "On Debian and Ubuntu, this needs: apt install clang libclang-rt-dev libturbojpeg0-dev" >&2
     exit 1
 }

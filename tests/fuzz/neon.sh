@@ -10,7 +10,7 @@ command -v aarch64-linux-gnu-gcc qemu-aarch64 | wc -l | grep -q 2 || {
 }
 mkdir -p build/fuzz/seeds
 
-build=(-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -I loaders/native loaders/native/{resize.c,*/*.c} tests/fuzz/{target,replay}.c -lm)
+build=(-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -I loaders/native loaders/native/{filter.c,output.c,resize.c,*/*.c} tests/fuzz/{target,replay}.c -lm)
 aarch64-linux-gnu-gcc -static "${build[@]}" -o build/fuzz/arm
 cc "${build[@]}" -o build/fuzz/here
 "$1" tests/loaders/native/jpegs.py build/fuzz/seeds

@@ -2,18 +2,19 @@
  *
  * - every instruction set accepts or declines the file alike, and gives the same bytes;
  * - with WITH_TURBO, libjpeg-turbo decodes whatever we accept, with no warning and to those bytes;
- * - decoding a part into the resize gives what resizing the whole picture gives;
+ * - a program of operations, which the file chooses, gives the same from the file as from its decoded pixels;
  * - the decoder is left ready for the next file.
  */
 #include <stdio.h>
 
-#include "kernels.h"
+#include "steps/program.h"
 #ifdef WITH_TURBO
 #include <turbojpeg.h>
 #endif
 
 #define MOST_PIXELS (1 << 20) /* larger pictures only slow the search */
-#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), abort()))
+#define CHECK(condition) \
+    ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), abort()))
 
 uint64_t checksum; /* of all that was decoded, for comparing machines */
 size_t accepted;
@@ -28,17 +29,57 @@ static ptrdiff_t below(uint64_t *state, ptrdiff_t limit) {
     return (ptrdiff_t)((*state >> 33) % (uint64_t)limit);
 }
 
-static Span some_span(uint64_t *state, ptrdiff_t inputs, ptrdiff_t outputs) {
-    const ptrdiff_t start = below(state, 8 * inputs), stop = start + 1 + below(state, 8 * inputs - start);
-    const ptrdiff_t resized = 1 + below(state, 60), offset = 1 - resized + below(state, outputs + resized - 1);
-    return (Span){start / 8.0, stop / 8.0, resized, offset};
+static int32_t some_place(uint64_t *state) {
+    return (int32_t)(below(state, 16) ? below(state, 120) - 50 : below(state, MAX_NUMBER) - MAX_NUMBER / 2);
+}
+static double some_number(uint64_t *state) {
+    return below(state, 4) ? some_place(state) / 32.0 : (double)below(state, 2);
+}
+static Size some_size(uint64_t *state) {
+    const int32_t height = 1 + (int32_t)below(state, 70);
+    return (Size){height, 1 + (int32_t)below(state, 70)};
+}
+
+/* `size` is that of the picture, before and afterwards. */
+static Operation some_operation(uint64_t *state, Size *size) {
+    static const float weights[] = {0.05f, 0.25f, 0.4f, 0.25f, 0.05f};
+    const OperationKind kind = (OperationKind)below(state, CONVOLVE + 4);
+    const int32_t choice = (int32_t)below(state, 780), flag = (int32_t)below(state, 2), top = some_place(state),
+                  left = some_place(state);
+    const Size other = some_size(state), part = {MIN(other.height, size->height), MIN(other.width, size->width)};
+    Operation op = {kind > CONVOLVE ? ADJUST : kind};
+    switch (op.kind) {
+    case CROP:
+        op.as.crop = (Crop){other, top, left, choice % 4, {{1, 2, 3}}};
+        if (flag)
+            op.as.crop =
+                (Crop){part, abs(top) % (size->height - part.height + 1), abs(left) % (size->width - part.width + 1)};
+        break;
+    case RESIZE: op.as.resize = (Resize){other, LANCZOS + choice % 5, choice % 3, flag}; break;
+    case PICK: op.as.pick = (Pick){other, flag}; break;
+    case WARP:
+        op.as.warp = (Warp){
+            other,   choice % 3 ? BILINEAR + (choice % 3 == 2 && !flag) : NEAREST, flag, {0}, {{4, 5, 6}}, top & 1,
+            left & 1};
+        for (int k = 0; k < 6; k++) op.as.warp.matrix[k] = some_number(state);
+        break;
+    case FLIP: op.as.flip.is_vertical = flag; break;
+    case TRANSPOSE: *size = (Size){size->width, size->height}; break;
+    case PAINT: op.as.paint = (Paint){top, left, other, {{7, 8, 9}}}; break;
+    case ADJUST: op.as.adjust = (Adjust){choice % (BOX_BLUR + 1), some_number(state), flag}; break;
+    case CONVOLVE: op.as.convolve = (Convolve){{weights, 5}, {weights + 2 * flag, 5 - 4 * flag}}; break;
+    }
+    if (op.kind < FLIP) *size = op.as.size;
+    return op;
 }
 
 static void compare_with_turbo(const uint8_t *file, size_t size, const Header *h, int factor, const uint8_t *pixels) {
 #ifdef WITH_TURBO
     if (factor > 1 && MAX(h->height, h->width) < 8) return; /* it is told a size, which then leaves the scale open */
     const int height = DIVIDE_UP(h->height, factor), width = DIVIDE_UP(h->width, factor);
-    if (factor > 1 && height == DIVIDE_UP(h->height * (8 / factor + 1), 8) && width == DIVIDE_UP(h->width * (8 / factor + 1), 8)) return;
+    if (factor > 1 && height == DIVIDE_UP(h->height * (8 / factor + 1), 8) &&
+        width == DIVIDE_UP(h->width * (8 / factor + 1), 8))
+        return;
     uint8_t *theirs = malloc(3 * height * width);
     tjhandle turbo = tjInitDecompress();
     CHECK(tjDecompress2(turbo, file, size, theirs, width, 0, height, TJPF_RGB, TJFLAG_STOPONWARNING) == 0);
@@ -50,40 +91,60 @@ static void compare_with_turbo(const uint8_t *file, size_t size, const Header *h
 int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
     Header h;
     if (!read_header(&h, file, size) || (size_t)h.height * h.width > MOST_PIXELS) return 0;
-    uint64_t state = mix(0, file, size); /* the file chooses the scale and the layout too */
+    uint64_t state = mix(0, file, size); /* the file chooses the scale and the program too */
     const int factor = 1 << MAX(0, (int)(state >> 40 & 7) - 4);
-    const ptrdiff_t height = DIVIDE_UP(h.height, factor), width = DIVIDE_UP(h.width, factor);
-    const ptrdiff_t high = 1 + below(&state, 40), wide = 1 + below(&state, 40), value = below(&state, 2) ? 4 : 1;
-    const size_t bytes = 3 * height * width, out_bytes = 3 * high * wide * value;
-    Layout layout = {.kind = (int)below(&state, 3), .padding = 114};
-    layout.rows = some_span(&state, height, high), layout.columns = some_span(&state, width, wide);
+    const Size whole = {h.height, h.width}, reduced = {DIVIDE_UP(h.height, factor), DIVIDE_UP(h.width, factor)};
+    Size result = some_size(&state);
+    Operation operations[5] = {{RESIZE, {.resize = {result, BILINEAR}}}}; /* which keeps the others quick */
+    const Program program = {operations, 1 + below(&state, 5)};
+    ptrdiff_t at = 1;
+    if (program.count > 1 && below(&state, 2)) { /* only a part is decoded */
+        const Size part = {1 + (int32_t)below(&state, whole.height), MIN(result.width, whole.width)};
+        const int32_t top = (int32_t)below(&state, whole.height - part.height + 1),
+                      left = (int32_t)below(&state, whole.width - part.width + 1);
+        operations[at++] = operations[0], operations[0] = (Operation){CROP, {.crop = {part, top, left}}};
+    }
+    while (at < program.count) operations[at++] = some_operation(&state, &result);
+
+    static float table[3][256];
+    const float means[3] = {0, 1, 2}, deviations[3] = {1, 2, 4};
+    for (int i = 0; i < 3 * 256; i++) table[i / 256][i % 256] = (i % 256 - means[i / 256]) / deviations[i / 256];
+    Values values = {table};
+    const ptrdiff_t value = below(&state, 2) ? 4 : 1, row = result.width * value, plane = result.height * row;
+    Output out = {NULL, result.height, result.width, {plane, row, value}, (int)value, &values};
+    if (below(&state, 2)) out.strides[0] = value, out.strides[1] = 3 * row, out.strides[2] = 3 * value;
+    const size_t bytes = (size_t)3 * reduced.height * reduced.width, out_bytes = 3 * plane;
     uint8_t *first = malloc(bytes), *pixels = malloc(bytes);
     char *expected = malloc(out_bytes), *found = malloc(out_bytes);
-    const int mirrored = (int)below(&state, 2);
-    Output out = {NULL, high, wide, {high * wide * value, wide * value, mirrored ? -value : value}, (int)value, NULL, {1, 2, 3}, {4, 5, 6}};
-    const ptrdiff_t start = mirrored * (wide - 1) * value;
+    const Source from_file = {&h, .size = reduced, .whole = whole, .factor = factor};
+    const Source from_pixels = {.pixels = first, .size = reduced, .whole = whole, .factor = factor};
+    CHECK(program_fits(&program, &from_file, &out));
 
-    Decoder *decoder = new_decoder(); /* a new one's buffers have exactly the size that it asks for */
+    Workspace *workspace =
+        calloc(1, sizeof *workspace); /* a new one's buffers have exactly the size that it asks for */
+    Decoder *decoder = workspace->decoder = new_decoder();
     const Outcome outcome = decode_picture(decoder, &h, factor, first, &PORTABLE);
     if (outcome == DONE) {
         compare_with_turbo(file, size, &h, factor, first);
-        out.values = expected + start;
-        CHECK(layout_fits(&layout, height, width, &out) && resize_pixels(first, height, width, &layout, &out, &PORTABLE) == DONE);
+        out.start = expected;
+        CHECK(run_programs(&from_pixels, &program, &out, 1, workspace, &PORTABLE) == DONE);
         checksum = mix(mix(checksum, first, bytes), expected, out_bytes), accepted++;
     }
-    out.values = found + start;
+    out.start = found;
     for (const Kernels *const *each = ALL_KERNELS; *each; each++) {
         if (!(*each)->runs_here()) continue;
         if (*each != &PORTABLE) {
             CHECK(decode_picture(decoder, &h, factor, pixels, *each) == outcome);
             CHECK(outcome != DONE || !memcmp(pixels, first, bytes));
         }
+        values.has_formulas = 0;
+        try_formulas(&values, 1, means, deviations, *each);
         /* A part may be accepted where the whole is not, if the values that are too large lie outside it. */
-        const Outcome part = resize_jpeg(decoder, &h, factor, &layout, &out, *each);
+        const Outcome part = run_programs(&from_file, &program, &out, 1, workspace, *each);
         CHECK(outcome != DONE || (part == DONE && !memcmp(found, expected, out_bytes)));
     }
     static const Entropy unused;
     CHECK(!memcmp(((const Entropy *)decoder)->coefficients, unused.coefficients, sizeof unused.coefficients));
-    free_decoder(decoder), free(first), free(pixels), free(expected), free(found);
+    free_workspace(workspace), free(first), free(pixels), free(expected), free(found);
     return 0;
 }

@@ -38,7 +38,7 @@ class Model(torch.nn.Module):
         return {"loss": self.layer(pixel_values.flatten(1)).mean()}
 
 
-def in_lightning(kind, resume_at=None, reload=0, saved_by="steps"):
+def in_lightning(kind, resume_at=None, reload=0, saved_by="steps", limit=None):
     import lightning.pytorch as lightning
 
     class Module(lightning.LightningModule):
@@ -70,6 +70,7 @@ def in_lightning(kind, resume_at=None, reload=0, saved_by="steps"):
         devices=RANKS,
         strategy="ddp" if RANKS > 1 else "auto",
         max_epochs=3,
+        limit_train_batches=limit,
         reload_dataloaders_every_n_epochs=reload,
         callbacks=callbacks,
         logger=False,
@@ -133,4 +134,8 @@ if __name__ == "__main__":
         for options in ({"reload": 1}, {"resume_at": STEPS, "saved_by": "epochs"}):
             theirs, ours = (indices_of(kind, **options) for kind in (torch.utils.data.DataLoader, loaders.DataLoader))
             assert ours == theirs, (options, ours, theirs)
+        unbroken = indices_of(loaders.DataLoader, limit=2)
+        for step in (2, 3):
+            resumed = indices_of(loaders.DataLoader, limit=2, resume_at=step)
+            assert len(resumed) == len(unbroken) - step and resumed[: step % 2] == unbroken[step : step + step % 2]
     (OUT / f"{os.environ.get('RANK', 0)}.json").write_text(json.dumps(found))

@@ -94,14 +94,15 @@ def small(photos):
     return loaders.ImageDataset(photos, loaders.Preprocess(16, dtype=torch.uint8))
 
 
-@pytest.fixture(scope="session")
-def assert_same_pixels():
-    """The stated tolerance, on images in levels of 255."""
+@pytest.fixture
+def assert_same_pixels(request):
+    """Exactly, unless a tolerance is given, or the test's strategy is nvjpeg, which resizes in floats."""
+    is_exact = "nvjpeg" not in request.node.name
 
-    def check(images, expected, most=2, mean=0.3):
+    def check(images, expected, most=0 if is_exact else 2, mean=0 if is_exact else 0.3, level=1):
         assert images.shape == expected.shape
-        distance = (images.double() - expected.double()).abs().reshape(-1, images.shape[-3:].numel())
-        assert distance.max() <= most + 1e-3
+        distance = (images.double() - expected.double()).abs().reshape(-1, images.shape[-3:].numel()) / level
+        assert distance.max() <= most * 1.001
         assert distance.mean(1).max() <= mean
 
     return check

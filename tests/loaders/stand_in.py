@@ -6,6 +6,7 @@ a clock that says how much of every stream's work it is sure to come after. A us
 
 import threading
 from collections import Counter
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -105,6 +106,20 @@ def address(tensor):
         return tensor.untyped_storage().data_ptr()
 
 
+class AsTorchs:
+    """In torch's modules, `device` is a context manager."""
+
+    def __init__(self, module):
+        self._module = module
+
+    def __getattr__(self, name):
+        return getattr(self._module, name)
+
+    def device(self, device):
+        assert device == self._module.device
+        return nullcontext()
+
+
 class Module:
     """The second device of its kind, so that a thread that was left on the first one shows."""
 
@@ -116,10 +131,13 @@ class Module:
         resolve, get_module = devices.resolve, torch.get_device_module
         monkeypatch.setattr(OnDevice, "module", self)
         monkeypatch.setattr(devices, "resolve", lambda name: self.device if name == kind else resolve(name))
-        monkeypatch.setattr(torch, "get_device_module", lambda d: self if d in (self.device, kind) else get_module(d))
+        monkeypatch.setattr(
+            torch, "get_device_module", lambda d: AsTorchs(self) if d in (self.device, kind) else get_module(d)
+        )
         monkeypatch.setattr(devices, "count", lambda asked: 2 * (asked == kind))
         monkeypatch.setattr(torch, "empty", self._empty)
         monkeypatch.setattr(torch.Tensor, "to", lambda *args, **kwargs: self._to(*args, **kwargs))
+        monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: self.is_pinned(tensor))
         monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: self._pin(tensor.clone()))
 
     def Stream(self, device):
@@ -185,6 +203,9 @@ class Module:
         self.run([], tensor)
         return tensor.as_subclass(OnDevice)
 
+    def is_pinned(self, tensor):
+        return any(0 <= address(tensor) - start < block.nbytes for start, block in list(self.pinned.items()))
+
     def _pin(self, tensor):
         self.note("pin", None)
         self.pinned[address(tensor)] = tensor
@@ -202,7 +223,7 @@ class Module:
         stream, moved = self.current_stream(), tensor.detach().clone()
         tick = stream.queue()
         self.blocks[address(moved)] = Block(moved, stream, tick, {stream})
-        self.note("copy", stream, (tensor.dtype, tensor.dim(), address(tensor) in self.pinned, non_blocking))
+        self.note("copy", stream, (tensor.dtype, tensor.dim(), self.is_pinned(tensor), non_blocking))
         if self.device.type == "npu" and not tensor.is_contiguous():
             self.races.append("torch_npu was asked to keep a memory format")
         with self._lock:

@@ -122,5 +122,7 @@ def test_a_file_over_the_size_limit_is_not_read(tmp_path):
 def test_the_error_crosses_processes(bad):
     error = pickle.loads(pickle.dumps(BadImageError("a.jpg", "why")))
     assert (error.path, error.reason, str(error)) == ("a.jpg", "why", str(BadImageError("a.jpg", "why")))
+    batches = iter(DataLoader(ImageDataset(bad, BYTES), num_workers=1, multiprocessing_context="fork"))
     with pytest.raises(BadImageError, match=r"half\.jpg: the JPEG ends early"):
-        list(DataLoader(ImageDataset(bad, BYTES), num_workers=1, multiprocessing_context="fork"))
+        list(batches)
+    batches._shutdown_workers()  # the collector would wait five seconds for the worker

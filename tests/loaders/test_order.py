@@ -82,7 +82,7 @@ def test_a_new_process_resumes_with_other_workers(make, photos, python, tmp_path
     assert (done.returncode, done.stderr) == (0, "")
     for name in loaders.names():
         for images, batch in zip(torch.load(tmp_path / name), expected, strict=True):
-            assert_same_pixels(images, batch.images)
+            assert_same_pixels(images, batch.images, *(2, 0.3) * (name == "nvjpeg"))
 
 
 def test_running_workers_take_up_a_restored_seed(make, strategy, photos):

@@ -160,7 +160,7 @@ def test_an_image_and_its_mask_keep_the_same_draws(make, cropped, photos, tmp_pa
 
 
 def test_a_view_without_augmentation_uses_up_no_draw(make, cropped, small):
-    assert images(make("baseline", Views(small, cropped)))[:, 1].equal(images(make("baseline", cropped))[:4])
+    assert images(make("baseline", Views(small, cropped)))[:, 1].equal(images(make("baseline", Views(cropped)))[:, 0])
 
 
 def test_views_that_are_loaded_as_whole_batches_differ_repeatably(make, general_strategy, cropped):

@@ -3,19 +3,23 @@
 #ifdef HAS_X86_KERNELS
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx2,bmi,bmi2,movbe")))
+#define TARGET __attribute__((target("avx2,bmi,bmi2,fma,movbe")))
 #define INLINE ALWAYS_INLINE TARGET
 #define OP(name) _mm256_##name
 #define WHOLE(name) _mm256_##name##_si256
 #define PARTS 2
 typedef __m256i Vector;
+typedef __m256 FloatVector;
 
 #include "x86.h"
 
-static int runs_here(void) { return __builtin_cpu_supports("avx2") && has_bit_instructions(); }
+static int runs_here(void) { return __builtin_cpu_supports("avx2") && has_haswell_instructions(); }
 
 INLINE int is_zero(Vector v) { return _mm256_testz_si256(v, v); }
 INLINE Vector each_part(const void *from) { return _mm256_broadcastsi128_si256(load_part(from)); }
+INLINE Vector load_as_words(const uint8_t *from) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
+}
 INLINE Vector load_widened(const uint8_t *from) { return _mm256_cvtepu8_epi16(load_part(from)); }
 
 INLINE Vector load_parts(const uint8_t *const from[PARTS], ptrdiff_t offset) {
@@ -36,17 +40,20 @@ INLINE int16_t place_in(int eighth, int k) {
     return ZIGZAG_INDEX[k] / 8 == eighth ? (int16_t)(ZIGZAG_INDEX[k] % 8 * 0x202 + 0x100) : -1;
 }
 
-/* A block in each part, in the order of ZIGZAG_INDEX. Once unrolled, the places and the skipped shuffles are constants. */
+/* A block in each part, in the order of ZIGZAG_INDEX. Once unrolled, the places and the skipped shuffles are constants.
+ */
 INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
     const uint8_t *const from[PARTS] = {(const uint8_t *)blocks[0], (const uint8_t *)blocks[1]};
-    UNROLLED for (int k = 0; k < 8; k++) out[k] = splat16(0);
+    UNROLLED for (int k = 0; k < 8; k++)
+        out[k] = splat16(0);
     UNROLLED for (int eighth = 0; eighth < 8; eighth++) {
         const Vector eight = load_parts(from, 16 * eighth);
         UNROLLED for (int k = 0; k < 8; k++) {
             int16_t p[8], all = -1;
-            UNROLLED for (int i = 0; i < 8; i++) all &= p[i] = place_in(eighth, 8 * k + i);
-            const Vector places = _mm256_setr_epi16(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7],
-                                                    p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]);
+            UNROLLED for (int i = 0; i < 8; i++)
+                all &= p[i] = place_in(eighth, 8 * k + i);
+            const Vector places = _mm256_setr_epi16(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[0], p[1], p[2],
+                                                    p[3], p[4], p[5], p[6], p[7]);
             if (all != -1) out[k] = either(out[k], shuffle8(eight, places));
         }
     }
@@ -54,5 +61,6 @@ INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
 
 #include "../vector/all.h"
 
-const Kernels AVX2 = {"avx2", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, finish_floats, look_up, &LOOPS, md5_blocks};
+const Kernels AVX2 = {"avx2", runs_here, run_lanes,     idct,    to_rgb, NULL,      across,
+                      down,   floats,    finish_floats, look_up, &LOOPS, md5_blocks};
 #endif

@@ -23,7 +23,9 @@ INLINE Vector load_parts(const uint8_t *const from[PARTS], ptrdiff_t offset) { r
 INLINE Vector load_widened(const uint8_t *from) { return vreinterpretq_s16_u16(vmovl_u8(vld1_u8(from))); }
 INLINE void store_vector(void *to, Vector v) { vst1q_u8(to, as8(v)); }
 INLINE void store_parts(uint8_t *const to[PARTS], ptrdiff_t offset, Vector v) { store_vector(to[0] + offset, v); }
-INLINE void store_halves(uint8_t *low, uint8_t *high, Vector v) { vst1_u8(low, vget_low_u8(as8(v))), vst1_u8(high, vget_high_u8(as8(v))); }
+INLINE void store_halves(uint8_t *low, uint8_t *high, Vector v) {
+    vst1_u8(low, vget_low_u8(as8(v))), vst1_u8(high, vget_high_u8(as8(v)));
+}
 INLINE Vector splat16(int value) { return vdupq_n_s16((int16_t)value); }
 INLINE Vector splat32(int32_t value) { return from32(vdupq_n_s32(value)); }
 INLINE int is_zero(Vector v) { return !vmaxvq_u8(as8(v)); }
@@ -37,9 +39,10 @@ INLINE Vector subtract16(Vector a, Vector b) { return vsubq_s16(a, b); }
 INLINE Vector subtract32(Vector a, Vector b) { return from32(vsubq_s32(as32(a), as32(b))); }
 INLINE Vector multiply16(Vector a, Vector b) { return vmulq_s16(a, b); }
 INLINE Vector scale16(Vector a, Vector b) { return vqrdmulhq_s16(a, b); }
-INLINE Vector shift_right16(Vector v, int bits) { return vreinterpretq_s16_u16(vshlq_u16(vreinterpretq_u16_s16(v), splat16(-bits))); }
-INLINE Vector shift_each32(Vector v, Vector bits) { return from32(vshlq_s32(as32(v), vnegq_s32(as32(bits)))); }
-INLINE Vector shift_right32(Vector v, int bits) { return shift_each32(v, splat32(bits)); }
+INLINE Vector shift_right16(Vector v, int bits) {
+    return vreinterpretq_s16_u16(vshlq_u16(vreinterpretq_u16_s16(v), splat16(-bits)));
+}
+INLINE Vector shift_right32(Vector v, int bits) { return from32(vshlq_s32(as32(v), vdupq_n_s32(-bits))); }
 
 INLINE Vector multiply_add16(Vector a, Vector b) {
     return from32(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
@@ -61,7 +64,8 @@ INLINE Vector shuffle8_below_16(Vector v, Vector places) { return shuffle8(v, pl
 INLINE void store_rgb(uint8_t *rgb, Vector red, Vector green, Vector blue) {
     static const uint8_t in_order[16] = {0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15};
     const Vector places = each_part(in_order);
-    const uint8x16x3_t channels = {{as8(shuffle8(red, places)), as8(shuffle8(green, places)), as8(shuffle8(blue, places))}};
+    const uint8x16x3_t channels = {
+        {as8(shuffle8(red, places)), as8(shuffle8(green, places)), as8(shuffle8(blue, places))}};
     vst3q_u8(rgb, channels);
 }
 
@@ -71,24 +75,25 @@ INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
     UNROLLED for (int k = 0; k < 4; k++)
         first.val[k] = as8(load_vector(blocks[0] + 8 * k)), second.val[k] = as8(load_vector(blocks[0] + 32 + 8 * k));
     UNROLLED for (int k = 0; k < 8; k++) {
-        const uint8x16_t places = as8(add16(multiply16(load_vector(ZIGZAG_INDEX + 8 * k), splat16(0x202)), splat16(0x100)));
+        const uint8x16_t places =
+            as8(add16(multiply16(load_vector(ZIGZAG_INDEX + 8 * k), splat16(0x202)), splat16(0x100)));
         out[k] = from8(vqtbx4q_u8(vqtbl4q_u8(first, places), second, vsubq_u8(places, vdupq_n_u8(64))));
     }
 }
 
-static void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, float scale, float shift) {
-    ptrdiff_t x = 0;
-    for (; (step == 4 || step == -4) && x + 8 <= n; x += 8) {
-        const uint16x8_t levels = vmovl_u8(step < 0 ? vrev64_u8(vld1_u8(line + x)) : vld1_u8(line + x));
-        const uint32x4_t halves[2] = {vmovl_u16(vget_low_u16(levels)), vmovl_high_u16(levels)};
-        float *to = (float *)(out + x * step) - (step < 0 ? 7 : 0);
-        UNROLLED for (int k = 0; k < 2; k++)
-            vst1q_f32(to + 4 * k, vaddq_f32(vmulq_n_f32(vcvtq_f32_u32(halves[k]), scale), vdupq_n_f32(shift)));
+static void floats(const uint8_t *levels, float *out, ptrdiff_t n, const Formula *f) {
+    for (ptrdiff_t x = 0, at = 0; x < n; x += 8, at = at + 8 < PERIOD ? at + 8 : 0) {
+        const uint16x8_t eight = vmovl_u8(vld1_u8(levels + x));
+        UNROLLED for (int k = 0; k < 8; k += 4) {
+            float32x4_t v = vcvtq_f32_u32(k ? vmovl_high_u16(eight) : vmovl_u16(vget_low_u16(eight)));
+            v = vsubq_f32(vfmaq_n_f32(vmulq_n_f32(v, f->gain_low), v, f->gain_high), vld1q_f32(f->mean + at + k));
+            vst1q_f32(out + x + k, vfmaq_f32(vmulq_f32(v, vld1q_f32(f->low + at + k)), v, vld1q_f32(f->high + at + k)));
+        }
     }
-    for (; x < n; x++) *(float *)(out + x * step) = line[x] * scale + shift;
 }
 
 #include "../vector/all.h"
 
-const Kernels NEON = {"neon", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS, md5_blocks};
+const Kernels NEON = {"neon", runs_here, run_lanes, idct,    to_rgb, NULL,      across,
+                      down,   floats,    NULL,      look_up, &LOOPS, md5_blocks};
 #endif

@@ -14,7 +14,8 @@ ALWAYS_INLINE void transform_columns(int32_t in[8][8], int32_t out[8][8], int co
         for (int c = 0; c < columns; c++) {
             const int32_t *weights = weights_for(size, k);
             int32_t even = 1 << (shift - 1), odd = 0;
-            UNROLLED for (int f = 0; f < 4; f++) even += weights[f] * in[f][c], odd += weights[4 + f] * in[4 + f][c];
+            UNROLLED for (int f = 0; f < 4; f++)
+                even += weights[f] * in[f][c], odd += weights[4 + f] * in[4 + f][c];
             out[c][k] = (even + odd) >> shift, out[c][size - 1 - k] = (even - odd) >> shift;
         }
 }
@@ -30,14 +31,16 @@ ALWAYS_INLINE int idct_to(const Blocks *blocks, int size) {
     for (size_t i = 0; i < blocks->count; i++) {
         const int16_t *block = block_at(blocks, i);
         int32_t products[8][8], between[8][8], samples[8][8];
-        for (int k = 0; k < 64; k++) products[k / 8 % 4 * 2 + k % 2][k / 32 * 4 + k % 8 / 2] = block[ZIGZAG_INDEX[k]] * blocks->steps[k];
+        for (int k = 0; k < 64; k++)
+            products[k / 8 % 4 * 2 + k % 2][k / 32 * 4 + k % 8 / 2] = block[ZIGZAG_INDEX[k]] * blocks->steps[k];
         if (!is_within(products, 8, 8, SAFE_PRODUCT)) return 0;
         transform_columns(products, between, 8, size, first_shift(size));
         if (!is_within(between, 8, size, size == 8 ? 32768 : SAFE_PRODUCT)) return 0;
         transform_columns(between, samples, size, size, second_shift(size));
         if (!is_within(samples, size, size, SAFE_SAMPLE)) return 0;
         for (int y = 0; y < size; y++)
-            for (int x = 0; x < size; x++) blocks->samples[y * blocks->pitch + i * size + x] = clamp_to_byte(samples[y][x] + 128);
+            for (int x = 0; x < size; x++)
+                blocks->samples[y * blocks->pitch + i * size + x] = clamp_to_byte(samples[y][x] + 128);
     }
     return 1;
 }
@@ -52,7 +55,8 @@ static inline int chroma_at(const SampleRows *rows, int c, ptrdiff_t x) {
     const uint8_t *nearer = rows->nearer[c], *farther = rows->farther[c];
     if (rows->kind == GREY) return 128;
     if (rows->kind == FULL_CHROMA) return nearer[x];
-    const ptrdiff_t own = rows->kind == HALF_WIDTH ? x / 2 : x, other = rows->kind == HALF_WIDTH ? own + (x & 1 ? 1 : -1) : x;
+    const ptrdiff_t own = rows->kind == HALF_WIDTH ? x / 2 : x,
+                    other = rows->kind == HALF_WIDTH ? own + (x & 1 ? 1 : -1) : x;
     return (3 * (3 * nearer[own] + farther[own]) + 3 * nearer[other] + farther[other] + rows->rounding[x & 1]) >> 4;
 }
 
@@ -68,31 +72,28 @@ static void to_rgb(const SampleRows *given, uint8_t *rgb, ptrdiff_t n) {
 
 /* ---- Resizing ---- */
 
-static inline uint8_t to_level(int32_t sum, int bits) { return clamp_to_byte((sum + (1 << (bits - 1))) >> bits); }
+static inline uint8_t to_level(int32_t sum) { return clamp_to_byte((sum + (1 << (BITS - 1))) >> BITS); }
 
 static void across(const Filter *f, const uint8_t *source[ROWS], uint8_t *planes[ROWS], ptrdiff_t pitch) {
     for (int row = 0; row < ROWS; row++)
         for (ptrdiff_t x = 0; x < f->count; x++) {
             const uint8_t *pixel = source[row] + 3 * f->first[x];
-            const int16_t *weights = f->weights + x * f->taps;
+            const int32_t *weights = f->weights + x * f->taps;
             int32_t sum[3] = {0, 0, 0};
             for (ptrdiff_t t = 0; t < f->taps; t++)
                 for (int c = 0; c < 3; c++) sum[c] += weights[t] * pixel[3 * t + c];
-            for (int c = 0; c < 3; c++) planes[row][c * pitch + x] = to_level(sum[c], f->bits);
+            for (int c = 0; c < 3; c++) planes[row][c * pitch + x] = to_level(sum[c]);
         }
 }
 
-static void down(const uint8_t **rows, const int16_t *weights, ptrdiff_t taps, int bits, uint8_t *line, ptrdiff_t n) {
+static void down(const Filter *f, ptrdiff_t y, const uint8_t **rows, uint8_t *line, ptrdiff_t n) {
+    const int32_t *weights = f->weights + y * f->taps;
     for (ptrdiff_t x = 0; x < n; x += 32) {
         int32_t sum[32] = {0};
-        for (ptrdiff_t t = 0; t < taps; t++)
+        for (ptrdiff_t t = 0; t < f->taps; t++)
             for (int i = 0; i < 32; i++) sum[i] += weights[t] * rows[t][x + i];
-        for (int i = 0; i < 32; i++) line[x + i] = to_level(sum[i], bits);
+        for (int i = 0; i < 32; i++) line[x + i] = to_level(sum[i]);
     }
-}
-
-static void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, float scale, float shift) {
-    for (ptrdiff_t x = 0; x < n; x++) *(float *)(out + x * step) = line[x] * scale + shift;
 }
 
 /* ---- Pixel steps ---- */
@@ -106,4 +107,5 @@ static void look_up(uint8_t *levels, const uint8_t table[256], ptrdiff_t n) {
 #include "../md5/blocks.h"
 #include "../steps/plain_loops.h"
 
-const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct, to_rgb, NULL, across, down, floats, NULL, look_up, &LOOPS, md5_blocks};
+const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct,    to_rgb, NULL,      across,
+                          down,       NULL,      NULL,      look_up, &LOOPS, md5_blocks};

@@ -17,7 +17,6 @@ INLINE Vector multiply_add16(Vector a, Vector b) { return OP(madd_epi16)(a, b); 
 INLINE Vector scale16(Vector a, Vector b) { return OP(mulhrs_epi16)(a, b); }      /* a * b / 32768, rounded */
 INLINE Vector shift_right16(Vector v, int bits) { return OP(srli_epi16)(v, bits); } /* unsigned */
 INLINE Vector shift_right32(Vector v, int bits) { return OP(srai_epi32)(v, bits); } /* signed */
-INLINE Vector shift_each32(Vector v, Vector bits) { return OP(srav_epi32)(v, bits); }
 
 /* In each part: a's elements and then b's, saturated to half the bits. */
 INLINE Vector pack16(Vector a, Vector b) { return OP(packs_epi32)(a, b); }
@@ -44,7 +43,8 @@ INLINE void store_part(void *to, __m128i part) { _mm_storeu_si128((__m128i *)to,
 /* Where channel `c` finds byte `i` of 16 interleaved pixels, in a part with the even pixels before the odd ones. */
 #define RGB_PLACE(c, i) ((i) % 3 == (c) ? (i) / 6 + (i) / 3 % 2 * 8 : -1)
 #define RGB_PLACES_4(c, i) RGB_PLACE(c, i), RGB_PLACE(c, i + 1), RGB_PLACE(c, i + 2), RGB_PLACE(c, i + 3)
-#define RGB_PLACES_16(c, i) {RGB_PLACES_4(c, i), RGB_PLACES_4(c, i + 4), RGB_PLACES_4(c, i + 8), RGB_PLACES_4(c, i + 12)}
+#define RGB_PLACES_16(c, i) \
+    {RGB_PLACES_4(c, i), RGB_PLACES_4(c, i + 4), RGB_PLACES_4(c, i + 8), RGB_PLACES_4(c, i + 12)}
 #define RGB_PLACES(i) {RGB_PLACES_16(0, i), RGB_PLACES_16(1, i), RGB_PLACES_16(2, i)}
 
 INLINE Vector each_part(const void *from);
@@ -54,30 +54,33 @@ INLINE void store_parts(uint8_t *const to[PARTS], ptrdiff_t offset, Vector v);
 INLINE void store_rgb(uint8_t *rgb, Vector red, Vector green, Vector blue) {
     static const int8_t places[3][3][16] = {RGB_PLACES(0), RGB_PLACES(16), RGB_PLACES(32)};
     uint8_t *to[PARTS];
-    UNROLLED for (int part = 0; part < PARTS; part++) to[part] = rgb + 48 * part;
+    UNROLLED for (int part = 0; part < PARTS; part++)
+        to[part] = rgb + 48 * part;
     UNROLLED for (int k = 0; k < 3; k++) {
         const Vector two = either(shuffle8(red, each_part(places[k][0])), shuffle8(green, each_part(places[k][1])));
         store_parts(to, 16 * k, either(two, shuffle8(blue, each_part(places[k][2]))));
     }
 }
 
-/* It waits for memory, so it has no use for more than 256 bits. */
-static TARGET void floats(const uint8_t *line, char *out, ptrdiff_t step, ptrdiff_t n, float scale, float shift) {
-    const __m256 times = _mm256_set1_ps(scale), plus = _mm256_set1_ps(shift);
-    const __m256i backwards = _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0);
-    ptrdiff_t x = 0;
-    for (; (step == 4 || step == -4) && x + 8 <= n; x += 8) {
-        const __m256i levels = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(line + x)));
-        __m256 values = _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(levels), times), plus);
-        float *to = (float *)(out + x * step);
-        if (step < 0) values = _mm256_permutevar8x32_ps(values, backwards), to -= 7;
+INLINE Vector load_as_words(const uint8_t *from);
+
+static TARGET void floats(const uint8_t *levels, float *out, ptrdiff_t n, const Formula *f) {
+    const FloatVector gain_high = OP(set1_ps)(f->gain_high), gain_low = OP(set1_ps)(f->gain_low);
+    const int is_aligned = (uintptr_t)out % sizeof(FloatVector) == 0;
+    for (ptrdiff_t x = 0, at = 0; x < n; x += 4 * PARTS, at = at + 4 * PARTS < PERIOD ? at + 4 * PARTS : 0) {
+        FloatVector v = OP(cvtepi32_ps)(load_as_words(levels + x));
+        v = OP(sub_ps)(OP(fmadd_ps)(v, gain_high, OP(mul_ps)(v, gain_low)), OP(loadu_ps)(f->mean + at));
+        v = OP(fmadd_ps)(v, OP(loadu_ps)(f->high + at), OP(mul_ps)(v, OP(loadu_ps)(f->low + at)));
         /* A batch is far larger than the cache, so write past the cache, and spare reading each line in first. */
-        if ((uintptr_t)to % 32 == 0) _mm256_stream_ps(to, values);
-        else _mm256_storeu_ps(to, values);
+        if (is_aligned)
+            OP(stream_ps)(out + x, v);
+        else
+            OP(storeu_ps)(out + x, v);
     }
-    for (; x < n; x++) *(float *)(out + x * step) = line[x] * scale + shift;
 }
 
 static void finish_floats(void) { _mm_sfence(); }
 
-static int has_bit_instructions(void) { return __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2"); }
+static int has_haswell_instructions(void) {
+    return __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
+}

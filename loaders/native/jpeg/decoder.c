@@ -23,8 +23,8 @@ struct Decoder {
     Band bands[3];
     uint8_t *widened[2], *spare_rgb;
     Region region;
-    Region mcus;      /* those that the region needs */
-    size_t next_row;  /* of MCUs */
+    Region mcus;                               /* those that the region needs */
+    size_t next_row;                           /* of MCUs */
     int half_height, half_width, interpolates; /* of chroma */
     int is_plain;                              /* it has so few bits that looking for flat blocks pays */
 };
@@ -48,7 +48,8 @@ ALWAYS_INLINE int means(const Blocks *given, int size) {
         const int mean = (*block_at(&blocks, i) * blocks.steps[0] + 4) >> 3;
         const uint64_t row = clamp_to_byte(mean + 128) * UINT64_C(0x0101010101010101);
         all |= (unsigned)(mean + SAFE_SAMPLE);
-        UNROLLED for (int y = 0; y < size; y++) memcpy(blocks.samples + y * blocks.pitch + i * size, &row, size);
+        UNROLLED for (int y = 0; y < size; y++)
+            memcpy(blocks.samples + y * blocks.pitch + i * size, &row, size);
     }
     return all < 2 * SAFE_SAMPLE;
 }
@@ -58,7 +59,8 @@ static int are_flat(const Blocks *blocks) {
         const int16_t *block = block_at(blocks, i);
         uint64_t any, four;
         memcpy(&any, block + 1, sizeof any);
-        UNROLLED for (int k = 4; k < 64; k += 4) memcpy(&four, block + k, sizeof four), any |= four;
+        UNROLLED for (int k = 4; k < 64; k += 4)
+            memcpy(&four, block + k, sizeof four), any |= four;
         if (any) return 0;
     }
     return 1;
@@ -76,8 +78,13 @@ static int transform(Decoder *d, const int16_t *mcus, size_t column, size_t coun
         const Band *band = d->bands + c;
         for (int row = 0; row < component->down; row++, mcus += 64 * component->across) {
             uint8_t *samples = row_of(band, (d->next_row * component->down + row) * band->size);
-            const Blocks blocks = {mcus, count * component->across, component->across - 1, 64 * d->header->blocks,
-                                   band->steps, samples + column * component->across * band->size, band->pitch};
+            const Blocks blocks = {mcus,
+                                   count * component->across,
+                                   component->across - 1,
+                                   64 * d->header->blocks,
+                                   band->steps,
+                                   samples + column * component->across * band->size,
+                                   band->pitch};
             if (!to_samples(d, &blocks, band->size)) return 0;
         }
     }
@@ -170,8 +177,9 @@ Outcome start_decoding(Decoder *d, const Header *h, int factor, Region region, c
     size_bands(d, factor);
     const ptrdiff_t high = 8 / factor * h->component[0].down, wide = 8 / factor * h->component[0].across;
     const ptrdiff_t above = 2 * d->half_height, beside = 2 * d->half_width; /* the reach of interpolation */
-    d->mcus = (Region){MAX(region.top - above, 0) / high, MIN(DIVIDE_UP(region.bottom + above, high), (ptrdiff_t)h->mcu_rows),
-                       MAX(region.left - beside, 0) / wide, MIN(DIVIDE_UP(region.right + beside, wide), (ptrdiff_t)h->mcu_columns)};
+    d->mcus = (Region){
+        MAX(region.top - above, 0) / high, MIN(DIVIDE_UP(region.bottom + above, high), (ptrdiff_t)h->mcu_rows),
+        MAX(region.left - beside, 0) / wide, MIN(DIVIDE_UP(region.right + beside, wide), (ptrdiff_t)h->mcu_columns)};
 
     const size_t line = d->bands[0].pitch;
     size_t bytes = 64 + 5 * line;
@@ -180,7 +188,8 @@ Outcome start_decoding(Decoder *d, const Header *h, int factor, Region region, c
     if (!next) return NO_MEMORY;
     next += -(uintptr_t)next % 64;
     d->widened[0] = next, d->widened[1] = next + line, d->spare_rgb = next + 2 * line, next += 5 * line;
-    for (int c = 0; c < h->components; c++) d->bands[c].samples = next + EDGE, next += d->bands[c].rows * d->bands[c].pitch;
+    for (int c = 0; c < h->components; c++)
+        d->bands[c].samples = next + EDGE, next += d->bands[c].rows * d->bands[c].pitch;
     return start_entropy(&d->entropy, h, kernels);
 }
 
@@ -199,8 +208,10 @@ Outcome decode_picture(Decoder *d, const Header *h, int factor, uint8_t *pixels,
     Outcome outcome = start_decoding(d, h, factor, (Region){0, height, 0, width}, kernels);
     for (ptrdiff_t y = 0; outcome == DONE && y < height; y++) {
         const int in_place = pixels && (height - 1 - y) * width >= OVERRUN;
-        if (!decode_row(d, y, in_place ? pixels + 3 * y * width : d->spare_rgb)) outcome = IRREGULAR;
-        else if (pixels && !in_place) memcpy(pixels + 3 * y * width, d->spare_rgb, 3 * width);
+        if (!decode_row(d, y, in_place ? pixels + 3 * y * width : d->spare_rgb))
+            outcome = IRREGULAR;
+        else if (pixels && !in_place)
+            memcpy(pixels + 3 * y * width, d->spare_rgb, 3 * width);
     }
     return finish_decoding(d, outcome);
 }

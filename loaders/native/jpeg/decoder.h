@@ -10,7 +10,9 @@
 /* It keeps memory from one picture to the next, and serves one thread at a time. */
 typedef struct Decoder Decoder;
 
-typedef struct { ptrdiff_t top, bottom, left, right; } Region;
+typedef struct {
+    ptrdiff_t top, bottom, left, right;
+} Region;
 
 Decoder *new_decoder(void);
 void free_decoder(Decoder *);

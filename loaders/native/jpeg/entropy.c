@@ -41,11 +41,15 @@ static size_t area_of(const Segment *s) { return s->place.at / AREA * AREA; }
 static int is_full(const Segment *s) { return s->place.at % AREA >= FULL; }
 static size_t before(size_t bit) { return bit > MARGIN ? (bit - MARGIN) / 8 * 8 : 0; }
 
-static void clear(Entropy *e, size_t from, size_t to) { memset(e->coefficients + from, 0, (to - from) * sizeof(int16_t)); }
+static void clear(Entropy *e, size_t from, size_t to) {
+    assert(from <= to && from / AREA == to / AREA && to < SEGMENTS * AREA);
+    memset(e->coefficients + from, 0, (to - from) * sizeof(int16_t));
+}
 
 static void add_segment(Entropy *e) {
     const uint32_t *ends = e->ends.memory;
     const size_t start = e->next_start, end = ends[e->next_interval], area = trailing_zeros(~e->areas_in_use);
+    assert(e->queued < SEGMENTS && area < SEGMENTS && e->next_interval < e->intervals && start <= end);
     const int is_first = start == (e->next_interval ? ends[e->next_interval - 1] : 0);
     const int is_last = end - start < e->segment_bits * 3 / 2;
     e->next_start = is_last ? end : start + e->segment_bits;
@@ -63,6 +67,7 @@ static void add_segment(Entropy *e) {
 }
 
 static void remove_first_segment(Entropy *e) {
+    assert(e->queued > 0 && e->areas_in_use >> e->queue->place.at / AREA & 1);
     clear(e, e->queue->unread, e->queue->place.at);
     e->areas_in_use &= ~(1u << e->queue->place.at / AREA);
     memmove(e->queue, e->queue + 1, --e->queued * sizeof *e->queue);
@@ -93,8 +98,12 @@ static void run_lanes(Entropy *e) {
         running[count++] = s;
     }
     if (count) e->kernels->run_lanes(e, count, rounds);
-    for (int k = 0; k < count; k++)
-        running[k]->place = (Place){8 * (e->lanes[k].byte - data) + e->lanes[k].offset, e->lanes[k].at};
+    for (int k = 0; k < count; k++) {
+        const Place reached = {8 * (e->lanes[k].byte - data) + e->lanes[k].offset, e->lanes[k].at};
+        assert(rounds > 0 && reached.at / AREA == running[k]->place.at / AREA); /* no lane writes into another's area */
+        assert(running[k]->place.bit < reached.bit && reached.bit < running[k]->end);
+        running[k]->place = reached;
+    }
 }
 
 /* One step at a time, until either part of `goal` is reached or the area is full. */
@@ -108,6 +117,7 @@ static void step_to(Entropy *e, Segment *s, Place goal) {
         step(e, &lane, &window, &place.at);
         place.bit = 8 * (lane.byte - data) + trailing_zeros(window);
     }
+    assert(place.at / AREA == s->place.at / AREA && place.bit <= s->end + MAX_STEP_BITS);
     s->place = place;
 }
 
@@ -116,6 +126,7 @@ static void step_to(Entropy *e, Segment *s, Place goal) {
 /* Move its unfinished MCU to `to`, where the segment `next` goes on with it. */
 static void move_rest(Entropy *e, Segment *next, size_t to) {
     const Segment *s = e->queue;
+    assert(s->place.at - s->unread < e->huffman.period && to / AREA == next->place.at / AREA);
     memcpy(e->coefficients + to, e->coefficients + s->unread, (s->place.at - s->unread) * sizeof(int16_t));
     clear(e, s->unread, s->place.at);
     next->unread = to;
@@ -123,6 +134,7 @@ static void move_rest(Entropy *e, Segment *next, size_t to) {
 
 static void hand_over(Entropy *e) {
     Segment *s = e->queue, *next = s + 1;
+    assert(e->queued > 1 && !s->is_last);
     const size_t rest = s->place.at - s->unread, area = area_of(next);
     if (next->missed < CHECKPOINTS) {
         const size_t meeting = next->checkpoints[next->missed].at;
@@ -160,7 +172,8 @@ static int advance(Entropy *e) {
             const Place checkpoint = next->checkpoints[next->missed];
             step_to(e, s, (Place){checkpoint.bit, SIZE_MAX});
             if (s->place.bit < checkpoint.bit) break;
-            const int met = s->place.bit == checkpoint.bit && s->place.at % AREA % period == checkpoint.at % AREA % period;
+            const int met =
+                s->place.bit == checkpoint.bit && s->place.at % AREA % period == checkpoint.at % AREA % period;
             s->has_ended = met || ++next->missed == CHECKPOINTS;
             if (!s->has_ended) s->stop = before(MIN(next->start + CHECKPOINT_BITS[next->missed], next->stop));
         }
@@ -227,6 +240,7 @@ const int16_t *next_mcus(Entropy *e, size_t *count) {
     while (s->place.at - s->unread < period)
         if (!advance(e)) return NULL;
     *count = MIN(MIN(*count, e->mcus_left_in_interval), (uint32_t)(s->place.at - s->unread) / (uint32_t)period);
+    assert(0 < *count && *count <= e->mcus_left);
     e->mcus_left -= *count, e->mcus_left_in_interval -= *count;
     e->handed_out = *count * period;
     return sum_dc(e, e->coefficients + s->unread, *count) ? e->coefficients + s->unread : NULL;
@@ -238,6 +252,9 @@ int ends_here(Entropy *e) {
 }
 
 Outcome start_entropy(Entropy *e, const Header *header, const Kernels *kernels) {
+    assert(!e->queued && !e->areas_in_use);
+    POISON(e->huffman.after_cells), POISON(e->huffman.after_table_for), POISON(e->huffman.after_codes);
+    POISON(e->after_lanes), POISON(e->after_coefficients), POISON(e->after_queue);
     e->header = header, e->kernels = kernels;
     e->mcus_left = header->mcu_rows * header->mcu_columns;
     e->intervals = DIVIDE_UP(e->mcus_left, header->interval);

@@ -18,9 +18,9 @@
 #define CHECKPOINTS 3
 #define AREA (1 << 16) /* coefficients for one segment; the low 16 bits of `at` are its place in the area */
 
-typedef struct Kernels Kernels;
-
-typedef struct { size_t bit, at; } Place;
+typedef struct {
+    size_t bit, at;
+} Place;
 
 typedef struct {
     Place place;
@@ -34,12 +34,17 @@ typedef struct {
 } Segment;
 
 /* What the inner loop keeps in memory. */
-typedef struct { const uint8_t *byte, *stop; size_t offset /* in bits, from `byte` */, at; } Lane;
+typedef struct {
+    const uint8_t *byte, *stop;
+    size_t offset /* in bits, from `byte` */, at;
+} Lane;
 
 typedef struct {
     Huffman huffman;
     Lane lanes[LANES];
+    GAP(after_lanes)
     int16_t coefficients[SEGMENTS * AREA]; /* all zeros between pictures */
+    GAP(after_coefficients)
 
     const Kernels *kernels;
     const Header *header;
@@ -47,8 +52,9 @@ typedef struct {
     size_t intervals;
 
     Segment queue[SEGMENTS];
+    GAP(after_queue)
     int queued;
-    unsigned areas_in_use; /* a bit for each */
+    unsigned areas_in_use;                                      /* a bit for each */
     size_t next_start, next_interval, usual_bits, segment_bits; /* for the next segment */
 
     size_t mcus_left, mcus_left_in_interval, handed_out;

@@ -4,8 +4,18 @@
 #define MAX_SIDE 65500           /* libjpeg-turbo's */
 
 enum {
-    SOF0 = 0xC0, SOF1 = 0xC1, DHT = 0xC4, SOS = 0xDA, DQT = 0xDB, DRI = 0xDD,
-    APP0 = 0xE0, APP1 = 0xE1, APP2 = 0xE2, APP14 = 0xEE, APP15 = 0xEF, COM = 0xFE,
+    SOF0 = 0xC0,
+    SOF1 = 0xC1,
+    DHT = 0xC4,
+    SOS = 0xDA,
+    DQT = 0xDB,
+    DRI = 0xDD,
+    APP0 = 0xE0,
+    APP1 = 0xE1,
+    APP2 = 0xE2,
+    APP14 = 0xEE,
+    APP15 = 0xEF,
+    COM = 0xFE,
 };
 
 /* What the segments so far have defined. Each pointer is to bytes whose length has been checked. */
@@ -48,28 +58,27 @@ static int note_profile_part(Definitions *d, int number, int parts, size_t bytes
 
 static int define(Definitions *d, int marker, const uint8_t *at, size_t size) {
     switch (marker) {
-        case SOF0: case SOF1:
-            if (d->frame || size < 6 || size != 6 + 3 * (size_t)at[5]) return 0;
-            d->frame = at;
-            return 1;
-        case DQT: return define_quantisation(d, at, size);
-        case DHT: return define_huffman(d, at, size);
-        case DRI:
-            if (size != 2) return 0;
-            d->interval = two_bytes(at);
-            return 1;
-        case APP0:
-            if (size < 14 || memcmp(at, "JFIF", 5)) return 1;
-            d->jfif = 1;
-            return at[5] == 1; /* the major version */
-        case APP1:
-            d->has_metadata = 1;
-            return 1;
-        case APP2: return size < 14 || memcmp(at, "ICC_PROFILE", 12) || note_profile_part(d, at[12], at[13], size - 14);
-        case APP14:
-            if (size >= 12 && !memcmp(at, "Adobe", 5)) d->adobe = 1, d->adobe_transform = at[11];
-            return 1;
-        default: return marker == COM || (APP0 <= marker && marker <= APP15);
+    case SOF0:
+    case SOF1:
+        if (d->frame || size < 6 || size != 6 + 3 * (size_t)at[5]) return 0;
+        d->frame = at;
+        return 1;
+    case DQT: return define_quantisation(d, at, size);
+    case DHT: return define_huffman(d, at, size);
+    case DRI:
+        if (size != 2) return 0;
+        d->interval = two_bytes(at);
+        return 1;
+    case APP0:
+        if (size < 14 || memcmp(at, "JFIF", 5)) return 1;
+        d->jfif = 1;
+        return at[5] == 1; /* the major version */
+    case APP1: d->has_metadata = 1; return 1;
+    case APP2: return size < 14 || memcmp(at, "ICC_PROFILE", 12) || note_profile_part(d, at[12], at[13], size - 14);
+    case APP14:
+        if (size >= 12 && !memcmp(at, "Adobe", 5)) d->adobe = 1, d->adobe_transform = at[11];
+        return 1;
+    default: return marker == COM || (APP0 <= marker && marker <= APP15);
     }
 }
 
@@ -88,7 +97,8 @@ static int read_component(Component *c, const Definitions *d, const uint8_t *fra
     c->dc = d->huffman[0][scanned[1] >> 4], c->ac = d->huffman[1][scanned[1] & 3];
     if (!table || !c->dc || !c->ac || c->across < 1 || c->across > 2 || c->down < 1 || c->down > 2) return 0;
     int any = 0;
-    for (int k = 0; k < 64; k++) any |= c->steps[k] = (uint16_t)(table[0] & 0x10 ? two_bytes(table + 1 + 2 * k) : table[1 + k]);
+    for (int k = 0; k < 64; k++)
+        any |= c->steps[k] = (uint16_t)(table[0] & 0x10 ? two_bytes(table + 1 + 2 * k) : table[1 + k]);
     return any <= INT16_MAX;
 }
 
@@ -99,7 +109,8 @@ static int read_scan_header(Header *h, const Definitions *d, const uint8_t *at, 
     if (MIN(h->height, h->width) < 1 || MAX(h->height, h->width) > MAX_SIDE) return 0;
     if (h->components != 1 && !(h->components == 3 && is_ycbcr(d))) return 0;
     /* One scan, with every component and all of each coefficient. */
-    if (size != 4 + 2 * (size_t)h->components || at[0] != h->components || memcmp(at + size - 3, "\0\x3F\0", 3)) return 0;
+    if (size != 4 + 2 * (size_t)h->components || at[0] != h->components || memcmp(at + size - 3, "\0\x3F\0", 3))
+        return 0;
 
     Component *luma = h->component, *blue = luma + 1, *red = luma + 2;
     for (int c = 0; c < h->components; c++)

@@ -1,6 +1,7 @@
 #include "huffman.h"
 
-/* The bits that each table is indexed by. One more saves about 7% of the steps, but doubles the cache and the filling. */
+/* The bits that each table is indexed by. One more saves about 7% of the steps, but doubles the cache and the filling.
+ */
 #define LUMA_BITS MOST_INDEX_BITS
 #define CHROMA_BITS 10
 #define DC_BITS 9

@@ -19,16 +19,25 @@
 #define MAX_ADVANCE 65
 #define LEAST_INDEX_BITS 8
 #define MOST_INDEX_BITS 11
-#define MAX_ENTRIES 7872 /* not a multiple of 512, which would put an entry and its leading values in one set of the cache */
+#define MAX_ENTRIES \
+    7872 /* not a multiple of 512, which would put an entry and its leading values in one set of the cache */
 
 /* It is added to every DC difference. A block that lacks it was not begun at its start: a run of zeros went past the
  * end of the block before, or a code was bad. So the inner loop checks for neither. */
 #define DC_MARK 0x4000
 
 /* With `bits` 0, the code is too long for the table, and `bias` is the number of its Code. */
-typedef struct { uint8_t bits, unused_bits /* 64 - bits */; uint16_t bias, mask, advance; } Entry;
-typedef struct { int16_t values[LEADING]; } Leading;
-typedef union { Entry entry; Leading leading; } Cell;
+typedef struct {
+    uint8_t bits, unused_bits /* 64 - bits */;
+    uint16_t bias, mask, advance;
+} Entry;
+typedef struct {
+    int16_t values[LEADING];
+} Leading;
+typedef union {
+    Entry entry;
+    Leading leading;
+} Cell;
 
 /* One of the file's Huffman tables, for decoding it a symbol at a time (ITU-T T.81, F.2.2.3). */
 typedef struct {
@@ -39,19 +48,24 @@ typedef struct {
 } Code;
 
 typedef struct {
-    /* All the entries, and then their leading values. As one array, at the struct's start, it takes the fewest instructions. */
+    /* All the entries, and then their leading values. As one array, at the struct's start, it takes the fewest
+     * instructions. */
     Cell cells[2 * MAX_ENTRIES];
-    /* For each `at`, the index of a table's first entry. Its low six bits are also the shift that makes 64 bits an index. */
+    GAP(after_cells)
+    /* For each `at`, the index of a table's first entry. Its low six bits are also the shift that makes 64 bits an
+     * index. */
     uint16_t table_for[1 << 16];
+    GAP(after_table_for)
     Code codes[6];
+    GAP(after_codes)
     size_t period; /* of `table_for`: the coefficients in an MCU */
 } Huffman;
 
 /* Returns 0 if a table is not valid. */
 int build_huffman(Huffman *, const Header *);
 
-/* The entry whose last symbol is `symbol`. `codes` is its `length` bits before the value, as a number, and `slot` counts
- * the coefficients before the symbol. */
+/* The entry whose last symbol is `symbol`. `codes` is its `length` bits before the value, as a number, and `slot`
+ * counts the coefficients before the symbol. */
 ALWAYS_INLINE Entry entry_for(int symbol, int is_dc, unsigned codes, int length, int positive, int slot) {
     const int run = symbol >> 4, size = symbol & 15, bits = length + size;
     const int ends_block = !is_dc && symbol == 0;
@@ -66,7 +80,8 @@ ALWAYS_INLINE Entry entry_for(int symbol, int is_dc, unsigned codes, int length,
 ALWAYS_INLINE Entry long_entry(const Code *code, uint64_t window) {
     const uint32_t top = (uint32_t)(window >> 48);
     int length = LEAST_INDEX_BITS;
-    UNROLLED for (int shorter = LEAST_INDEX_BITS; shorter < 16; shorter++) length += top >= code->limit[shorter];
+    UNROLLED for (int shorter = LEAST_INDEX_BITS; shorter < 16; shorter++)
+        length += top >= code->limit[shorter];
     const unsigned bits = top >> (16 - length);
     const int symbol = top < code->limit[16] ? code->symbols[(int32_t)bits + code->offset[length]] : 0xFF;
     return entry_for(symbol, code->is_dc, bits, length, (int)(window >> (63 - length) & 1), 0);

@@ -55,17 +55,19 @@ ALWAYS_INLINE void step(Entropy *e, Lane *lane, uint64_t *window, size_t *at) {
 ALWAYS_INLINE void run_so_many_lanes(Entropy *e, int count, size_t rounds) {
     uint64_t window[LANES];
     size_t at[LANES];
-    UNROLLED for (int k = 0; k < count; k++) window[k] = load_window(e->lanes[k].byte, e->lanes[k].offset), at[k] = e->lanes[k].at;
+    UNROLLED for (int k = 0; k < count; k++)
+        window[k] = load_window(e->lanes[k].byte, e->lanes[k].offset), at[k] = e->lanes[k].at;
     do {
-        UNROLLED for (int s = 0; s < STEPS; s++)
-            UNROLLED for (int k = 0; k < count; k++) step(e, e->lanes + k, window + k, at + k);
+        UNROLLED for (int s = 0; s < STEPS; s++) UNROLLED
+            for (int k = 0; k < count; k++) step(e, e->lanes + k, window + k, at + k);
         UNROLLED for (int k = 0; k < count; k++) {
             window[k] = refill(e->lanes + k, window[k]);
             if (RARELY(e->lanes[k].byte >= e->lanes[k].stop)) goto stopped;
         }
     } while (--rounds);
 stopped:
-    UNROLLED for (int k = 0; k < count; k++) e->lanes[k].offset = trailing_zeros(window[k]), e->lanes[k].at = at[k];
+    UNROLLED for (int k = 0; k < count; k++)
+        e->lanes[k].offset = trailing_zeros(window[k]), e->lanes[k].at = at[k];
 }
 
 /* With a constant count, each lane's window and `at` stay in registers. */

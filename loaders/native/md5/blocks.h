@@ -16,8 +16,16 @@ static const int MD5_TURNS[4][4] = {{7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16,
 INLINE void md5_round(int round, uint32_t v[4], uint32_t words[16][MD5_LANES], int lane) {
     UNROLLED for (int i = 0; i < 16; i++) {
         const uint32_t b = v[1], c = v[2], d = v[3];
-        const uint32_t mixed = round == 0 ? d ^ (b & (c ^ d)) : round == 1 ? (b & d) | (c & ~d) : round == 2 ? b ^ c ^ d : c ^ (b | ~d);
-        const int word = (round == 0 ? i : round == 1 ? 5 * i + 1 : round == 2 ? 3 * i + 5 : 7 * i) % 16, turn = MD5_TURNS[round][i % 4];
+        const uint32_t mixed = round == 0   ? d ^ (b & (c ^ d))
+                               : round == 1 ? (b & d) | (c & ~d)
+                               : round == 2 ? b ^ c ^ d
+                                            : c ^ (b | ~d);
+        const int word = (round == 0   ? i
+                          : round == 1 ? 5 * i + 1
+                          : round == 2 ? 3 * i + 5
+                                       : 7 * i) %
+                         16,
+                  turn = MD5_TURNS[round][i % 4];
         const uint32_t sum = v[0] + MD5_SINES[16 * round + i] + words[word][lane] + mixed;
         v[0] = d, v[1] = b + (sum << turn | sum >> (32 - turn)), v[2] = b, v[3] = c;
     }
@@ -26,15 +34,17 @@ INLINE void md5_round(int round, uint32_t v[4], uint32_t words[16][MD5_LANES], i
 static TARGET void md5_blocks(uint32_t state[4][MD5_LANES], const uint8_t *const places[MD5_LANES], size_t count) {
     for (size_t block = 0; block < count; block++) {
         uint32_t words[16][MD5_LANES];
-        for (int lane = 0; lane < MD5_LANES; lane++)
-            UNROLLED for (int word = 0; word < 16; word++) {
+        for (int lane = 0; lane < MD5_LANES; lane++) UNROLLED
+            for (int word = 0; word < 16; word++) {
                 const uint8_t *at = places[lane] + MD5_BLOCK * block + 4 * word;
                 words[word][lane] = at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24;
             }
         for (int lane = 0; lane < MD5_LANES; lane++) {
             uint32_t v[4] = {state[0][lane], state[1][lane], state[2][lane], state[3][lane]};
-            UNROLLED for (int round = 0; round < 4; round++) md5_round(round, v, words, lane);
-            UNROLLED for (int k = 0; k < 4; k++) state[k][lane] += v[k];
+            UNROLLED for (int round = 0; round < 4; round++)
+                md5_round(round, v, words, lane);
+            UNROLLED for (int k = 0; k < 4; k++)
+                state[k][lane] += v[k];
         }
     }
 }

@@ -2,7 +2,8 @@
 
 static const uint32_t FIRST_STATE[4] = {0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476};
 
-/* It goes through its file's whole blocks where they lie, and then through the tail: the rest, padding and the length. */
+/* It goes through its file's whole blocks where they lie, and then through the tail: the rest, padding and the length.
+ */
 typedef struct {
     Md5File *file; /* NULL if it is idle */
     const uint8_t *place;
@@ -15,7 +16,8 @@ static void begin(Lane *lane, Md5File *file) {
     *lane = (Lane){file, file->bytes, file->size / MD5_BLOCK, rest + 9 > MD5_BLOCK ? 2 : 1, {0}};
     memcpy(lane->tail, file->bytes + file->size - rest, rest);
     lane->tail[rest] = 0x80;
-    for (int i = 0; i < 8; i++) lane->tail[MD5_BLOCK * lane->tail_blocks - 8 + i] = (uint8_t)((uint64_t)file->size * 8 >> 8 * i);
+    for (int i = 0; i < 8; i++)
+        lane->tail[MD5_BLOCK * lane->tail_blocks - 8 + i] = (uint8_t)((uint64_t)file->size * 8 >> 8 * i);
 }
 
 void md5_files(Md5File *files, size_t count, Md5Blocks *take_blocks) {

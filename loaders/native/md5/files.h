@@ -9,7 +9,11 @@
 #define MD5_LANES 8
 #define MD5_BLOCK 64
 
-typedef struct { const uint8_t *bytes; size_t size; uint8_t digest[16]; } Md5File;
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+    uint8_t digest[16];
+} Md5File;
 
 /* Takes `count` blocks from each lane's place into its column of the state. */
 typedef void Md5Blocks(uint32_t state[4][MD5_LANES], const uint8_t *const places[MD5_LANES], size_t count);

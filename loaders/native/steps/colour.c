@@ -10,20 +10,22 @@ static const uint8_t *grey_plane(Canvas *canvas, Arithmetic arithmetic) {
     return grey;
 }
 
-int greyscale(Canvas *canvas, const double *a) {
-    const uint8_t *grey = grey_plane(canvas, a[0] ? AS_TENSOR : AS_PILLOW);
+int greyscale(Canvas *canvas, double amount, Arithmetic arithmetic) {
+    const uint8_t *grey = grey_plane(canvas, arithmetic);
     for (int c = 0; grey && c < 3; c++) memcpy(canvas->now.planes[c], grey, canvas->now.height * canvas->now.width);
     return grey != NULL;
 }
 
-int saturation(Canvas *canvas, const double *a) {
-    const Arithmetic arithmetic = a[1] ? AS_TENSOR : AS_PILLOW;
+int saturation(Canvas *canvas, double amount, Arithmetic arithmetic) {
     const uint8_t *grey = grey_plane(canvas, arithmetic);
-    for (int c = 0; grey && c < 3; c++) canvas->kernels->loops->blend(canvas->now.planes[c], grey, canvas->now.height * canvas->now.width, a[0], arithmetic);
+    for (int c = 0; grey && c < 3; c++)
+        canvas->kernels->loops->blend(canvas->now.planes[c], grey, canvas->now.height * canvas->now.width, amount,
+                                      arithmetic);
     return grey != NULL;
 }
 
-int hue(Canvas *canvas, const double *a) {
-    canvas->kernels->loops->turn_hue(canvas->now.planes, canvas->now.height * canvas->now.width, fmod(a[0], 1), a[1] ? AS_TENSOR : AS_PILLOW);
+int hue(Canvas *canvas, double amount, Arithmetic arithmetic) {
+    canvas->kernels->loops->turn_hue(canvas->now.planes, canvas->now.height * canvas->now.width, fmod(amount, 1),
+                                     arithmetic);
     return 1;
 }

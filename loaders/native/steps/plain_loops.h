@@ -1,15 +1,20 @@
-/* The loops of loops.h, written so that compilers vectorise them. No float is fused or reordered, so all sets agree. */
+/* The loops of loops.h, written so that compilers vectorise them. No float is fused or reordered unasked, so all sets
+ * agree. */
 #include <math.h>
+
+#define HUE_CHUNK 512 /* pixels at once */
 
 INLINE uint8_t float_to_byte(float value) { return (uint8_t)(int32_t)MAX(0.0f, MIN(value, 255.0f)); }
 
 /* ---- Moving pixels ---- */
 
-static TARGET void split(const uint8_t *restrict rgb, uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, ptrdiff_t n) {
+static TARGET void split(const uint8_t *restrict rgb, uint8_t *restrict red, uint8_t *restrict green,
+                         uint8_t *restrict blue, ptrdiff_t n) {
     for (ptrdiff_t i = 0; i < n; i++) red[i] = rgb[3 * i], green[i] = rgb[3 * i + 1], blue[i] = rgb[3 * i + 2];
 }
 
-static TARGET void join(const uint8_t *red, const uint8_t *green, const uint8_t *blue, uint8_t *restrict rgb, ptrdiff_t n) {
+static TARGET void join(const uint8_t *red, const uint8_t *green, const uint8_t *blue, uint8_t *restrict rgb,
+                        ptrdiff_t n) {
     for (ptrdiff_t i = 0; i < n; i++) rgb[3 * i] = red[i], rgb[3 * i + 1] = green[i], rgb[3 * i + 2] = blue[i];
 }
 
@@ -17,58 +22,58 @@ static TARGET void reverse(const uint8_t *restrict from, uint8_t *restrict to, p
     for (ptrdiff_t i = 0; i < n; i++) to[i] = from[n - 1 - i];
 }
 
-/* What the taps beside a position's own pixel weigh: the one before it, and the two after. The cubic is that of Pillow's
- * warps, which is sharper than that of its resize. */
-INLINE void weigh_taps(float d, int taps, float weights[3][MAX_WARPED], int i) {
-    if (taps == 2) weights[1][i] = d;
-    if (taps == 4) weights[0][i] = -d * (1 - d) * (1 - d), weights[1][i] = d * (1 + d * (1 - d)), weights[2][i] = d * d * (d - 1);
-}
-
-/* From differences, so that a flat colour stays exact: the result is rounded down, and would otherwise lose a level. */
-INLINE float interpolate(const float values[4], int taps, float weights[3][MAX_WARPED], int i) {
-    const float own = values[1];
-    if (taps == 1) return own;
-    if (taps == 2) return own + weights[1][i] * (values[2] - own);
-    return own + (weights[0][i] * (values[0] - own) + weights[1][i] * (values[2] - own) + weights[2][i] * (values[3] - own));
-}
+/* At `d` past the second of the values. The cubic is that of Pillow's warps, which is sharper than that of its resize.
+ * Pillow drops the result's fraction, so its last bit shows wherever it is about whole. A macro, since it takes
+ * integers too. */
+#define INTERPOLATE(v, taps, d)     \
+    (taps == 1 ? v[1]               \
+     : taps == 2                    \
+         ? v[1] + (v[2] - v[1]) * d \
+         : v[1] + d * ((v[2] - v[0]) + d * ((2 * (v[0] - v[1]) + v[2] - v[3]) + d * (v[1] - v[0] - v[2] + v[3]))))
 
 INLINE void warp_with(const WarpedRow *given, uint8_t *const out[3], int n, int columns, int rows) {
     const WarpedRow w = *given;
     const int top = rows < 4, bottom = top + rows; /* among the four rows around a position */
     const ptrdiff_t pitch = w.pitch;
-    const union { uint8_t bytes[4]; uint32_t word; } shifts = {{0, 8, 16, 24}}; /* of each byte in a word, in either byte order */
-    int32_t offsets[MAX_WARPED];
+    const union {
+        uint8_t bytes[4];
+        uint32_t word;
+    } shifts = {{0, 8, 16, 24}}; /* of each byte in a word, in either byte order */
+    int32_t offsets[MAX_WARPED], levels[MAX_WARPED];
     uint32_t taps[4][MAX_WARPED];
-    float across[3][MAX_WARPED], down[3][MAX_WARPED];
+    double across[MAX_WARPED], down[MAX_WARPED];
     for (int i = 0; i < n; i++) {
-        const double x = position(w.x, w.first + i) + 0.5, y = position(w.y, w.first + i) + 0.5;
-        const int32_t right = (int32_t)x, below = (int32_t)y;
-        offsets[i] = (below - 2) * w.pitch + right - 2;
-        weigh_taps((float)(x - right), columns, across, i), weigh_taps((float)(y - below), rows, down, i);
+        const double x = position(w.x, w.first + i) - 0.5, y = position(w.y, w.first + i) - 0.5, left = floor(x),
+                     above = floor(y);
+        offsets[i] = ((int32_t)above - 1) * w.pitch + (int32_t)left - 1;
+        across[i] = x - left, down[i] = y - above;
     }
     for (int c = 0; c < 3; c++) {
         uint8_t *restrict to = out[c];
-        for (int i = 0; i < n; i++)
-            UNROLLED for (int row = top; row < bottom; row++) memcpy(&taps[row][i], w.planes[c] + offsets[i] + row * pitch, 4);
+        for (int i = 0; i < n; i++) UNROLLED
+            for (int row = top; row < bottom; row++) memcpy(&taps[row][i], w.planes[c] + offsets[i] + row * pitch, 4);
         for (int i = 0; i < n; i++) {
-            float column[4] = {0}, values[4];
+            double column[4] = {0};
             UNROLLED for (int row = top; row < bottom; row++) {
-                UNROLLED for (int k = 0; k < 4; k++) values[k] = (float)(int32_t)(taps[row][i] >> (shifts.word >> 8 * k & 255) & 255);
-                column[row] = interpolate(values, columns, across, i);
+                int32_t values[4];
+                UNROLLED for (int k = 0; k < 4; k++)
+                    values[k] = (int32_t)(taps[row][i] >> (shifts.word >> 8 * k & 255) & 255);
+                column[row] = INTERPOLATE(values, columns, across[i]);
             }
-            to[i] = float_to_byte(interpolate(column, rows, down, i) + w.rounding);
+            levels[i] = (int32_t)INTERPOLATE(column, rows, down[i]);
         }
+        for (int i = 0; i < n; i++) to[i] = clamp_to_byte(levels[i]);
     }
 }
 
-static TARGET void warp(const WarpedRow *w, uint8_t *const out[3], int n) {
+static TARGET void warp_row(const WarpedRow *w, uint8_t *const out[3], int n) {
     switch (10 * w->columns + w->rows) {
-        case 44: warp_with(w, out, n, 4, 4); break;
-        case 41: warp_with(w, out, n, 4, 1); break;
-        case 14: warp_with(w, out, n, 1, 4); break;
-        case 21: warp_with(w, out, n, 2, 1); break;
-        case 12: warp_with(w, out, n, 1, 2); break;
-        default: warp_with(w, out, n, 2, 2);
+    case 44: warp_with(w, out, n, 4, 4); break;
+    case 41: warp_with(w, out, n, 4, 1); break;
+    case 14: warp_with(w, out, n, 1, 4); break;
+    case 21: warp_with(w, out, n, 2, 1); break;
+    case 12: warp_with(w, out, n, 1, 2); break;
+    default: warp_with(w, out, n, 2, 2);
     }
 }
 
@@ -86,9 +91,11 @@ INLINE float plus_product(float sum, float a, float b) { return (float)(sum + (d
 static TARGET uint64_t grey(uint8_t *const planes[3], uint8_t *restrict to, ptrdiff_t n, Arithmetic arithmetic) {
     const uint8_t *red = planes[0], *green = planes[1], *blue = planes[2];
     if (arithmetic == AS_PILLOW)
-        for (ptrdiff_t i = 0; i < n; i++) to[i] = (uint8_t)((19595u * red[i] + 38470u * green[i] + 7471u * blue[i] + 32768) >> 16);
+        for (ptrdiff_t i = 0; i < n; i++)
+            to[i] = (uint8_t)((19595u * red[i] + 38470u * green[i] + 7471u * blue[i] + 32768) >> 16);
     else
-        for (ptrdiff_t i = 0; i < n; i++) to[i] = (uint8_t)(int32_t)plus_product(plus_product(red[i] * 0.2989f, green[i], 0.587f), blue[i], 0.114f);
+        for (ptrdiff_t i = 0; i < n; i++)
+            to[i] = (uint8_t)(int32_t)plus_product(plus_product(red[i] * 0.2989f, green[i], 0.587f), blue[i], 0.114f);
     uint64_t total = 0;
     for (ptrdiff_t start = 0; start < n; start += 1 << 16) {
         uint32_t sum = 0;
@@ -98,7 +105,8 @@ static TARGET uint64_t grey(uint8_t *const planes[3], uint8_t *restrict to, ptrd
     return total;
 }
 
-static TARGET void blend(uint8_t *restrict levels, const uint8_t *restrict base, ptrdiff_t n, double factor, Arithmetic arithmetic) {
+static TARGET void blend(uint8_t *restrict levels, const uint8_t *restrict base, ptrdiff_t n, double factor,
+                         Arithmetic arithmetic) {
     const float share = (float)factor, rest = (float)(1 - factor);
     if (arithmetic == AS_PILLOW)
         for (ptrdiff_t i = 0; i < n; i++) levels[i] = float_to_byte(base[i] + share * (float)(levels[i] - base[i]));
@@ -108,40 +116,92 @@ static TARGET void blend(uint8_t *restrict levels, const uint8_t *restrict base,
 
 static TARGET void blend_back(uint8_t *restrict levels, const uint8_t *restrict base, ptrdiff_t n, double factor) {
     const float rest = (float)(1 - factor);
-    for (ptrdiff_t i = 0; i < n; i++) levels[i] = float_to_byte(plus_product(levels[i], (float)(base[i] - levels[i]), rest));
+    for (ptrdiff_t i = 0; i < n; i++)
+        levels[i] = float_to_byte(plus_product(levels[i], (float)(base[i] - levels[i]), rest));
 }
 
-/* A hue runs from 0 to 6 * 255 here. In each sixth, one channel is the largest, one the smallest, and one moves between. */
-INLINE void turn_hue_as(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, ptrdiff_t n, double turns,
-                        Arithmetic arithmetic) {
-    const int32_t steps = (int32_t)(turns * 255) & 255;
-    const float shift = (float)(1530 * (turns - floor(turns)));
+/* Without a branch, which would keep its loop from being vectorised. `is_first` is 0 or 1. */
+INLINE int32_t choose(int32_t is_first, int32_t first, int32_t second) {
+    return second ^ ((first ^ second) & -is_first);
+}
+
+/* A colour's largest and smallest channel; and, in the circle of hues, the two after the largest and its own place. */
+typedef struct {
+    int32_t most, least, behind, ahead, sixths;
+} Channels;
+
+INLINE Channels sort_channels(int32_t r, int32_t g, int32_t b) {
+    const int32_t most = MAX(r, MAX(g, b)), is_red = r == most, is_green = g == most;
+    return (Channels){most, MIN(r, MIN(g, b)), choose(is_red, g, choose(is_green, b, r)),
+                      choose(is_red, b, choose(is_green, r, g)), choose(is_red, 0, 4 - 2 * is_green)};
+}
+
+/* A channel is the largest for two sixths of the circle around its own hue, the smallest opposite, and moves between.
+ */
+INLINE uint8_t channel_at(int32_t own, int32_t sixth, int32_t most, int32_t moving, int32_t least) {
+    const int32_t apart = abs(2 * (sixth - own) + 1), nearest = MIN(apart, 12 - apart);
+    return (uint8_t)choose(nearest == 1, most, choose(nearest == 3, moving, least));
+}
+
+/* Pillow keeps hue and saturation in a byte each. Which values are floats and which doubles decides a few colours. */
+INLINE void turn_hue_as_pillow(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, int n,
+                               int32_t steps) {
+    int32_t hues[HUE_CHUNK], saturations[HUE_CHUNK], values[HUE_CHUNK];
+    for (int i = 0; i < n; i++) {
+        const Channels c = sort_channels(red[i], green[i], blue[i]);
+        const float range = (float)(c.most - c.least), divisor = (float)MAX(c.most - c.least, 1);
+        const float sixths =
+            (float)((double)c.sixths + (float)(c.most - c.ahead) / divisor - (float)(c.most - c.behind) / divisor);
+        const float turn = (float)(sixths * (1 / 6.0) + ((c.sixths == 0) & (c.ahead > c.behind)));
+        hues[i] = ((int32_t)(turn * 255.0) + steps) & 255,
+        saturations[i] = (int32_t)(255 * range / (float)MAX(c.most, 1)), values[i] = c.most;
+    }
+    for (int i = 0; i < n; i++) {
+        const int32_t hue = choose(hues[i] == 255, 0, hues[i]), sixth = (6 * hue + 1) * 257 >> 16,
+                      rest = 6 * hue - 255 * sixth;
+        const float most = (float)values[i], share = (float)saturations[i] / 255, fraction = (float)rest / 255,
+                    is_odd = (float)(sixth & 1);
+        const double fall = share * (is_odd * fraction + (1 - is_odd)) * (1.0 - (1 - is_odd) * fraction);
+        const int32_t moving = (int32_t)(most * (1 - fall) + 0.5), least = (int32_t)(most * (1 - share) + 0.5f);
+        red[i] = channel_at(0, sixth, values[i], moving, least),
+        green[i] = channel_at(2, sixth, values[i], moving, least),
+        blue[i] = channel_at(4, sixth, values[i], moving, least);
+    }
+}
+
+INLINE void turn_hue_as_tensor(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, ptrdiff_t n,
+                               float turns) {
+    const float unit = (float)(1 / 255.0), full = 255.999f;
     for (ptrdiff_t i = 0; i < n; i++) {
-        const float r = red[i], g = green[i], b = blue[i];
-        const float most = MAX(r, MAX(g, b)), range = most - MIN(r, MIN(g, b));
-        const float signed_sixths = r == most ? g - b : g == most ? 2 * range + b - r : 4 * range + r - g;
-        const float sixths = signed_sixths < 0 ? signed_sixths + 6 * range : signed_sixths;
-        float hue, drop; /* how far a channel falls below the largest, for each of the 255 steps of a sixth */
-        if (arithmetic == AS_PILLOW) { /* which keeps hue and saturation in a byte each */
-            hue = (float)(6 * (((int32_t)(42.5f * sixths / MAX(range, 1.0f)) + steps) & 255));
-            drop = most * (float)(int32_t)(255 * range / MAX(most, 1.0f)) * (1 / 65025.0f);
-        } else {
-            hue = 255 * sixths / MAX(range, 1.0f) + shift, drop = range * (1 / 255.0f);
-            hue = hue < 1530 ? hue : hue - 1530;
-        }
-        const float falls[3] = {MIN(hue - 255, 1275 - hue), MAX(255 - hue, hue - 765), MAX(765 - hue, hue - 1275)};
-        uint8_t levels[3];
-        UNROLLED for (int c = 0; c < 3; c++) {
-            const float value = most - drop * MAX(0.0f, MIN(falls[c], 255.0f));
-            levels[c] = (uint8_t)(int32_t)(arithmetic == AS_PILLOW ? value + 0.5f : value * (255.999f / 255));
-        }
-        red[i] = levels[0], green[i] = levels[1], blue[i] = levels[2];
+        const Channels c = sort_channels(red[i], green[i], blue[i]);
+        const float most = (float)c.most * unit, range = most - (float)c.least * unit,
+                    is_grey = (float)(c.most == c.least);
+        const float divisor = range + is_grey, share = range / (most + is_grey);
+        float hue =
+            ((most - (float)c.ahead * unit) / divisor + (float)c.sixths - (most - (float)c.behind * unit) / divisor) *
+                (float)(1 / 6.0) +
+            1;
+        hue = hue - floorf(hue) + turns;
+        hue = 6 * (hue - floorf(hue));
+
+        const int32_t whole = (int32_t)hue, sixth = choose(whole == 6, 0, whole);
+        const float fall = share * (hue - (float)whole), is_odd = (float)(sixth & 1),
+                    kept = is_odd * (1 - fall) + (1 - is_odd) * (fall + (1 - share));
+        const int32_t largest = (int32_t)(most * full), moving = MIN((int32_t)(kept * most * full), 255),
+                      least = (int32_t)((1 - share) * most * full);
+        red[i] = channel_at(0, sixth, largest, moving, least), green[i] = channel_at(2, sixth, largest, moving, least),
+        blue[i] = channel_at(4, sixth, largest, moving, least);
     }
 }
 
 static TARGET void turn_hue(uint8_t *const planes[3], ptrdiff_t n, double turns, Arithmetic arithmetic) {
-    if (arithmetic == AS_PILLOW) turn_hue_as(planes[0], planes[1], planes[2], n, turns, AS_PILLOW);
-    else turn_hue_as(planes[0], planes[1], planes[2], n, turns, AS_TENSOR);
+    for (ptrdiff_t at = 0; at < n; at += HUE_CHUNK) {
+        const int count = (int)MIN(n - at, HUE_CHUNK);
+        if (arithmetic == AS_PILLOW)
+            turn_hue_as_pillow(planes[0] + at, planes[1] + at, planes[2] + at, count, (int32_t)(turns * 255));
+        else
+            turn_hue_as_tensor(planes[0] + at, planes[1] + at, planes[2] + at, count, (float)turns);
+    }
 }
 
 /* ---- Filters ---- */
@@ -155,23 +215,51 @@ static TARGET void smooth(const uint8_t *row, ptrdiff_t pitch, uint8_t *restrict
     }
 }
 
-static TARGET void blur_down(const uint8_t *const *rows, const float *weights, int radius, float *restrict line, ptrdiff_t n) {
-    const uint8_t *centre = rows[0];
-    for (ptrdiff_t x = 0; x < n; x++) line[x] = weights[0] * centre[x];
-    for (int t = 1; t <= radius; t++) {
-        const uint8_t *above = rows[-t], *below = rows[t];
-        const float weight = weights[t];
-        for (ptrdiff_t x = 0; x < n; x++) line[x] += weight * (float)(above[x] + below[x]);
+static TARGET void to_floats(const uint8_t *restrict levels, float *restrict out, ptrdiff_t n) {
+    for (ptrdiff_t x = 0; x < n; x++) out[x] = levels[x];
+}
+
+/* As many as one register holds. Left to itself, GCC keeps the sums below in memory. */
+#ifdef VECTOR_BYTES
+typedef float FloatLanes __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+#else
+typedef float FloatLanes;
+#endif
+
+static TARGET void blur(const float *const *taps, const float *weights, int radius, float *restrict out, ptrdiff_t n) {
+    for (ptrdiff_t x = 0; x < n; x += 4 * sizeof(FloatLanes) / sizeof(float)) {
+        FloatLanes sums[4];
+        UNROLLED for (int k = 0; k < 4; k++)
+            sums[k] = weights[0] * ((const FloatLanes *)(taps[0] + x))[k];
+        for (int t = radius; t > 0; t--) {
+            const FloatLanes *before = (const FloatLanes *)(taps[-t] + x), *after = (const FloatLanes *)(taps[t] + x);
+            UNROLLED for (int k = 0; k < 4; k++)
+                sums[k] += weights[t] * (before[k] + after[k]);
+        }
+        UNROLLED for (int k = 0; k < 4; k++)
+            ((FloatLanes *)(out + x))[k] = sums[k];
     }
 }
 
-static TARGET void blur_across(const float *line, const float *weights, int radius, float *restrict sums, uint8_t *restrict out, ptrdiff_t n) {
-    for (ptrdiff_t x = 0; x < n; x++) sums[x] = 0.5f + weights[0] * line[x];
-    for (int t = 1; t <= radius; t++) {
-        const float weight = weights[t], *left = line - t, *right = line + t;
-        for (ptrdiff_t x = 0; x < n; x++) sums[x] += weight * (left[x] + right[x]);
+static TARGET void round_sums(const float *sums, float margin, uint8_t *restrict out, uint8_t *restrict doubts,
+                              ptrdiff_t n) {
+    for (ptrdiff_t x = 0; x < n; x++) {
+        const int32_t level = (int32_t)(sums[x] + (0.5f - margin));
+        out[x] = (uint8_t)level, doubts[x] = (uint8_t)((int32_t)(sums[x] + (0.5f + margin)) - level);
     }
-    for (ptrdiff_t x = 0; x < n; x++) out[x] = (uint8_t)(int32_t)sums[x];
+}
+
+static TARGET void blur_in_order(const Doubtful *d) {
+    const uint8_t *corners[MAX_DOUBTFUL];
+    float sums[MAX_DOUBTFUL] = {0};
+    for (int k = 0; k < MAX_DOUBTFUL; k++) corners[k] = d->corners[MIN(k, d->count - 1)];
+    for (ptrdiff_t y = 0; y < d->rows; y++)
+        for (ptrdiff_t x = 0; x < d->columns; x++) {
+            const float weight = d->down[y] * d->across[x];
+            UNROLLED for (int k = 0; k < MAX_DOUBTFUL; k++)
+                sums[k] = fmaf(corners[k][y * d->pitch + x], weight, sums[k]);
+        }
+    for (int k = 0; k < d->count; k++) *d->outputs[k] = (uint8_t)(int32_t)rintf(sums[k]);
 }
 
 static TARGET void box(const uint8_t *const *taps, int count, uint32_t inner, uint32_t outer, uint32_t *restrict sums,
@@ -182,34 +270,9 @@ static TARGET void box(const uint8_t *const *taps, int count, uint32_t inner, ui
         const uint8_t *tap = taps[t];
         for (ptrdiff_t x = 0; x < n; x++) sums[x] += tap[x];
     }
-    for (ptrdiff_t x = 0; x < n; x++) out[x] = (uint8_t)((sums[x] * inner + (uint32_t)(first[x] + last[x]) * outer + (1u << 23)) >> 24);
+    for (ptrdiff_t x = 0; x < n; x++)
+        out[x] = (uint8_t)((sums[x] * inner + (uint32_t)(first[x] + last[x]) * outer + (1u << 23)) >> 24);
 }
 
-/* ---- Noise ---- */
-
-/* MurmurHash3's last step, in which every bit of the input reaches every bit of the output. */
-INLINE uint32_t scramble(uint32_t bits) {
-    bits = (bits ^ bits >> 16) * 0x85EBCA6Bu, bits = (bits ^ bits >> 13) * 0xC2B2AE35u;
-    return bits ^ bits >> 16;
-}
-
-/* The Box-Muller transform. libm's functions would not be vectorised, so the logarithm and the sine are short series. */
-static TARGET void normals(uint32_t seed, uint32_t first, float *restrict out, int pairs) {
-    for (ptrdiff_t i = 0; i < pairs; i++) {
-        const uint32_t one = scramble(scramble(first + (uint32_t)i) + seed), other = scramble(one + 0x9E3779B9u);
-        float uniform = (float)(int32_t)((one >> 8) + 1);
-        uint32_t bits;
-        memcpy(&bits, &uniform, 4);
-        const float halvings = (float)(24 + 127 - (int32_t)(bits >> 23));
-        bits = (bits & 0x7FFFFF) | 0x3F800000, memcpy(&uniform, &bits, 4); /* now from 1 to 2 */
-        const float z = (uniform - 1) / (uniform + 1), zz = z * z;
-        const float minus_log = halvings * 0.69314718f - 2 * z * (1 + zz * (1 / 3.0f + zz * (1 / 5.0f + zz * (1 / 7.0f + zz * (1 / 9.0f)))));
-        const float length = sqrtf(2 * MAX(minus_log, 0.0f));
-        const float half = (float)(int32_t)other * (1.5707963f / 2147483648.0f), hh = half * half; /* of the angle */
-        const float sine = half * (1 - hh * (1 / 6.0f - hh * (1 / 120.0f - hh * (1 / 5040.0f - hh * (1 / 362880.0f)))));
-        const float cosine = sqrtf(MAX(1 - sine * sine, 0.0f));
-        out[i] = length * (1 - 2 * sine * sine), out[pairs + i] = length * 2 * sine * cosine;
-    }
-}
-
-static const Loops LOOPS = {split, join, reverse, warp, extremes, grey, blend, blend_back, turn_hue, smooth, blur_down, blur_across, box, normals};
+static const Loops LOOPS = {split,    join,   reverse,   warp_row, extremes,   grey,          blend, blend_back,
+                            turn_hue, smooth, to_floats, blur,     round_sums, blur_in_order, box};

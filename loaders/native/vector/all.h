@@ -8,11 +8,14 @@
 #define VECTOR_BYTES (16 * PARTS)
 
 /* For `multiply_add16`: each 32 bits become first * low half + second * high half. */
-INLINE Vector pair16(int first, int second) { return splat32((int32_t)((uint16_t)first | (uint32_t)(uint16_t)second << 16)); }
+INLINE Vector pair16(int first, int second) {
+    return splat32((int32_t)((uint16_t)first | (uint32_t)(uint16_t)second << 16));
+}
 
 /* In each part, element c of vector r trades places with element r of vector c. */
 INLINE void transpose32(Vector v[4]) {
-    const Vector a = zip_low32(v[0], v[1]), b = zip_low32(v[2], v[3]), c = zip_high32(v[0], v[1]), d = zip_high32(v[2], v[3]);
+    const Vector a = zip_low32(v[0], v[1]), b = zip_low32(v[2], v[3]), c = zip_high32(v[0], v[1]),
+                 d = zip_high32(v[2], v[3]);
     v[0] = zip_low64(a, b), v[1] = zip_high64(a, b), v[2] = zip_low64(c, d), v[3] = zip_high64(c, d);
 }
 

@@ -10,19 +10,22 @@ INLINE void idct_pass(const Vector in[4], Vector *out, int size, int shift, int 
     }
     UNROLLED for (int k = 0; k < size / 4; k++) {
         const int32_t *w = weights_for(size, k);
-        const Vector low = add32(multiply_add16(in[0], pair16(w[0], w[1])), rounding), high = multiply_add16(in[1], pair16(w[2], w[3]));
+        const Vector low = add32(multiply_add16(in[0], pair16(w[0], w[1])), rounding),
+                     high = multiply_add16(in[1], pair16(w[2], w[3]));
         even[k] = add32(low, high), even[size / 2 - 1 - k] = subtract32(low, high);
     }
     UNROLLED for (int k = 0; k < size / 2; k++) {
         const int32_t *w = weights_for(size, k);
         const Vector odd = add32(multiply_add16(in[2], pair16(w[4], w[5])), multiply_add16(in[3], pair16(w[6], w[7])));
-        out[k] = shift_right32(add32(even[k], odd), shift), out[size - 1 - k] = shift_right32(subtract32(even[k], odd), shift);
+        out[k] = shift_right32(add32(even[k], odd), shift),
+        out[size - 1 - k] = shift_right32(subtract32(even[k], odd), shift);
     }
 }
 
 /* `x[c]` has column c of each block, from the top down. */
 INLINE void store_blocks(const Vector x[8], uint8_t *samples, ptrdiff_t pitch) {
-    const Vector a = pack_bytes(x[0], x[4]), b = pack_bytes(x[1], x[5]), c = pack_bytes(x[2], x[6]), d = pack_bytes(x[3], x[7]);
+    const Vector a = pack_bytes(x[0], x[4]), b = pack_bytes(x[1], x[5]), c = pack_bytes(x[2], x[6]),
+                 d = pack_bytes(x[3], x[7]);
     const Vector x01 = zip_low8(a, b), x23 = zip_low8(c, d), x45 = zip_high8(a, b), x67 = zip_high8(c, d);
     const Vector top_left = zip_low16(x01, x23), top_right = zip_low16(x45, x67);
     const Vector bottom_left = zip_high16(x01, x23), bottom_right = zip_high16(x45, x67);
@@ -37,8 +40,8 @@ INLINE void store_reduced(const Vector *x, int size, uint8_t *samples, ptrdiff_t
     static const uint8_t by_row[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     uint8_t blocks[PARTS][4][4];
     store_vector(blocks, shuffle8(pack_bytes(x[0], x[size / 4]), each_part(by_row)));
-    UNROLLED for (int y = 0; y < size; y++)
-        UNROLLED for (int part = 0; part < PARTS; part++) memcpy(samples + y * pitch + part * size, blocks[part][y], size);
+    UNROLLED for (int y = 0; y < size; y++) UNROLLED
+        for (int part = 0; part < PARTS; part++) memcpy(samples + y * pitch + part * size, blocks[part][y], size);
 }
 
 INLINE int idct_to(const Blocks *given, int size) {
@@ -47,7 +50,8 @@ INLINE int idct_to(const Blocks *given, int size) {
     Vector too_large = splat16(0), all_samples = splat16(0);
     for (size_t i = 0; i < blocks.count; i += PARTS) {
         const int16_t *from[PARTS];
-        UNROLLED for (int part = 0; part < PARTS; part++) from[part] = block_at(&blocks, MIN(i + part, blocks.count - 1));
+        UNROLLED for (int part = 0; part < PARTS; part++)
+            from[part] = block_at(&blocks, MIN(i + part, blocks.count - 1));
         Vector in[8], even[8], odd[8], rows[8], upper[8], lower[8], x[8];
         load_blocks(from, in);
         UNROLLED for (int k = 0; k < 8; k++) {
@@ -67,8 +71,10 @@ INLINE int idct_to(const Blocks *given, int size) {
             all_samples = either(all_samples, x[c]);
             x[c] = subtract16(x[c], splat16(SAFE_SAMPLE - 128));
         }
-        if (size == 8) store_blocks(x, blocks.samples + 8 * i, blocks.pitch);
-        else store_reduced(x, size, blocks.samples + size * i, blocks.pitch);
+        if (size == 8)
+            store_blocks(x, blocks.samples + 8 * i, blocks.pitch);
+        else
+            store_reduced(x, size, blocks.samples + size * i, blocks.pitch);
     }
     return is_zero(either(too_large, both(all_samples, splat16(-2 * SAFE_SAMPLE))));
 }

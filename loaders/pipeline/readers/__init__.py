@@ -6,23 +6,24 @@ import copy
 import inspect
 from collections.abc import Iterator
 from enum import Enum
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from ... import native
 from ..image_type import ImageType
 from ..steps.base import Step
+from ..steps.groups import InOrder
 from ..steps.user_step import Group, UserStep
-from . import groups, timm, torchvision
-from .settings import Declined, Reader, library_of
+from ..steps.values import Convert
+from . import comparison, groups, patches, timm, torchvision
+from .settings import Declined, Reader, library_of, require
 
 READERS: dict[tuple[str, str], Reader] = {**torchvision.READERS, **timm.READERS}
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _PLAIN = (int, float, str, bool, type(None))
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-_LIBRARIES = ("torch", "torchvision", "timm", "typing", "abc")
 
 
 def read(transform: Any) -> UserStep | Group:
@@ -33,7 +34,10 @@ def read(transform: Any) -> UserStep | Group:
         return UserStep(name, transform, doubt)
     if key in groups.READERS:
         try:
-            return Group(name, transform, *groups.READERS[key].read(transform, read))
+            step, settings = groups.READERS[key].read(transform, read)
+            if native.kernel and not isinstance(step, InOrder):
+                require(not (doubt := comparison.difference_of_group(transform, groups.READERS[key].read)), doubt)
+            return Group(name, transform, step, settings)
         except (Declined, AttributeError, TypeError, ValueError) as error:
             return UserStep(name, transform, _reason(error))
     return UserStep(timm.name_of(transform) if key[0] == "timm" else name, transform, _read_for)
@@ -99,13 +103,17 @@ def _unknown(step: Step) -> Iterator[Any]:
             yield from _unknown(inner)
 
 
-def _read_for(transform: Any, form: ImageType) -> Step | str:
+def _read_for(transform: Any, image_type: ImageType) -> Step | str:
     kind = type(transform)
     library = library_of(kind)
-    if form.mask and library != "v2":
+    if image_type.mask and library != "v2":
         return "it takes no mask"
+    read_as, alone = READERS[library, kind.__name__].read, image_type._replace(mask=None)
     try:
-        return READERS[library, kind.__name__].read(transform, form)
+        step = read_as(transform, image_type)
+        if not native.kernel or isinstance(step, Convert):  # its values were found by running the original
+            return step
+        return comparison.difference(transform, alone, lambda trial: read_as(trial, alone)) or step
     except Exception as error:  # a setting of any type may have been assigned; the original is then the judge of it
         return _reason(error)
 
@@ -133,15 +141,9 @@ def _doubt(transform: Any) -> str:
             return f"its {name} has been replaced"
         if not name.startswith("_") and name not in reader.settings:
             return f"it has a setting that we lack, {name}"
-    for base in kind.__mro__:
+    for base in filter(library_of, kind.__mro__):
         for name, member in vars(base).items():
-            function = getattr(member, "__func__", member)
-            is_foreign = isinstance(function, FunctionType) and not _is_in_library(function)
-            if library_of(base) and (is_foreign or type(member).__module__ == "unittest.mock"):
+            if patches.is_patch(member):
                 return f"its class's {name} has been replaced"
-    return ""
-
-
-def _is_in_library(function: FunctionType) -> bool:
-    """By its globals, since `functools.wraps` gives a replacement the original's module."""
-    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+    patched = patches.current().patched_for(transform)
+    return patched and f"it may call {patched}, which has been replaced"

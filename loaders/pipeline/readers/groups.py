@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from ..steps import groups
 from ..steps.base import Step
-from ..steps.groups import Choice, InOrder, Sometimes, in_any_order
-from .settings import number, reader, require, whole
+from ..steps.groups import Choice, InOrder, Sometimes
+from .settings import is_v2, number, reader, require, whole
 
 Read = Callable[[Any], Step]
 Found = tuple[Step, object]
@@ -35,27 +36,31 @@ def _sequential(transform: Any, read: Read) -> Found:
 
 
 def _random_apply(transform: Any, read: Read) -> Found:
-    return Sometimes(number(transform.p), InOrder(_each(transform.transforms, read))), transform.p
+    probability = (groups.below if is_v2(transform) else groups.up_to)(number(transform.p))
+    return Sometimes(probability, InOrder(_each(transform.transforms, read))), probability
 
 
 def _random_choice(transform: Any, read: Read) -> Found:
     weights = _weights(transform.p, len(transform.transforms))
-    return Choice(_each(transform.transforms, read), weights=weights), weights
+    choose = groups.torch_multinomial if is_v2(transform) else groups.python_choices
+    return Choice(_each(transform.transforms, read), choose, weights=weights), (weights, choose.__name__)
 
 
 def _random_order(transform: Any, read: Read) -> Found:
-    return in_any_order(_each(transform.transforms, read)), None
+    choose = groups.torch_permutation if is_v2(transform) else groups.python_shuffle
+    return Choice(_each(transform.transforms, read), choose, len(transform.transforms)), choose.__name__
 
 
 def _timm_rand_augment(transform: Any, read: Read) -> Found:
     count, weights = whole(transform.num_layers), _weights(transform.choice_weights, len(transform.ops))
     require(weights is None or count <= sum(map(bool, weights)), "it has more layers than operations")
-    return Choice(_each(transform.ops, read), count, weights, repeats=weights is None), (count, weights)
+    return Choice(_each(transform.ops, read), groups.numpy_choice, count, weights), (count, weights)
 
 
 def _timm_auto_augment(transform: Any, read: Read) -> Found:
     _weights(None, len(transform.policy))
-    return Choice(tuple(InOrder(_each(pair, read)) for pair in transform.policy)), list(map(len, transform.policy))
+    pairs = tuple(InOrder(_each(pair, read)) for pair in transform.policy)
+    return Choice(pairs, groups.python_choice), list(map(len, transform.policy))
 
 
 READERS = {

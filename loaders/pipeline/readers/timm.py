@@ -8,10 +8,9 @@ from typing import Any
 
 from ..image_type import ImageType
 from ..steps import cropping, resizing
-from ..steps.base import Step, Range
-from ..steps.groups import Sometimes
+from ..steps.base import Range, Step
 from ..steps.policies import ADJUSTMENTS, ARGUMENTS, FULL_LEVEL, TIMM_NAMES, TimmOperation
-from ..steps.values import Erase
+from ..steps.values import TimmErase
 from ..steps.warping import Sampling
 from . import settings
 from .settings import conversion, library_of, number, positive_span, reader, require, require_bytes, span, whole
@@ -26,14 +25,25 @@ def name_of(transform: Any) -> str:
     return str(getattr(transform, "name", name)) if name == "AugmentOp" else name
 
 
-def _random_resized_crop(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    size, names = settings.size(transform.size), settings.interpolations(transform.interpolation)
-    return resizing.RandomResizedCrop(size, span(transform.scale, 0), positive_span(transform.ratio), names)
+def _random_resized_crop(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    names, ratio = settings.interpolations(transform.interpolation), positive_span(transform.ratio)
+    return resizing.RandomResizedCrop(
+        settings.size(transform.size),
+        span(transform.scale, 0),
+        ratio,
+        (math.log(ratio[0]), math.log(ratio[1])),
+        names if _is_list(transform.interpolation) else names[0],
+        is_timms=True,
+    )
 
 
-def _resize_keeping_ratio(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
+def _is_list(value: Any) -> bool:
+    return isinstance(value, tuple | list)
+
+
+def _resize_keeping_ratio(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
     return resizing.ResizeAround(
         settings.size(transform.size),
         number(transform.longest, 0, 1),
@@ -43,21 +53,24 @@ def _resize_keeping_ratio(transform: Any, form: ImageType) -> Step:
         bool(transform.random_scale_area),
         number(transform.random_aspect_prob),
         positive_span(transform.random_aspect_range),
+        _is_list(transform.interpolation),
     )
 
 
-def _centre_crop_or_pad(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    return cropping.CentreCrop(settings.size(transform.size), settings.border(transform, form))
+def _centre_crop_or_pad(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    return cropping.CentreCrop(settings.size(transform.size), settings.border(transform, image_type))
 
 
-def _random_crop_or_pad(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    return cropping.RandomCrop(settings.size(transform.size), settings.border(transform, form), pads_if_needed=True)
+def _random_crop_or_pad(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    return cropping.RandomCrop(
+        settings.size(transform.size), settings.border(transform, image_type), pads_if_needed=True, library="timm"
+    )
 
 
-def _trim_border(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
+def _trim_border(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
     return cropping.Pad(cropping.Sides(*[-whole(transform.border_size)] * 4))
 
 
@@ -82,8 +95,8 @@ def _argument(operation: Any) -> tuple[str | None, Range]:
     return name, (number(given.get("min_val", 0), 0, 20), number(given.get("max_val", 1), given.get("min_val", 0), 20))
 
 
-def _operation(operation: Any, form: ImageType) -> Step:
-    require_bytes(operation, form)
+def _operation(operation: Any, image_type: ImageType) -> Step:
+    require_bytes(operation, image_type)
     name, (argument, reach) = _function_name(operation.aug_fn, TIMM_NAMES), _argument(operation)
     require((argument is None) == (name in _WITHOUT_ARGUMENT), f"its level does not suit {name}")
     require("blur" not in name or argument == "_minmax_level_to_arg", f"its level does not suit {name}")
@@ -91,19 +104,24 @@ def _operation(operation: Any, form: ImageType) -> Step:
     if name not in ADJUSTMENTS and name not in ("desaturate", "gaussian_blur_rand"):
         fill = operation.kwargs["fillcolor"]
         require(operation.kwargs.keys() == {"fillcolor", "resample"}, "it has options that we lack")
-        require(isinstance(fill, tuple) and len(fill) == form.channels, "its fill is not a level for each channel")
-        colour = settings.colour([whole(level) for level in fill], form)
+        require(
+            isinstance(fill, tuple) and len(fill) == image_type.channels, "its fill is not a level for each channel"
+        )
+        colour = settings.colour([whole(level) for level in fill], image_type)
         samplings = tuple(Sampling(each, colour) for each in settings.interpolations(operation.kwargs["resample"]))
+        for each in samplings:
+            settings.require_warp(each.interpolation, image_type)
     deviation, most = number(operation.magnitude_std, high=math.inf), number(operation.magnitude_max or FULL_LEVEL, 0)
-    step = TimmOperation(name, argument, reach, number(operation.magnitude), deviation, most, samplings)
-    return Sometimes(number(operation.prob), step)
+    level, is_drawn = number(operation.magnitude), _is_list(operation.kwargs.get("resample"))
+    return TimmOperation(name, number(operation.prob), argument, reach, level, deviation, most, samplings, is_drawn)
 
 
-def _erasing(transform: Any, form: ImageType) -> Step:
+def _erasing(transform: Any, image_type: ImageType) -> Step:
     fill: Any = "noise" if transform.per_pixel else "one colour of noise" if transform.rand_color else (0, 0, 0)
-    area, ratio = span((transform.min_area, transform.max_area), 0), sorted(map(math.exp, transform.log_aspect_ratio))
+    require(str(transform.device) == "cpu", "it draws its values on another device")
+    area, log_ratio = span((transform.min_area, transform.max_area), 0), span(transform.log_aspect_ratio, -20)
     counts = whole(transform.min_count), whole(transform.max_count, transform.min_count)
-    return Erase(number(transform.probability), area, positive_span(ratio), fill, erased(form, fill), counts)
+    return TimmErase(number(transform.probability), area, log_ratio, fill, erased(image_type, fill), counts)
 
 
 _READERS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,27 +11,42 @@ import torch
 from torchvision import transforms
 
 from ..image_type import ImageType
+from ..levels import Formula
 from ..steps import colour, cropping, resizing, warping
-from ..steps.base import Step, Range
+from ..steps.base import Range, Step
 from ..steps.cropping import Sides
-from ..steps.groups import Choice, InOrder, Sometimes, in_any_order
-from ..steps.policies import REFERENCE_SIDE, TORCHVISION_NAMES, TorchvisionOperation
+from ..steps.groups import InOrder, Sometimes, below, up_to
+from ..steps.policies import TORCHVISION_NAMES, AutoAugment, Magnitudes, RandAugment
 from ..steps.values import Erase
 from . import settings
-from .settings import conversion, is_v2, number, positive_span, reader, require, require_bytes, require_colours, require_levels, span, whole
+from .settings import (
+    conversion,
+    is_v2,
+    number,
+    positive_span,
+    reader,
+    require,
+    require_bytes,
+    require_colours,
+    require_levels,
+    span,
+    whole,
+)
 
 # ---- Geometry ----
 
 
-def _interpolation(transform: Any, form: ImageType) -> str:
-    require_bytes(transform, form)
+def _interpolation(transform: Any, image_type: ImageType) -> str:
+    require_bytes(transform, image_type)
     name = settings.interpolation(transform.interpolation)
-    require(transform.antialias or not form.is_tensor or "nearest" in name, "we have no resize without antialiasing")
+    require(
+        transform.antialias or not image_type.is_tensor or "nearest" in name, "we have no resize without antialiasing"
+    )
     return name
 
 
-def _resize(transform: Any, form: ImageType) -> Step:
-    name, size, most = _interpolation(transform, form), transform.size, transform.max_size
+def _resize(transform: Any, image_type: ImageType) -> Step:
+    name, size, most = _interpolation(transform, image_type), transform.size, transform.max_size
     sides = [size] if isinstance(size, int) else size
     require(sides is None or len(sides) in (1, 2), "its size is not one or two numbers")
     if sides is not None and len(sides) == 2:
@@ -41,18 +57,18 @@ def _resize(transform: Any, form: ImageType) -> Step:
     return resizing.ResizeSide(shorter, longer, name)
 
 
-def _ratio(transform: Any) -> Range:
-    ratio = positive_span(transform.ratio)
-    if is_v2(transform):
-        drawn_from = transform._log_ratio.exp().double()
-        require(torch.allclose(drawn_from, drawn_from.new_tensor(ratio)), "its ratio was changed after it was made")
-    return ratio
+def _log_ratio(transform: Any) -> Range:
+    """v2 works it out when it is made."""
+    return (
+        span(transform._log_ratio.tolist())
+        if is_v2(transform)
+        else resizing.log_in_float32(positive_span(transform.ratio))
+    )
 
 
-def _random_resized_crop(transform: Any, form: ImageType) -> Step:
-    ratio = _ratio(transform)
-    name = _interpolation(transform, form)
-    return resizing.RandomResizedCrop(settings.size(transform.size), span(transform.scale, 0), ratio, (name,))
+def _random_resized_crop(transform: Any, image_type: ImageType) -> Step:
+    size, ratios = settings.size(transform.size), (positive_span(transform.ratio), _log_ratio(transform))
+    return resizing.RandomResizedCrop(size, span(transform.scale, 0), *ratios, _interpolation(transform, image_type))
 
 
 def _sides(padding: Any) -> Sides:
@@ -61,194 +77,184 @@ def _sides(padding: Any) -> Sides:
     return Sides(*(whole(side) for side in sides * (4 // len(sides))))
 
 
-def _pad(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    return cropping.Pad(_sides(transform.padding), settings.border(transform, form))
+def _pad(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    return cropping.Pad(_sides(transform.padding), settings.border(transform, image_type))
 
 
-def _centre_crop(transform: Any, form: ImageType) -> Step:
-    require_levels(transform, form)
+def _centre_crop(transform: Any, image_type: ImageType) -> Step:
+    require_levels(transform, image_type)
     return cropping.CentreCrop(settings.size(transform.size))
 
 
-def _random_crop(transform: Any, form: ImageType) -> Step:
+def _random_crop(transform: Any, image_type: ImageType) -> Step:
     sides, size = _sides(transform.padding or 0), settings.size(transform.size)
+    library = "v2" if is_v2(transform) else "v1"
     if not (any(sides) or transform.pad_if_needed):
-        require_levels(transform, form)
-        return cropping.RandomCrop(size)
-    require_bytes(transform, form)
-    border = settings.border(transform, form)
+        require_levels(transform, image_type)
+        return cropping.RandomCrop(size, library=library)
+    require_bytes(transform, image_type)
+    border = settings.border(transform, image_type)
     if is_v2(transform):  # which keeps them as left, right, top and bottom
         sides = sides._replace(top=sides.right, right=sides.top)
     elif transform.pad_if_needed and border.mode != "constant":  # v1 then mirrors its own padding
         return InOrder((cropping.Pad(sides, border), cropping.RandomCrop(size, border, pads_if_needed=True)))
-    return cropping.RandomCrop(size, border, sides, bool(transform.pad_if_needed))
+    return cropping.RandomCrop(size, border, sides, bool(transform.pad_if_needed), library)
 
 
-def _flip(is_vertical: bool, transform: Any, form: ImageType) -> Step:
-    require_levels(transform, form)
-    return Sometimes(number(transform.p), cropping.Flip(is_vertical))
+def _flip(is_vertical: bool, transform: Any, image_type: ImageType) -> Step:
+    require_levels(transform, image_type)
+    return Sometimes(below(number(transform.p)), cropping.Flip(is_vertical))
 
 
 def _centre(transform: Any) -> warping.Point | None:
     return None if transform.center is None else (number(transform.center[0]), number(transform.center[1]))
 
 
-def _rotation(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    require(not (transform.expand and form.is_tensor), "we cannot expand a tensor")
-    sampling = settings.sampling(transform, form)
+def _rotation(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    require(not (transform.expand and image_type.is_tensor), "we cannot expand a tensor")
+    sampling = settings.sampling(transform, image_type)
     return warping.RandomRotation(span(transform.degrees), bool(transform.expand), _centre(transform), sampling)
 
 
-def _affine(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    across, down = map(number, transform.translate or (0, 0))
-    shears = [*(transform.shear or ()), 0, 0, 0, 0]
+def _affine(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    shift, shear = transform.translate, transform.shear
     return warping.RandomAffine(
         span(transform.degrees),
-        (across, down),
-        positive_span(transform.scale or (1, 1)),
-        (span(shears[:2]), span(shears[2:4])),
+        None if shift is None else (number(shift[0], 0), number(shift[1], 0)),
+        None if transform.scale is None else positive_span(transform.scale),
+        () if shear is None else (span(shear[:2]), span(shear[2:])) if len(shear) == 4 else (span(shear),),
         _centre(transform),
-        settings.sampling(transform, form),
+        settings.sampling(transform, image_type),
     )
 
 
 # ---- Colour ----
 
 
-def _jitter(transform: Any, form: ImageType) -> Step:
-    require_colours(transform, form)
-    least = {"brightness": 0, "contrast": 0, "saturation": 0, "hue": -0.5}
-    amounts = {name: span(amount, least[name]) for name in least if (amount := getattr(transform, name)) is not None}
-    number(amounts.get("hue", (0, 0))[1], high=0.5)
-    return in_any_order(tuple(colour.Jitter(*each) for each in amounts.items()))
+def _jitter(transform: Any, image_type: ImageType) -> Step:
+    require_colours(transform, image_type)
+    given = [(getattr(transform, name), -0.5 if name == "hue" else 0) for name in colour.JITTERS]
+    spans = tuple(None if amount is None else span(amount, least) for amount, least in given)
+    number((spans[-1] or (0, 0))[1], high=0.5)
+    return colour.Jitter(spans)
 
 
-def _greyscale(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
+def _greyscale(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
     require(transform.num_output_channels in (1, 3), "its num_output_channels is neither 1 nor 3")
     return colour.Greyscale(transform.num_output_channels)
 
 
-def _random_greyscale(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
-    return Sometimes(number(transform.p), colour.Greyscale(form.channels))
+def _random_greyscale(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
+    return Sometimes(below(number(transform.p)), colour.Greyscale(image_type.channels))
 
 
 def _adjustment(name: str, setting: str = "", check: Callable[[Any], float] = number) -> settings.Reader:
-    def read(transform: Any, form: ImageType) -> Step:
-        require_colours(transform, form)
-        arguments = (check(getattr(transform, setting)),) if setting else ()
-        return Sometimes(number(transform.p), colour.Adjust(name, arguments))
+    def read(transform: Any, image_type: ImageType) -> Step:
+        require_colours(transform, image_type)
+        probability = below(number(transform.p)) if is_v2(transform) else number(transform.p)
+        return Sometimes(probability, colour.Adjust(name, check(getattr(transform, setting)) if setting else 0))
 
     return reader(read, f"p {setting}")
 
 
-def _blur(transform: Any, form: ImageType) -> Step:
-    require_bytes(transform, form)
+def _blur(transform: Any, image_type: ImageType) -> Step:
+    require_bytes(transform, image_type)
     wide, high = (whole(side, 1, 2 * colour.MAX_RADIUS + 1) for side in transform.kernel_size)
     require(wide % 2 and high % 2, "its kernel_size is even")
-    return colour.GaussianBlur((high // 2, wide // 2), positive_span(transform.sigma))
+    return colour.GaussianBlur((high // 2, wide // 2), positive_span(transform.sigma), is_v2(transform))
 
 
 # ---- Policies ----
 
 
-def _operations(
-    transform: Any, form: ImageType, bins: int, *, takes_size: bool = True
-) -> dict[str, Callable[..., TorchvisionOperation]]:
-    """By name, what makes an operation from the index of its magnitude, or from None for any."""
-    require_colours(transform, form)
-    require(not form.mask, "torchvision's policies take no mask")
-    sampling = settings.sampling(transform, form)
-
-    def magnitudes(side: int) -> dict[str, tuple[list[float], bool]]:
-        if is_v2(transform):
-            found = {
-                name: (make(bins, side, side), signed) for name, (make, signed) in transform._AUGMENTATION_SPACE.items()
-            }
-        else:
-            found = transform._augmentation_space(bins, *([(side, side)] if takes_size else []))
-        return {
-            name: (each.tolist() if each is not None and each.ndim else [], signed)
-            for name, (each, signed) in found.items()
-        }
-
-    def operation(name: str, index: int | None) -> TorchvisionOperation:
+def _policy(
+    transform: Any, image_type: ImageType, bins: int, *, takes_size: bool = True
+) -> tuple[Magnitudes, warping.Sampling]:
+    require_colours(transform, image_type)
+    require(not image_type.mask, "torchvision's policies take no mask")
+    magnitudes = Magnitudes(transform, whole(bins, 1), takes_size=takes_size)
+    for name, (values, _) in magnitudes.at((1, 1)).items():
         require(name in TORCHVISION_NAMES, f"we have no operation {name}")
-        values, is_signed = usual[name]
-        chosen = [values[index]] if values and index is not None else values or [0]
-        unit = 255 if name == "Solarize" and is_v2(transform) else 1
-        is_relative = values != doubled[name][0]
-        return TorchvisionOperation(
-            name, tuple(unit * number(each) for each in chosen), is_signed, is_relative, sampling
-        )
-
-    usual, doubled = magnitudes(REFERENCE_SIDE), magnitudes(2 * REFERENCE_SIDE)
-    return {name: partial(operation, name) for name in usual}
+        require(all(map(math.isfinite, values)), f"its magnitudes for {name} are not numbers")
+    return magnitudes, settings.sampling(transform, image_type)
 
 
-def _rand_augment(transform: Any, form: ImageType) -> Step:
-    operations = _operations(transform, form, transform.num_magnitude_bins).values()
-    return Choice(tuple(make(whole(transform.magnitude)) for make in operations), whole(transform.num_ops))
-
-
-def _trivial_augment(transform: Any, form: ImageType) -> Step:
-    return Choice(
-        tuple(
-            make(None) for make in _operations(transform, form, transform.num_magnitude_bins, takes_size=False).values()
-        )
+def _rand_augment(transform: Any, image_type: ImageType) -> Step:
+    bins = transform.num_magnitude_bins
+    return RandAugment(
+        *_policy(transform, image_type, bins), whole(transform.num_ops), whole(transform.magnitude, 0, bins - 1)
     )
 
 
-def _auto_augment(transform: Any, form: ImageType) -> Step:
-    make = _operations(transform, form, 10)
-    policies = transform._policies if is_v2(transform) else transform.policies
+def _trivial_augment(transform: Any, image_type: ImageType) -> Step:
+    return RandAugment(*_policy(transform, image_type, transform.num_magnitude_bins, takes_size=False), 1, None)
+
+
+def _auto_augment(transform: Any, image_type: ImageType) -> Step:
+    magnitudes, sampling = _policy(transform, image_type, 10)
+    space, policies = magnitudes.at((1, 1)), transform._policies if is_v2(transform) else transform.policies
     is_usual = all(
-        len(pair) == 2 and (at is not None or len(make[name](None).magnitudes) == 1)
+        len(pair) == 2 and (at in range(10) if space[name][0] else at is None or is_v2(transform))
         for pair in policies
         for name, _, at in pair
     )
     require(policies and is_usual, "its policies are not pairs of operations with magnitudes")
-    return Choice(
-        tuple(InOrder(tuple(Sometimes(number(p), make[name](at)) for name, p, at in pair)) for pair in policies)
+    return AutoAugment(
+        magnitudes, sampling, tuple(tuple((name, up_to(number(p)), at) for name, p, at in pair) for pair in policies)
     )
 
 
 # ---- Tensors ----
 
 
-def _normalise(transform: Any, form: ImageType) -> Step:
+def _normalise(transform: Any, image_type: ImageType) -> Step:
     require(
         max(torch.as_tensor(each).ndim for each in (transform.mean, transform.std)) <= 1, "it has a mean for each pixel"
     )
-    return conversion(transform, form)
+    return conversion(transform, image_type, _normalised(image_type.levels.formula, transform))
 
 
-def erased(form: ImageType, fill: object) -> ImageType:
-    """The form after erasing."""
-    require(form.is_tensor, "it is given a Pillow image")
-    require(form.mask is None, "it is given a mask")
-    if form.dtype == torch.uint8:
+def _normalised(formula: Formula | None, transform: Any) -> Formula | None:
+    mean, std = (
+        torch.as_tensor(each, dtype=torch.float32, device="cpu").flatten().tolist()
+        for each in (transform.mean, transform.std)
+    )
+    return formula and formula._replace(mean=tuple(mean * 3)[:3], std=tuple(std * 3)[:3])
+
+
+def erased(image_type: ImageType, fill: object) -> ImageType:
+    """The type after erasing."""
+    require(image_type.is_tensor, "it is given a Pillow image")
+    require(image_type.mask is None, "it is given a mask")
+    if image_type.dtype == torch.uint8:
         require(not isinstance(fill, str), "it writes noise into bytes")
-        return form
-    require(form.dtype == torch.float32, f"we erase only in uint8 and float32, not in {form.dtype}")
-    return form._replace(is_erased=True)
+        return image_type
+    require(image_type.dtype == torch.float32, f"we erase only in uint8 and float32, not in {image_type.dtype}")
+    return image_type._replace(is_erased=True)
 
 
-def _erasing(transform: Any, form: ImageType) -> Step:
-    ratio, value = _ratio(transform), transform.value
+def _erasing(transform: Any, image_type: ImageType) -> Step:
+    value = transform.value
     fill: Any = "noise"
     if value is not None and not isinstance(value, str):
         values = list(value) if isinstance(value, tuple | list) else [value]
-        require(len(values) in (1, form.channels), f"its value has {len(values)} numbers")
-        fill = settings.colour(values, form) if form.dtype == torch.uint8 else tuple(map(number, values * 3))[:3]
-    return Erase(number(transform.p), span(transform.scale, 0), ratio, fill, erased(form, fill))
+        require(len(values) in (1, image_type.channels), f"its value has {len(values)} numbers")
+        fill = (
+            settings.colour(values, image_type)
+            if image_type.dtype == torch.uint8
+            else tuple(map(number, values * 3))[:3]
+        )
+    return Erase(
+        below(number(transform.p)), span(transform.scale, 0), _log_ratio(transform), fill, erased(image_type, fill)
+    )
 
 
-def _pretrained(preset: Any, form: ImageType) -> Step:
+def _pretrained(preset: Any, image_type: ImageType) -> Step:
     """What `weights.transforms()` gives for torchvision's classifiers."""
     resize = transforms.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias)
     to_values = [
@@ -258,9 +264,9 @@ def _pretrained(preset: Any, form: ImageType) -> Step:
     ]
     return InOrder(
         (
-            _resize(resize, form),
-            _centre_crop(transforms.CenterCrop(preset.crop_size), form),
-            conversion(transforms.Compose(to_values), form),
+            _resize(resize, image_type),
+            _centre_crop(transforms.CenterCrop(preset.crop_size), image_type),
+            conversion(transforms.Compose(to_values), image_type, _normalised(Formula(divisor=255), preset)),
         )
     )
 

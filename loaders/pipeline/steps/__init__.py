@@ -1,1 +1,1 @@
-"""The steps of a compiled transform. Each is plain data, and draws its parameters for one picture at a time."""
+"""The steps of a compiled transform. Each is plain data, and draws its parameters for one image at a time."""

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torchvision.transforms.v2 import functional
 
+from ...draws import Draws
+from .. import operations
 from ..lazy_image import LazyImage, UnsupportedSize
-from .base import Colour, Draw, StepInfo, ImageSpec, Step, Size, up_to
-
-MODES = ("constant", "edge", "reflect", "symmetric")  # in the order in which the C numbers them
+from ..operations import BORDERS, Colour, Crop, Size
+from .base import ImageSpec, Step, StepInfo
 
 
 class Border(NamedTuple):
-    """What lies outside the picture."""
+    """What lies outside the image."""
 
     mode: str = "constant"
     colour: Colour = (0, 0, 0)
@@ -36,10 +37,10 @@ class Sides(NamedTuple):
 class Flip(Step):
     is_vertical: bool
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        picture.add("flip_rows" if self.is_vertical else "flip_columns")
-        if picture.mask is not None:
-            picture.mask = (functional.vertical_flip if self.is_vertical else functional.horizontal_flip)(picture.mask)
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        image.add(operations.UPSIDE_DOWN if self.is_vertical else operations.MIRROR)
+        if image.mask is not None:
+            image.mask = (functional.vertical_flip if self.is_vertical else functional.horizontal_flip)(image.mask)
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class Pad(Step):
     sides: Sides
     border: Border = BLACK
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        _crop(picture, -self.sides.top, -self.sides.left, self._size_for(picture.height, picture.width), self.border)
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        _crop(image, -self.sides.top, -self.sides.left, self._size_for(image.height, image.width), self.border)
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=before.size and self._size_for(*before.size))
 
     def _size_for(self, height: int, width: int) -> Size:
@@ -64,58 +65,61 @@ class _CropTo(Step):
     size: Size
     border: Border = BLACK
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=self.size)
 
 
 @dataclass(frozen=True)
 class CentreCrop(_CropTo):
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        spares = picture.height - self.size[0], picture.width - self.size[1]
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        spares = image.height - self.size[0], image.width - self.size[1]
         top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in spares)
-        _crop(picture, top, left, self.size, self.border)
+        _crop(image, top, left, self.size, self.border)
 
 
 @dataclass(frozen=True)
 class RandomCrop(_CropTo):
-    """A picture that is too small may be padded by what it lacks, on both sides. Otherwise the original refuses it."""
+    """An image that is too small may be padded by what it lacks, on both sides. Otherwise the original refuses it."""
 
-    random = True
+    is_random = True
     padding: Sides = Sides()  # noqa: RUF009 (a tuple)
     pads_if_needed: bool = False
+    library: str = "v1"  # whose draws to follow
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
+    def apply(self, image: LazyImage, draws: Draws) -> None:
         left, top, right, bottom = self.padding
-        spare_rows = picture.height + top + bottom - self.size[0]
-        spare_columns = picture.width + left + right - self.size[1]
+        spare_rows = image.height + top + bottom - self.size[0]
+        spare_columns = image.width + left + right - self.size[1]
         if min(spare_rows, spare_columns) < 0 and not self.pads_if_needed:
             raise UnsupportedSize
         rows, columns = max(top, bottom) - min(spare_rows, 0), max(left, right) - min(spare_columns, 0)
-        _check_reflection(picture, rows, columns, self.border)
-        top, left = _anywhere(draw, spare_rows) - top, _anywhere(draw, spare_columns) - left
-        _crop(picture, top, left, self.size, self.border)
+        _check_reflection(image, rows, columns, self.border)
+        place = self._place((spare_rows, spare_columns), draws)
+        _crop(image, place[0] - top, place[1] - left, self.size, self.border)
+
+    def _place(self, spares: Size, draws: Draws) -> list[int]:
+        if self.library == "timm":
+            return [draws.python.randint(0, abs(spare)) * (-1 if spare < 0 else 1) for spare in spares]
+        draws_both = self.library == "v1" and any(spares)
+        return [(draws.below(abs(spare) + 1) if spare or draws_both else 0) + min(spare, 0) for spare in spares]
 
 
-def _anywhere(draw: Draw, spare: int) -> int:
-    return up_to(draw, abs(spare)) + min(spare, 0)
-
-
-def _check_reflection(picture: LazyImage, rows: int, columns: int, border: Border) -> None:
+def _check_reflection(image: LazyImage, rows: int, columns: int, border: Border) -> None:
     """NumPy, which pads Pillow's images, reflects again and again. torch does so only once."""
-    is_far = rows >= picture.height or columns >= picture.width
-    if is_far and picture.form.is_tensor and border.mode in ("reflect", "symmetric"):
+    is_far = rows >= image.height or columns >= image.width
+    if is_far and image.image_type.is_tensor and border.mode in ("reflect", "symmetric"):
         raise UnsupportedSize
 
 
-def _crop(picture: LazyImage, top: int, left: int, size: Size, border: Border) -> None:
-    """What reaches past the picture is padded."""
-    height, width = picture.height, picture.width
+def _crop(image: LazyImage, top: int, left: int, size: Size, border: Border) -> None:
+    """What reaches past the image is padded."""
+    height, width = image.height, image.width
     outside = [max(side, 0) for side in (-left, -top, left + size[1] - width, top + size[0] - height)]
     if any(outside):
-        _check_reflection(picture, max(outside[1::2]), max(outside[::2]), border)
-        if picture.form.dtype != torch.uint8:  # the padding's zero may be no level's value
+        _check_reflection(image, max(outside[1::2]), max(outside[::2]), border)
+        if image.image_type.dtype != torch.uint8:  # the padding's zero may be no level's value
             raise UnsupportedSize
-    picture.add_sized("crop", *size, top, left, MODES.index(border.mode), *border.colour)
-    if picture.mask is not None:
-        mask = functional.pad(picture.mask, outside, border.for_mask, border.mode) if any(outside) else picture.mask
-        picture.mask = functional.crop(mask, top + outside[1], left + outside[0], *size)
+    image.add_within_limits(Crop(size, top, left, BORDERS.index(border.mode), border.colour))
+    if image.mask is not None:
+        mask = functional.pad(image.mask, outside, border.for_mask, border.mode) if any(outside) else image.mask
+        image.mask = functional.crop(mask, top + outside[1], left + outside[0], *size)

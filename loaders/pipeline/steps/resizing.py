@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
+from ...draws import Draws
 from ..image_type import fits
 from ..lazy_image import LazyImage, UnsupportedSize
-from .base import Draw, StepInfo, ImageSpec, Step, Range, Size, between, one_of, up_to
+from ..operations import AS_PILLOW, FILTERS, NEAREST, Crop, Pick, Resize, Size, Warp
+from .base import ImageSpec, Range, Step, StepInfo
 
-FILTERS = {"nearest": -1, "nearest-exact": -1, "bilinear": 0, "bicubic": 1}  # as the C numbers them
+Interpolation = str | tuple[str, ...]  # timm draws one from a tuple
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,10 @@ class ResizeTo(Step):
     size: Size
     interpolation: str
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        _resize_with_mask(picture, self.size, self.interpolation)
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        _resize_with_mask(image, self.size, self.interpolation)
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=self.size)
 
 
@@ -38,10 +41,10 @@ class ResizeSide(Step):
     max_longer: int | None
     interpolation: str
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        _resize_with_mask(picture, self._size_for(picture.height, picture.width), self.interpolation)
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        _resize_with_mask(image, self._size_for(image.height, image.width), self.interpolation)
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=before.size and self._size_for(*before.size))
 
     def _size_for(self, height: int, width: int) -> Size:
@@ -55,7 +58,7 @@ class ResizeSide(Step):
 
 @dataclass(frozen=True)
 class ResizeAround(Step):
-    """timm's ResizeKeepRatio. At `longest` 0 the picture covers `size`, and at 1 it fits within it."""
+    """timm's ResizeKeepRatio. At `longest` 0 the image covers `size`, and at 1 it fits within it."""
 
     size: Size
     longest: float
@@ -65,76 +68,103 @@ class ResizeAround(Step):
     scales_area: bool
     aspect_probability: float
     aspect: Range
+    draws_interpolation: bool = field(repr=False)  # which timm does even from a list of one
 
     @property
-    def random(self) -> bool:  # type: ignore[override]
+    def is_random(self) -> bool:  # type: ignore[override]
         return self.scale_probability > 0 or self.aspect_probability > 0 or len(self.interpolations) > 1
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        least, most = sorted((picture.height / self.size[0], picture.width / self.size[1]))
-        shrink, scale, stretch = most * self.longest + least * (1 - self.longest), 1.0, 1.0
-        if draw() < self.scale_probability:
-            scale = between(draw, *self.scale)
-            scale = 1 / math.sqrt(scale) if self.scales_area else scale
-        if draw() < self.aspect_probability:
-            stretch = math.exp(between(draw, *map(math.log, self.aspect)) / 2)
-        size = round(picture.height * (scale / stretch) / shrink), round(picture.width * (scale * stretch) / shrink)
-        _resize(picture, size, one_of(draw, self.interpolations))
+    @property
+    def draws(self) -> bool:
+        return self.is_random or self.draws_interpolation
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        least, most = sorted((image.height / self.size[0], image.width / self.size[1]))
+        shrink, scale, stretch = most * self.longest + least * (1 - self.longest), 1.0, 1.0
+        if self.scale_probability > 0 and draws.python.random() < self.scale_probability:
+            scale = draws.python.uniform(*self.scale)
+            scale = 1 / math.sqrt(scale) if self.scales_area else scale
+        if self.aspect_probability > 0 and draws.python.random() < self.aspect_probability:
+            stretch = math.sqrt(math.exp(draws.python.uniform(*map(math.log, self.aspect))))
+        size = round(image.height * (scale / stretch) / shrink), round(image.width * (scale * stretch) / shrink)
+        if not fits(*size):
+            raise UnsupportedSize
+        resize(
+            image,
+            size,
+            draws.python.choice(self.interpolations) if self.draws_interpolation else self.interpolations[0],
+        )
+
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=None)
 
 
 @dataclass(frozen=True)
 class RandomResizedCrop(Step):
-    random = True
+    is_random = True
     size: Size
     scale: Range
     ratio: Range
-    interpolations: tuple[str, ...]
+    log_ratio: Range  # as the original rounds it
+    interpolation: Interpolation
+    is_timms: bool = False
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        height, width = picture.height, picture.width
-        narrowest, widest = self.ratio
-        for _ in range(10):
-            area = height * width * between(draw, *self.scale)
-            ratio = narrowest * (widest / narrowest) ** draw()
-            h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < w <= width and 0 < h <= height:
-                top, left = up_to(draw, height - h), up_to(draw, width - w)
-                break
-        else:  # the largest central crop of an allowed shape
-            h, w = min(height, round(width / narrowest)), min(width, round(height * widest))
-            top, left = (height - h) // 2, (width - w) // 2
-        interpolation = one_of(draw, self.interpolations)
-        picture.add_sized("crop", h, w, top, left, 0, 0, 0, 0)
-        _resize(picture, self.size, interpolation)
-        if picture.mask is not None:
-            mode = InterpolationMode(interpolation)
-            picture.mask = functional.resized_crop(picture.mask, top, left, h, w, list(self.size), mode)
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        top, left, h, w = self._box(image.height, image.width, draws)
+        name = self.interpolation if isinstance(self.interpolation, str) else draws.python.choice(self.interpolation)
+        if h and w:
+            image.add(Crop((h, w), top, left))
+            resize(image, self.size, name)
+        else:  # of an image of a few pixels. Pillow resizes nothing to black
+            image.add(Crop((1, 1), 0, 0))
+            image.add(Crop(self.size, 1, 1))
+        if image.mask is not None:
+            mode = InterpolationMode(name)
+            image.mask = functional.resized_crop(image.mask, top, left, h, w, list(self.size), mode)
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=self.size)
 
+    def _box(self, height: int, width: int, draws: Draws) -> tuple[int, int, int, int]:
+        """The top, left, height and width."""
+        uniform = draws.python.uniform if self.is_timms else draws.uniform
+        sides = draws.python_sides if self.is_timms else draws.sides
+        for _ in range(10):
+            w, h = sides(height * width * uniform(*self.scale), self.log_ratio)
+            if h <= height and w <= width and (self.is_timms or (h and w)):
+                below = draws.python.randrange if self.is_timms else draws.below
+                return below(height - h + 1), below(width - w + 1), h, w
+        h, w = height, width  # the largest central crop of an allowed shape
+        if width / height < self.ratio[0]:
+            h = round(width / self.ratio[0])
+        elif width / height > self.ratio[1]:
+            w = round(height * self.ratio[1])
+        return (height - h) // 2, (width - w) // 2, h, w
 
-def _resize_with_mask(picture: LazyImage, size: Size, interpolation: str) -> None:
-    _resize(picture, size, interpolation)
-    if picture.mask is not None:
-        picture.mask = functional.resize(picture.mask, list(size), InterpolationMode(interpolation))
+
+def log_in_float32(ratio: Range) -> Range:
+    low, high = torch.tensor(ratio, dtype=torch.float32, device="cpu").log().tolist()
+    return low, high
 
 
-def _resize(picture: LazyImage, size: Size, interpolation: str) -> None:
-    (height, width), was, is_tensor = size, (picture.height, picture.width), picture.form.is_tensor
-    if size == was:
-        return
+def _resize_with_mask(image: LazyImage, size: Size, interpolation: str) -> None:
     if not fits(*size):
         raise UnsupportedSize
-    if FILTERS[interpolation] >= 0:
-        picture.add_sized("resize", *size, FILTERS[interpolation], not is_tensor and _goes_down_first(was, size))
+    resize(image, size, interpolation)
+    if image.mask is not None:
+        image.mask = functional.resize(image.mask, list(size), InterpolationMode(interpolation))
+
+
+def resize(image: LazyImage, size: Size, interpolation: str) -> None:
+    was, kind, is_tensor = (image.height, image.width), FILTERS[interpolation], image.image_type.is_tensor
+    if size == was:
+        return
+    if kind != NEAREST:
+        image.add(Resize(size, kind, is_tensor, not is_tensor and _goes_down_first(was, size)))
     elif is_tensor:
-        picture.add_sized("pick", *size, interpolation == "nearest-exact")
+        image.add(Pick(size, interpolation == "nearest-exact"))
     else:
-        picture.add_sized("warp_as_pillow", *size, -1, was[1] / width, 0, 0, 0, was[0] / height, 0, 0, 0, 0)
+        image.add(Warp(size, NEAREST, AS_PILLOW, (was[1] / size[1], 0, 0, 0, was[0] / size[0], 0)))
 
 
 def _goes_down_first(was: Size, size: Size) -> bool:

@@ -1,83 +1,110 @@
-"""Steps that change the picture's type and values but not its levels, and erasing."""
+"""Steps that change the image's type and values but not its levels, and erasing."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from statistics import NormalDist
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
-from ..levels import Levels
+from ...draws import Draws
 from ..image_type import ImageType
-from ..lazy_image import Operation, LazyImage
-from .base import Colour, Draw, StepInfo, ImageSpec, Step, Range, between, up_to
+from ..lazy_image import LazyImage, Patch
+from ..operations import Paint, Size
+from .base import ImageSpec, Range, Step, StepInfo
 
-_NORMAL = NormalDist()
+Fill = tuple[float, ...] | Literal["noise", "one colour of noise"]
 
 
 @dataclass(frozen=True)
 class Convert(Step):
-    """To a tensor, to another dtype, normalised, and the like. It costs nothing until the picture is written."""
+    """To a tensor, to another dtype, normalised, and the like. It costs nothing until the image is written."""
 
-    form: ImageType
-    original: Callable[[Any], Any] = field(compare=False, repr=False)  # for the mask
+    image_type: ImageType
+    original: Any = None  # for the mask and for erased values
+    interleaves: bool = False  # whether a Pillow image becomes a tensor with its pixels' layout
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        if picture.erasures and self.form.levels != picture.form.levels:
-            picture.erasures = [_converted(each, picture.form.levels, self.form.levels) for each in picture.erasures]
-        picture.form = self.form
-        if picture.mask is not None:
-            picture.mask = self.original(picture.mask)
+    def __repr__(self) -> str:
+        """In the words of the keys that caches already hold."""
+        kind, channels, dtype, (table, _), is_erased, mask = self.image_type
+        first, last = torch.frombuffer(bytearray(table), dtype=dtype).view(3, 256).double()[:, [0, 255]].T
+        levels = f"Levels(scale={tuple(((last - first) / 255).tolist())}, shift={tuple(first.tolist())}, {table=})"
+        return f"Convert(form=Form(type={kind!r}, {channels=}, {dtype=}, levels={levels}, {is_erased=}, {mask=}))"
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
-        return before._replace(forms=frozenset([self.form]))
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        if image.patches:
+            image.patches = [
+                each._replace(values=self._converted(each.values, image.image_type)) for each in image.patches
+            ]
+        image.image_type = self.image_type
+        image.is_interleaved |= self.interleaves
+        if image.mask is not None:
+            image.mask = self.original(image.mask)
+
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
+        return before._replace(image_types=frozenset([self.image_type]))
+
+    def _converted(self, values: torch.Tensor, image_type: ImageType) -> torch.Tensor:
+        return self.original(values.as_subclass(image_type.type)).as_subclass(torch.Tensor)
 
 
 @dataclass(frozen=True)
-class Erase(Step):
-    """Up to `counts[1]` rectangles, which share the area between them."""
-
-    random = True
+class _Erase(Step):
+    is_random = True
     probability: float
     area: Range
-    ratio: Range  # of height to width
-    fill: Colour | Literal["noise", "one colour of noise"]
-    form: ImageType  # afterwards, whether or not anything is erased
-    counts: tuple[int, int] = (1, 1)
+    log_ratio: Range  # of height to width
+    fill: Fill
+    image_type: ImageType  # afterwards, whether or not anything is erased
 
-    def apply(self, picture: LazyImage, draw: Draw) -> None:
-        picture.form = self.form
-        if draw() >= self.probability:
-            return
-        height, width = picture.height, picture.width
-        count = self.counts[0] + up_to(draw, self.counts[1] - self.counts[0])
-        for _ in range(count):
-            for _ in range(10):
-                area = height * width * between(draw, *self.area) / count
-                ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** draw()
-                h, w = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-                if h < height and w < width:
-                    self._erase(picture, (up_to(draw, height - h), up_to(draw, width - w), h, w), draw)
-                    break
+    def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
+        return before._replace(image_types=frozenset([self.image_type]))
 
-    def trace(self, before: ImageSpec, lines: list[StepInfo]) -> ImageSpec:
-        return before._replace(forms=frozenset([self.form]))
+    def _size(self, image: LazyImage, draw: Callable[[], Size]) -> Size | None:
+        for _ in range(10):
+            height, width = draw()
+            if height < image.height and width < image.width:
+                return height, width
+        return None
 
-    def _erase(self, picture: LazyImage, box: tuple[int, ...], draw: Draw) -> None:
-        if self.form.dtype == torch.uint8:
-            picture.add("paint", *box, *self.fill)
-        elif self.fill == "noise":
-            picture.erasures.append(("erase", *box, up_to(draw, 2**32 - 1), 0, 0, 0, 1, 1, 1))
+    def _values(self, size: Size, draws: Draws) -> torch.Tensor:
+        channels = self.image_type.channels
+        if isinstance(self.fill, str):
+            return draws.normal((channels, *size) if self.fill == "noise" else (channels, 1, 1))
+        return torch.tensor(self.fill[:channels], dtype=torch.float32, device="cpu").view(-1, 1, 1)
+
+    def _erase(self, image: LazyImage, patch: Patch) -> None:
+        if self.image_type.dtype == torch.uint8:
+            image.add(Paint(patch.top, patch.left, patch.size, tuple(map(int, self.fill))))
         else:
-            colour = [_NORMAL.inv_cdf(draw() or 0.5) for _ in range(3)] if isinstance(self.fill, str) else self.fill
-            picture.erasures.append(("erase", *box, 0, *colour, 0, 0, 0))
+            image.patches.append(patch)
 
 
-def _converted(erasure: Operation, old: Levels, new: Levels) -> Operation:
-    gains = [after / before for before, after in zip(old.scale, new.scale, strict=True)]
-    place, means, deviations = erasure[:-6], erasure[-6:-3], erasure[-3:]
-    moved = ((means[c] - old.shift[c]) * gains[c] + new.shift[c] for c in range(3))
-    return (*place, *moved, *(deviations[c] * gains[c] for c in range(3)))
+@dataclass(frozen=True)
+class Erase(_Erase):
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        image.image_type, area = self.image_type, image.height * image.width
+        if draws.uniform() >= self.probability:
+            return
+        if size := self._size(image, lambda: draws.sides(area * draws.uniform(*self.area), self.log_ratio)):
+            values = self._values(size, draws)
+            top, left = draws.below(image.height - size[0] + 1), draws.below(image.width - size[1] + 1)
+            self._erase(image, Patch(top, left, size, values))
+
+
+@dataclass(frozen=True)
+class TimmErase(_Erase):
+    counts: tuple[int, int]  # the least and most rectangles, which share the area between them
+
+    def apply(self, image: LazyImage, draws: Draws) -> None:
+        image.image_type, area, random = self.image_type, image.height * image.width, draws.python
+        if random.random() > self.probability:
+            return
+        count = self.counts[0] if self.counts[0] == self.counts[1] else random.randint(*self.counts)
+        for _ in range(count):
+            if size := self._size(
+                image, lambda: draws.python_sides(random.uniform(*self.area) * area / count, self.log_ratio)
+            ):
+                top, left = random.randint(0, image.height - size[0]), random.randint(0, image.width - size[1])
+                self._erase(image, Patch(top, left, size, self._values(size, draws)))

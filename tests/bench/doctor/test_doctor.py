@@ -12,7 +12,7 @@ from bench.cli import app
 from bench.doctor import as_text, devices, examine, host
 from bench.integrations import ipex
 from loaders import internals, native
-from loaders.codecs import NativeDecoder
+from loaders.pipeline.renderer import Renderer
 
 
 def named(findings):
@@ -72,7 +72,7 @@ def test_a_device_that_is_listed_but_fails_is_described_and_the_checks_go_on(bar
 
 def test_an_optimizer_that_does_nothing_and_wrong_pixels_are_caught(bare, monkeypatch):
     monkeypatch.setattr(torch.optim.SGD, "step", lambda self: None)
-    monkeypatch.setattr(NativeDecoder, "fill_all", lambda self, items, seeds, images, progress: images.fill(0) or {})
+    monkeypatch.setattr(Renderer, "fill", lambda self, items, draws, outputs, progress: outputs[0].fill(0) or {})
     found = named(devices.devices())
     assert found["cpu optimizer"].detail == "one step of SGD gave 1, and 0.5 is right"
     assert found["cpu optimizer"].state == found["cpu threads"].state == "problem"

@@ -111,6 +111,7 @@ def test_boss_decides_how_often_the_rows_of_a_comparison_are_timed(tmp_path):
 
 
 @TWO_CORES
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_the_architectures_of_a_search_are_trained_at_once_and_none_twice(tmp_path, monkeypatch):
     nas = search_step(WIDTH, (4, 8, 32), objectives="params") | {"model": {"name": "yolov8n", "size": 64}}

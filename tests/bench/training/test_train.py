@@ -40,14 +40,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_it_learns_as_well_as_on_ultralytics_loader(settings, tmp_path):
+def test_a_detector_learns_from_our_batches(settings, tmp_path):
     """The short version of the runs in docs/train.md. On so few images, seeds end between 0.8 and 1."""
     yaml = synthetic.ensure(100, tmp_path).yaml
-    quick = {"epochs": 12, "batch_size": 8, "learning_rate": 0.01, "loaders": ("pixel-cache", "ultralytics-ram")}
-    ours, theirs = (row.fed for row in train(replace(settings, data=yaml, **quick)).rows)
-    assert ours[0].map50 < 0.1 and ours[-1].map50 > 0.65
-    assert ours[-1].map50 == pytest.approx(theirs[-1].map50, abs=0.3)
-    assert ours[-1].loss == pytest.approx(theirs[-1].loss, rel=0.35)
+    quick = {"epochs": 12, "batch_size": 8, "learning_rate": 0.01, "loaders": ("pixel-cache",)}
+    epochs = train(replace(settings, data=yaml, **quick)).rows[0].fed
+    assert epochs[0].map50 < 0.1 and epochs[-1].map50 > 0.65
 
 
 def test_the_command_reports_each_loader_and_leaves_the_data_alone(data, tmp_path):

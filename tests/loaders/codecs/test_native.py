@@ -1,6 +1,8 @@
 """decoder="native" gives all that "turbo" gives, byte for byte, whichever of them does the work."""
 
+from itertools import count, islice
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,10 +13,11 @@ from PIL import Image
 
 import loaders
 from loaders import Augment, BadImageError, ImageDataset, Preprocess, native
+from loaders.codecs import any_format, jpeg
 from loaders.contracts import as_array
-from loaders.codecs import NativeDecoder, TurboDecoder, turbo
-from loaders.codecs.resize import Resizer
-from loaders.pipeline.recipe import Recipe
+from loaders.draws import SeededDraws
+from loaders.pipeline.readers.preprocess import pipeline_of
+from loaders.pipeline.renderer import Renderer
 
 from ..native.conftest import each_instruction_set  # noqa: F401
 from ..native.jpegs import USUAL, picture, saved, with_segment
@@ -30,12 +33,23 @@ def turned(file, orientation):
     return with_segment(file, 0xE1, exif.tobytes())
 
 
-def rendered(decoder, file, seed=0):
-    out = as_array(decoder.recipe.output.empty(1)[0].fill_(77))
-    try:
-        return decoder.render("a.jpg", file, seed, out), out.tobytes()
-    except BadImageError as error:
-        return str(error)
+class Held(NamedTuple):
+    name: str
+    data: bytes | None
+
+    def read(self):
+        if self.data is None:
+            raise BadImageError(self.name, "it is missing")
+        return self.data
+
+
+def filled(decoder, files, preprocess, augment=None, seed=0, progress=int):
+    """The bad files in order, and the pixels of the others."""
+    renderer = Renderer(pipeline_of(preprocess, augment), preprocess._decode_with(), decoder)
+    images = as_array(renderer.pipeline.outputs[0].empty(len(files)).fill_(77))
+    items, draws = [Held(str(at), file) for at, file in enumerate(files)], map(SeededDraws, count(seed))
+    bad = renderer.fill(items, list(islice(draws, len(files))), [images], progress)
+    return list(bad.items()), [image.tobytes() for at, image in enumerate(images) if at not in bad]
 
 
 @settings(max_examples=400)
@@ -69,43 +83,9 @@ def test_every_recipe_gives_turbos_bytes(
     seed,
 ):
     file = turned(saved(picture(*shape, 0, 100), sampling), orientation)
-    recipe = Recipe.of(Preprocess(size, **options), augment)
-    expected = rendered(TurboDecoder(recipe), file, seed)
-    assert [name for name in each_instruction_set if rendered(NativeDecoder(recipe), file, seed) != expected] == []
-
-
-class Held(NamedTuple):
-    name: str
-    data: bytes | None
-
-    def read(self):
-        if self.data is None:
-            raise BadImageError(self.name, "it is missing")
-        return self.data
-
-
-def filled(decoder, files, seeds):
-    """The bad files in order, and the pixels of the others."""
-    images = as_array(decoder.recipe.output.empty(len(files)))
-    bad = decoder.fill_all([Held(str(at), file) for at, file in enumerate(files)], seeds, images, int)
-    return list(bad.items()), [image.tobytes() for at, image in enumerate(images) if at not in bad]
-
-
-def ordered_pair(least, most):
-    return st.tuples(*[st.floats(least, most)] * 2).map(sorted)
-
-
-@settings(max_examples=300)
-@given(
-    shape=st.tuples(st.integers(1, 90), st.integers(1, 90)),
-    augment=st.builds(
-        Augment, crop_scale=ordered_pair(0.001, 1), crop_ratio=ordered_pair(0.02, 50), flip=st.floats(0, 1)
-    ),
-    seeds=st.lists(st.one_of(st.integers(0, 2**32), st.integers(2**32, 2**64 - 1)), min_size=5, max_size=5),
-)
-def test_the_kernel_draws_the_crops_that_python_draws(shape, augment, seeds):
-    recipe, files = Recipe.of(Preprocess((9, 14)), augment), [saved(picture(*shape, 0, 100))] * 5
-    assert filled(NativeDecoder(recipe), files, seeds) == filled(TurboDecoder(recipe), files, seeds)
+    arguments = [file], Preprocess(size, **options), augment, seed
+    expected = filled("turbo", *arguments)
+    assert [name for name in each_instruction_set if filled("native", *arguments) != expected] == []
 
 
 @pytest.mark.parametrize("work", [0, 150_000, 2**30])
@@ -113,29 +93,18 @@ def test_the_kernel_draws_the_crops_that_python_draws(shape, augment, seeds):
 @pytest.mark.parametrize("augment", [None, Augment(flip=True), Augment(crop_scale=(0.1, 1), flip=True)])
 @pytest.mark.parametrize("size", [12, 120])
 def test_a_mixed_batch_is_turbos(size, augment, draft, work, monkeypatch):
-    monkeypatch.setattr("loaders.codecs.native.MAX_WORK", work)
+    monkeypatch.setattr("loaders.pipeline.renderer.MAX_WORK", work)
     files = [file for at, odd in enumerate([*IRREGULAR.values(), None]) for file in (odd, turned(GOOD, at % 8 + 1))]
-    recipe, seeds = Recipe.of(Preprocess((size, size + 3), draft=draft), augment), range(len(files))
-    assert filled(NativeDecoder(recipe), files, seeds) == filled(TurboDecoder(recipe), files, seeds)
-
-
-@pytest.mark.parametrize(
-    "request_", [(1, GOOD, 0), (-1, GOOD, 0), [0, GOOD, 0], (0, bytearray(GOOD), 0), (0, GOOD, ())]
-)
-def test_requests_that_do_not_fit_are_refused(request_):
-    resizer, images = Resizer(Recipe.of(Preprocess(4))), np.zeros((1, 3, 4, 4), np.float32)
-    assert resizer.decode_and_resize([(0, GOOD, 0)], images) == [True]
-    with pytest.raises((ValueError, TypeError), match="must"):
-        resizer.decode_and_resize([request_], images)
+    arguments = files, Preprocess((size, size + 3), draft=draft), augment
+    assert filled("native", *arguments) == filled("turbo", *arguments)
 
 
 @pytest.mark.parametrize("draft", [False, True])
 @pytest.mark.parametrize("name", IRREGULAR)
 def test_an_irregular_file_gives_turbos_pixels_or_its_message(name, draft):
-    recipe = Recipe.of(Preprocess(16, draft=draft), Augment(crop_scale=(0.05, 0.3)))
-    ours, theirs = NativeDecoder(recipe), TurboDecoder(recipe)
-    for seed in range(4):  # wherever the crop is, damage outside it counts
-        assert rendered(ours, IRREGULAR[name], seed) == rendered(theirs, IRREGULAR[name], seed)
+    """Wherever the crop is, damage outside it counts."""
+    arguments = [IRREGULAR[name]] * 4, Preprocess(16, draft=draft), Augment(crop_scale=(0.05, 0.3))
+    assert filled("native", *arguments) == filled("turbo", *arguments)
 
 
 @pytest.mark.skipif(not native.decodes_jpeg, reason="on this CPU, libjpeg-turbo does the work")
@@ -146,8 +115,8 @@ def test_it_is_the_default_and_needs_no_other_decoder(make, name, kind, tmp_path
     (images := tmp_path / "images").mkdir()
     for number, sampling in enumerate(USUAL):
         (images / f"{sampling}.jpg").write_bytes(turned(saved(picture(90, 70, 0), sampling), turns[number]))
-    monkeypatch.setattr(turbo, "simplejpeg", None)
-    monkeypatch.setattr(turbo.any_format, "decode", None)
+    monkeypatch.setattr(jpeg, "simplejpeg", None)
+    monkeypatch.setattr(any_format, "decode", None)
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels/420.txt").touch()
     data = ImageDataset(images, Preprocess(40)) if kind == "classification" else loaders.DetectionDataset(images, 32)
@@ -157,10 +126,10 @@ def test_it_is_the_default_and_needs_no_other_decoder(make, name, kind, tmp_path
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("exif", [True, False])
 def test_whole_pictures_are_turbos(orientation, exif):
-    recipe, file = Recipe.of(Preprocess(8, exif=exif)), turned(GOOD, orientation)
-    expected = TurboDecoder(recipe).decode("a.jpg", file).copy()
-    turbo.reused_pixels(150, 200).fill(0)
-    assert np.array_equal(NativeDecoder(recipe).decode("a.jpg", file), expected)
+    file, options = turned(GOOD, orientation), Preprocess(8, exif=exif)._decode_with()
+    expected = jpeg.upright_pixels("a.jpg", file, "turbo", options).copy()
+    jpeg._reused_pixels(150, 200).fill(0)
+    assert np.array_equal(jpeg.upright_pixels("a.jpg", file, "native", options), expected)
 
 
 def test_the_two_decoders_share_cached_pixels(create, small, tmp_path):
@@ -178,8 +147,8 @@ def test_the_two_decoders_share_cached_features(make, small, tmp_path):
 
 
 def test_a_picture_over_the_limit_is_refused_as_by_the_others(monkeypatch):
-    monkeypatch.setattr(turbo.any_format, "MAX_PIXELS", 1000)
-    assert "over the limit" in rendered(NativeDecoder(Recipe.of(Preprocess(8))), GOOD)
+    monkeypatch.setattr(any_format, "MAX_PIXELS", 1000)
+    assert "over the limit" in str(filled("native", [GOOD], Preprocess(8))[0])
 
 
 def test_a_variable_chooses_the_instructions(python, monkeypatch):
@@ -198,18 +167,17 @@ def test_a_variable_chooses_the_instructions(python, monkeypatch):
 
 @pytest.mark.parametrize("work", [50_000, 2**30])
 def test_a_worker_is_said_to_be_on_the_large_picture_while_it_decodes_that(work, monkeypatch):
-    monkeypatch.setattr("loaders.codecs.native.MAX_WORK", work)
+    monkeypatch.setattr("loaders.pipeline.renderer.MAX_WORK", work)
     monkeypatch.setattr(native, "decodes_jpeg", True)
     small, positions, seen = saved(picture(8, 8, 0)), [], []
-    decoder, plain = NativeDecoder(Recipe.of(Preprocess(4))), Resizer.decode_and_resize
+    kernel = native.kernel
 
-    def watched(self, requests, images):
-        seen.extend(positions[-1] for _, file, _ in requests if file is GOOD)
-        return plain(self, requests, images)
+    def watched(requests, outputs):
+        seen.extend(positions[-1] for request in requests if request[1] is GOOD)
+        return kernel.run(requests, outputs)
 
-    monkeypatch.setattr(Resizer, "decode_and_resize", watched)
-    items = [Held("a.jpg", file) for file in (small, GOOD, small, small)]
-    assert not decoder.fill_all(items, [0] * 4, np.zeros((4, 3, 4, 4), np.float32), positions.append)
+    monkeypatch.setattr(native, "kernel", mock.Mock(wraps=kernel, run=watched))
+    assert not filled("native", [small, GOOD, small, small], Preprocess(4), progress=positions.append)[0]
     assert seen == [1]
 
 

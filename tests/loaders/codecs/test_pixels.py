@@ -8,9 +8,10 @@ from torch.utils import _pytree
 from torchvision import transforms
 
 from loaders import Augment, Batch, ImageDataset, Preprocess
-from loaders.codecs import jpeg_header, turbo
+from loaders.codecs import jpeg
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+LEVEL = 1 / 255 / min(STD)
 
 
 def recipe(paths, *steps):
@@ -22,15 +23,15 @@ def images(loader):
     return torch.cat([batch.images for batch in loader])
 
 
-def in_levels(values):
-    return (values.float() * torch.tensor(STD).view(3, 1, 1) + torch.tensor(MEAN).view(3, 1, 1)) * 255
+def normalised(pixels):
+    return transforms.Normalize(MEAN, STD)(pixels / 255)
 
 
 def test_real_photos_match_pillow(make, strategy, samples, assert_same_pixels):
     paths = sorted((samples / "imagenet").iterdir())[::8]
     data = ImageDataset(paths, Preprocess(256, mean=MEAN, std=STD))
     got = images(make(strategy, data, batch_size=16))
-    assert_same_pixels(in_levels(got), recipe(paths, transforms.Resize((256, 256))))
+    assert_same_pixels(got, normalised(recipe(paths, transforms.Resize((256, 256)))), level=LEVEL)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_fits_match_torchvision(make, strategy, decoder, photos, preprocess, ste
 def test_bicubic_matches_pillow(make, strategy, photos, assert_same_pixels):
     data = ImageDataset(photos, Preprocess(48, interpolation="bicubic", dtype=torch.uint8))
     expected = recipe(data.paths, transforms.Resize((48, 48), transforms.InterpolationMode.BICUBIC))
-    assert_same_pixels(images(make(strategy, data)), expected, most=9)
+    assert_same_pixels(images(make(strategy, data)), expected, most=9 * (strategy == "nvjpeg"))
 
 
 def test_letterbox_centres_the_picture_on_grey(make, strategy, paint, tmp_path, assert_same_pixels):
@@ -71,13 +72,14 @@ def test_letterbox_centres_the_picture_on_grey(make, strategy, paint, tmp_path, 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_dtype_and_memory_format_are_as_asked(make, strategy, photos, dtype, memory_format):
+def test_dtype_and_memory_format_are_as_asked(make, strategy, photos, dtype, memory_format, assert_same_pixels):
     data = ImageDataset(photos, Preprocess((20, 28), mean=MEAN, std=STD, dtype=dtype, memory_format=memory_format))
     batch = next(iter(make(strategy, data, num_workers=1)))
     assert batch.images.dtype == dtype
     assert batch.images.is_contiguous(memory_format=memory_format)
-    distance = (in_levels(batch.images) - recipe(batch.paths, transforms.Resize((20, 28)))).abs()
-    assert distance.max() < 2.6
+    assert_same_pixels(
+        batch.images, normalised(recipe(batch.paths, transforms.Resize((20, 28)))).to(dtype), level=LEVEL
+    )
 
 
 def test_pieces_of_a_large_batch_land_in_their_places(make, strategy, small, assert_same_pixels):
@@ -101,7 +103,8 @@ def test_a_batch_unpacks_and_is_a_pytree(make, strategy, small):
 def test_decoders_agree_on_extreme_shapes(make, paint, tmp_path, size, fit, assert_same_pixels):
     paint(*size).save(tmp_path / "strip.jpg")
     data = ImageDataset(tmp_path, Preprocess(64, fit=fit, dtype=torch.uint8))
-    assert_same_pixels(images(make("threads", data))[0], data[0][0])
+    most = int(fit == "crop" and size != (1, 1))  # Pillow is asked for the centre alone, and rounds that otherwise
+    assert_same_pixels(images(make("threads", data))[0], data[0][0], most=most, mean=0.3)
 
 
 @pytest.mark.parametrize("augment", [None, Augment(crop_scale=(0.6, 1), flip=True)], ids=["whole", "cropped"])
@@ -121,11 +124,12 @@ def test_draft_shows_the_same_part_the_same_way_up(make, paint, tmp_path, fit, a
     assert_same_pixels(draft, exact, most=8, mean=1)
 
 
+@pytest.mark.parametrize("decoder", ["native", "turbo"])
 @pytest.mark.parametrize("factor", [2, 4, 8])
-def test_a_reduced_decode_really_is_reduced(paint, tmp_path, factor):
+def test_a_reduced_decode_really_is_reduced(paint, tmp_path, factor, decoder):
     paint(403, 301).save(tmp_path / "odd.jpg")
     data = (tmp_path / "odd.jpg").read_bytes()
-    pixels = turbo.decode_jpeg(data, jpeg_header.read_header(data), factor)
+    pixels = jpeg.inspect(data, decoder, exif=False).decode(factor)
     assert pixels.shape == (np.ceil(301 / factor), np.ceil(403 / factor), 3)
 
 

@@ -13,8 +13,8 @@ from torchvision.transforms import PILToTensor
 
 import loaders
 from loaders import BadImageError, ImageDataset, Preprocess
-from loaders.codecs import DECODERS, any_format, jpeg_scans
-from loaders.pipeline.recipe import Recipe
+from loaders.codecs import any_format, jpeg_scans
+from loaders.codecs.jpeg import upright_pixels
 
 BYTES = Preprocess(24, dtype=torch.uint8)
 END, SCAN = b"\xff\xd9", b"\xff\xda"
@@ -35,7 +35,7 @@ def encoded(picture, kind="JPEG", **options):
 
 
 def decoded(data, decoder="pillow"):
-    return DECODERS[decoder](Recipe.of(BYTES)).decode("file", data).copy()
+    return upright_pixels("file", data, decoder, any_format.UPRIGHT).copy()
 
 
 @pytest.fixture(params=KINDS)

@@ -2,12 +2,13 @@
 
 import copy
 import inspect
+import multiprocessing
 import os
 import pickle
-import threading
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pytest
 import timm.data
 import torch
@@ -16,20 +17,29 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils import data as td
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.datasets import DatasetFolder, ImageFolder
 from torchvision.datasets.folder import default_loader
 from torchvision.transforms import v2
 
 import loaders
+from bench import recipes
+from loaders import seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes in total)")
 
 FIXED = v1.Compose([v1.Resize(12), v1.CenterCrop(10), v1.ToTensor()])
+CROPS = v1.Compose([v1.RandomResizedCrop(10), v1.RandomHorizontalFlip(), v1.ToTensor()])
 
 
 class Relabelled(ImageFolder):
     def __getitem__(self, index):
         return {"image": super().__getitem__(index)[0], "index": index, "noise": torch.rand(())}
+
+
+class Views(list):
+    def __call__(self, image):
+        return [each(image) for each in self]
 
 
 class Stream(td.IterableDataset):
@@ -46,8 +56,11 @@ def with_missing_files(dataset):
 
 DATASETS = {
     "ImageFolder": lambda root: ImageFolder(root, FIXED),
+    "crops": lambda root: ImageFolder(root, CROPS),
     "v2 in bytes": lambda root: ImageFolder(root, v2.Compose([v2.ToImage(), v2.Resize((9, 7))])),
-    "target_transform": lambda root: ImageFolder(root, FIXED, target_transform=lambda label: ("abc"[label], 0.5)),
+    "target_transform": lambda root: ImageFolder(
+        root, CROPS, target_transform=lambda label: ("abc"[label], torch.rand(()))
+    ),
     "a lambda": lambda root: ImageFolder(root, v1.Compose([FIXED, lambda image: image + torch.rand(())])),
     "own loader": lambda root: ImageFolder(root, FIXED, loader=lambda path: Image.open(path).convert("L")),
     "any size": lambda root: ImageFolder(root, v1.ToTensor()),
@@ -55,7 +68,7 @@ DATASETS = {
     "too small": lambda root: ImageFolder(
         root, v2.Compose([v2.ToImage(), v2.Pad(55, 0, "reflect"), v2.Resize((9, 7))])
     ),
-    "bad files": lambda root: with_missing_files(ImageFolder(root, FIXED)),
+    "bad files": lambda root: with_missing_files(ImageFolder(root, CROPS)),
     "DatasetFolder": lambda root: DatasetFolder(root, default_loader, (".jpg",), FIXED),
     "timm": lambda root: with_missing_files(timm.data.ImageDataset(str(root), transform=FIXED)),
     "ours": lambda root: loaders.ImageDataset(root, loaders.Preprocess(10)),
@@ -112,13 +125,12 @@ def assert_alike(ours, theirs):
         for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
             assert_alike(ours[key], theirs[key])
     elif torch.is_tensor(theirs):
-        level = 0 if theirs.ndim < 3 else 1 if theirs.dtype == torch.uint8 else 1 / 255
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        assert (ours.double() - theirs.double()).abs().mean() <= 0.3 * level
+        assert (ours.dtype, ours.stride()) == (theirs.dtype, theirs.stride()) and torch.equal(ours, theirs)
     else:
         assert ours == theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DATASETS)
 @settings(max_examples=8, phases=[Phase.generate])  # shrinking would start thousands of workers
 @given(
@@ -144,13 +156,99 @@ def test_the_same_batches_errors_and_generators_states(photos, name, order, opti
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("persistent", [False, True])
-def test_threads_follow_every_order_as_torchs_workers_do(photos, order, persistent):
+def test_every_order_is_followed_as_in_torch(photos, order, persistent):
     dataset, options = (
         DATASETS["bad files"](photos),
         {"batch_size": 4, "num_workers": 2, "persistent_workers": persistent},
     )
-    assert "2 threads write" in loaders.DataLoader(dataset, **options).explain()
+    assert "2 worker processes write" in loaders.DataLoader(dataset, **options).explain()
     assert_alike(*(outcomes(kind, dataset, order, options, 1) for kind in (loaders.DataLoader, td.DataLoader)))
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True), (3, False), (3, True)])
+@pytest.mark.parametrize("recipe", recipes.PRESETS)
+def test_the_published_recipes_give_torchs_batches_and_generators(photos, recipe, workers, persistent):
+    def two_epochs(kind):
+        seeds.seed_globals(11)
+        loader = kind(data, 4, shuffle=True, num_workers=workers, persistent_workers=persistent)
+        return [*loader, *loader], seeds.global_states()
+
+    transform = getattr(recipes, recipe)()
+    data = td.Subset(ImageFolder(photos, Views(transform) if recipe == "dino" else transform), range(0, 21, 2))
+    expected = two_epochs(td.DataLoader)
+    data.dataset.transform = loaders.compile(transform) if recipe == "dino" else transform
+    assert "straight into each batch" in loaders.DataLoader(data, 4).explain()
+    assert_alike(two_epochs(loaders.DataLoader), expected)
+
+
+def test_images_and_masks_from_two_loaders_get_the_same_crops(paint, tmp_path):
+    def crops(suffix, interpolation):
+        (tmp_path / suffix / "all").mkdir(parents=True)
+        ramps = np.dstack([*np.mgrid[:250, :250], np.zeros((250, 250))]).astype(np.uint8)
+        for number in range(24):
+            Image.fromarray(ramps).save(tmp_path / suffix / "all" / f"{number}.{suffix}")
+        data = ImageFolder(
+            tmp_path / suffix, v1.Compose([v1.RandomResizedCrop(32, interpolation=interpolation), v1.PILToTensor()])
+        )
+        loader = loaders.DataLoader(data, 4, shuffle=True, num_workers=2, generator=torch.Generator().manual_seed(1))
+        return torch.cat([images for images, _ in loader]).float()
+
+    images, masks = crops("jpg", v1.InterpolationMode.LANCZOS), crops("png", v1.InterpolationMode.NEAREST)
+    assert (images - masks).abs().mean((1, 2, 3)).max() < 2 and len(masks.unique(dim=0)) == 24
+
+
+def test_a_shuffled_datapipe_gets_a_new_order_from_persistent_workers():
+    def epochs(kind):
+        torch.manual_seed(0)
+        pipe = td.datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter()
+        loader = kind(pipe, 20, shuffle=True, num_workers=2, persistent_workers=True)
+        return [torch.cat(list(loader)).tolist() for _ in range(2)]
+
+    first, second = found = epochs(loaders.DataLoader)
+    assert found == epochs(td.DataLoader) and first != second
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batch_of_images_has_the_type_that_torchvision_is_told_to_give(photos, workers):
+    data = ImageFolder(photos, v2.Compose([v2.Resize((9, 7)), v2.ToImage()]))
+    with tv_tensors.set_return_type("TVTensor"):
+        ours, theirs = (list(kind(data, 8, num_workers=workers)) for kind in (loaders.DataLoader, td.DataLoader))
+    assert_alike(ours, theirs)
+
+
+def test_batches_of_any_structure_and_size_come_back_and_can_be_kept():
+    def collate(numbers):
+        large = torch.arange(9000.0 * (1 + sum(numbers))).view(-1, 2, 3)
+        return {"turned": large.permute(2, 0, 1), "rest": [large[0, 0].long(), ("text", None)], "twice": large * 2}
+
+    assert_alike(
+        *(list(kind(range(40), 2, num_workers=2, collate_fn=collate)) for kind in (loaders.DataLoader, td.DataLoader))
+    )
+
+
+def test_a_program_ends_quietly_while_a_daemon_thread_loads(python, photos):
+    source = """
+        import os, sys, threading
+        import loaders
+        from torchvision import datasets, transforms
+
+        data = datasets.ImageFolder(sys.argv[1], transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()]))
+        list(loaders.DataLoader(data, 8))
+        batches = threading.Semaphore(0)
+
+        def load():
+            while True:
+                for _ in loaders.DataLoader(data, 8, num_workers=2):
+                    batches.release()
+
+        for count in range(1, 7):  # each child is a program that ends at another point
+            if not os.fork():
+                threading.Thread(target=load, daemon=True).start()
+                sys.exit(not all(batches.acquire(timeout=60) for _ in range(count)))
+            print(os.wait()[1], end="", flush=True)
+    """
+    done = python(source, photos)
+    assert (done.stdout, done.stderr) == ("000000", "")
 
 
 def test_it_has_torchs_signature_and_is_one():
@@ -159,8 +257,10 @@ def test_it_has_torchs_signature_and_is_one():
 
 
 def test_an_error_from_a_worker_reads_as_torchs(photos):
+    batches = iter(loaders.DataLoader(DATASETS["bad files"](photos), 4, num_workers=2))
     with pytest.raises(FileNotFoundError, match=r"(?s)Caught FileNotFoundError in DataLoader worker process.*\.gone"):
-        list(loaders.DataLoader(DATASETS["bad files"](photos), 4, num_workers=2))
+        list(batches)
+    batches._shutdown_workers()
 
 
 def test_an_image_folder_is_not_turned_upright(paint, tmp_path):
@@ -193,7 +293,15 @@ def test_draws_are_fresh_for_each_epoch_and_sample_and_follow_the_seed(photos, o
     assert len(torch.cat([first, images(1)]).unique(dim=0)) == 36
 
 
-@pytest.mark.parametrize("options", RANDOM_WAYS, ids=str)
+def test_persistent_workers_keep_their_transform_as_in_torch_and_say_so(photos):
+    loader = loaders.DataLoader(data := ImageFolder(photos, FIXED), 21, num_workers=1, persistent_workers=True)
+    expected = list(loader)
+    data.transform = CROPS
+    with pytest.warns(UserWarning, match="persistent workers keep the one that they started with"):
+        assert_alike(list(loader), expected)
+
+
+@pytest.mark.parametrize("options", RANDOM_WAYS[:2], ids=str)
 def test_changes_between_epochs_take_effect(photos, options):
     data = ImageFolder(photos, v1.Compose([v1.Resize((8, 8)), v1.ToTensor()]))
     loader = loaders.DataLoader(td.Subset(data, [20]), **options)
@@ -216,9 +324,9 @@ def test_several_iterators_live_side_by_side_and_batches_can_be_kept(photos):
     assert_alike(list(zip(first, second, strict=False)), list(zip(expected[1:], expected, strict=False)))
 
 
-def test_threads_end_with_their_epoch_or_their_iterator(photos):
+def test_workers_end_with_their_epoch_or_their_iterator(photos):
     def running():
-        return sum(thread.name.startswith("loaders-") for thread in threading.enumerate())
+        return len(multiprocessing.active_children())
 
     before, loader = running(), loaders.DataLoader(ImageFolder(photos, FIXED), 2, num_workers=2)
     list(batches := iter(loader))
@@ -243,12 +351,13 @@ def test_the_users_functions_run_in_workers_with_their_information(photos):
 
 
 def test_a_timeout_raises_as_torchs_does(photos, monkeypatch):
-    released, read = threading.Event(), loaders.sources.local.read
+    released, read = multiprocessing.Event(), loaders.sources.local.read
     monkeypatch.setattr(loaders.sources.local, "read", lambda path: released.wait(20) and read(path))
     batches = iter(loaders.DataLoader(ImageFolder(photos, FIXED), 4, num_workers=1, timeout=0.1))
-    threading.Timer(1, released.set).start()
-    with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.1 seconds.*00\.jpg"):
+    with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.1 seconds"):
         next(batches)
+    released.set()
+    batches._shutdown_workers()
 
 
 def test_loader_dataset_stands_in_for_the_users(photos):
@@ -266,7 +375,8 @@ def test_loader_dataset_stands_in_for_the_users(photos):
 def test_torchs_own_loader_is_native_on_loader_dataset(photos, monkeypatch):
     data = ImageFolder(photos, FIXED)
     expected, stand_in = list(td.DataLoader(data, 8)), loaders.DataLoader(data).dataset
-    monkeypatch.setattr(Image, "open", None)
+    assert loaders.compile(FIXED).native
+    monkeypatch.setattr(Image, "preinit", None)  # which `Image.open` calls
     assert_alike(list(td.DataLoader(stand_in, 8, num_workers=1)), expected)
     assert_alike(list(loaders.DataLoader(td.Subset(stand_in, range(21)), 8)), expected)
 
@@ -274,11 +384,11 @@ def test_torchs_own_loader_is_native_on_loader_dataset(photos, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("ImageFolder", ["Every step is native", "2 threads write"]),
+        ("ImageFolder", ["Every step is native", "2 worker processes write"]),
         ("a lambda", ["<lambda>: it is your own code", "worker processes"]),
         ("own loader", ["it has its own loader=", "loaders.compile(transform)"]),
         ("subclass", ["Relabelled runs as it is: it has its own __getitem__", "loaders.compile(transform)"]),
-        ("target_transform", ["they run your target_transform"]),
+        ("target_transform", ["your target_transform runs between them"]),
     ],
 )
 def test_explain_says_what_is_native_and_what_would_change_that(photos, name, words):

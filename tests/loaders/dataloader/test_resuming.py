@@ -4,6 +4,7 @@ import io
 import random
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 from torch.utils import data as td
@@ -60,10 +61,6 @@ def epoch(loader, number):
     return ((labels.tolist(), images.sum().item()) for images, labels in loader)
 
 
-def indices(batches):
-    return [labels for labels, _ in batches]
-
-
 @pytest.mark.parametrize("taken", [0, 2, 6, 7], ids=["none", "some", "all", "and the end"])
 @pytest.mark.parametrize("workers", WORKERS, ids=str)
 @pytest.mark.parametrize("order", ORDERS)
@@ -81,10 +78,25 @@ def test_the_rest_of_the_epoch_and_the_next_are_those_of_an_unbroken_run(photos,
     state, rest, following = saved(first), list(batches), list(epoch(first, 2))
     (second := new(2)).load_state_dict(state)
     resumed = list(epoch(second, 1)) if taken < 7 else []
-    assert indices(resumed) == indices(rest)
-    if "worker_init_fn" not in workers:  # on our threads, the crops are the same too
-        assert resumed == rest
-    assert indices(epoch(second, 2)) == indices(following)
+    assert resumed == rest
+    assert list(epoch(second, 2)) == following
+
+
+class Noisy(td.Dataset):
+    def __len__(self):
+        return 14
+
+    def __getitem__(self, index):
+        return torch.tensor([index, random.random(), np.random.rand(), torch.rand(())])
+
+
+@pytest.mark.parametrize("workers", [*WORKERS[:3], {"num_workers": 3}], ids=str)
+def test_any_data_sets_draws_from_the_global_generators_go_on_too(workers):
+    first, second = (loaders.DataLoader(Noisy(), 2, shuffle=True, **workers) for _ in range(2))
+    list(islice(batches := iter(first), 4))
+    state, expected = saved(first), torch.cat([*batches, *first])
+    second.load_state_dict(state)
+    assert torch.equal(torch.cat([*second, *second]), expected)
 
 
 def test_resuming_leaves_the_global_generator_alone_and_loads_nothing_twice():
@@ -148,7 +160,7 @@ def test_a_state_that_does_not_fit_is_refused():
     next(iter(loader := loaders.DataLoader(range(10), 2)))
     with pytest.raises(ValueError, match="an epoch of 5 batches, and this loader has 4"):
         loaders.DataLoader(range(10), 3).load_state_dict(saved(loader))
-    with pytest.raises(ValueError, match="states of format 1"):
+    with pytest.raises(ValueError, match="states of formats 1 and 2"):
         loader.load_state_dict({"_num_yielded": 3})
 
 

@@ -6,6 +6,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils import _pytree
 from torch.utils.data import (
     BatchSampler,
@@ -20,7 +21,7 @@ from torch.utils.data import (
 from torchvision import datasets, transforms, tv_tensors
 
 from loaders import ImageDataset
-from loaders.codecs import TurboDecoder
+from loaders.codecs import any_format
 
 RECIPE = transforms.Compose([transforms.Resize((96, 96)), transforms.ToTensor()])
 Pair = namedtuple("Pair", "left right")
@@ -88,9 +89,9 @@ def test_a_dataset_that_loads_whole_batches_is_asked_for_them(make, general_stra
 
 
 def test_a_dataset_inside_your_own_is_decoded_by_the_chosen_decoder(make, small, decoder, monkeypatch):
-    monkeypatch.setattr(TurboDecoder, "fill", lambda self, item, seed, out: out.fill(7))
+    monkeypatch.setattr(any_format, "decode", lambda *_: Image.new("RGB", (9, 9), (7, 7, 7)))
     images, _ = next(iter(make("threads", Computed(small.__getitem__), decoder=decoder)))
-    assert bool((images == 7).all()) == (decoder != "pillow")
+    assert bool((images == 7).all()) == (decoder == "pillow")
 
 
 @pytest.mark.parametrize(

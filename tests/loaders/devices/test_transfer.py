@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ from PIL import Image
 import loaders
 from loaders import devices
 from loaders.devices.copy_stream import MAX_QUEUED, STAGED_BATCHES
-from loaders.pipeline.recipe import Recipe
 
 from ..stand_in import Module, address, consume
 
@@ -45,7 +45,7 @@ def images(folder, **options):
 
 
 def on_cpu(data, **options):
-    with loaders.create("threads", data, batch_size=2, num_workers=0, seed=0, **options) as loader:
+    with loaders.create("threads", data, **{"batch_size": 2, "num_workers": 0, "seed": 0, **options}) as loader:
         return list(loader)
 
 
@@ -54,10 +54,9 @@ def on_cpu(data, **options):
 def test_batches_equal_the_cpus_with_no_race(module, folder, dtype, memory_format):
     data = images(folder, dtype=dtype, memory_format=memory_format, **({} if dtype == torch.uint8 else NORMAL))
     with create(module, data) as loader:
-        assert loader._job.recipe.steps == Recipe.of(data.preprocess, data.augment).steps
         for batch, expected in zip(loader, on_cpu(data), strict=True):
             assert batch.images.is_contiguous(memory_format=memory_format)
-            torch.testing.assert_close(consume(batch.images), expected.images)
+            assert torch.equal(consume(batch.images), expected.images)
             assert torch.equal(consume(batch.labels), expected.labels)
             assert batch.indices.device.type == "cpu" and batch.paths == expected.paths
     assert module.races == []
@@ -70,7 +69,9 @@ def test_bytes_cross_from_a_few_pinned_buffers_on_a_side_stream_and_workers_stay
     copies = [call for call in module.calls if call.name == "copy"]
     assert [call.detail[0] for call in copies if call.detail[1] == 4].count(torch.uint8) == batches == 12
     assert all(call.detail[2:] == (True, True) and call.stream is not module.default for call in copies)
-    assert len(module.pinned) == 2 * STAGED_BATCHES + 1  # images and labels in each place, and once the mean and std
+    staged = Counter(call.thread for call in module.calls if call.name == "pin")["loaders-mover_0"] - 1  # mean and std
+    assert staged == STAGED_BATCHES * (1 if name == "threads" else 2)  # the labels, and the images of processes
+    assert len(module.pinned) < staged + batches
     assert {call.thread for call in module.calls} == {"MainThread", "loaders-mover_0"}
     assert module.races == []
 
@@ -79,7 +80,7 @@ def test_each_batch_is_copied_then_marked_then_awaited_then_held(module, folder)
     with create(module, images(folder, dtype=torch.uint8), batch_size=23) as loader:
         list(loader)
     order = [(call.name, call.stream is module.default) for call in module.calls if call.name != "pin"]
-    side = [("copy", False), ("copy", False), ("record", False)]
+    side = [("copy", False), ("copy", False), ("record", False), ("event.synchronize", False)]
     consumer = [("wait_event", True), ("record_stream", True), ("record_stream", True), ("record", True)]
     assert order == [*side, *consumer, ("stream.synchronize", False)]
 
@@ -111,7 +112,7 @@ def test_the_host_stays_a_bounded_way_ahead_of_a_slow_device(module, folder):
 
 def test_closing_waits_for_the_copies_and_ends_the_mover(module, folder):
     before = set(threading.enumerate())
-    with create(module, images(folder)) as loader:
+    with create(module, images(folder), "pipeline") as loader:
         batch = next(iter(loader))
         assert module.copying
     assert not module.copying

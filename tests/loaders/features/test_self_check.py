@@ -234,4 +234,4 @@ def test_saved_rows_are_told_from_others_under_dropout(is_same):
     torch.manual_seed(0)
     images, run = torch.randn(4, 512), lambda images: nn.functional.dropout(images, 0.2)
     saved = list(run(images if is_same else images.flip(1)))
-    assert comparison.are_same(saved, run(images), images, run, comparison.FLOAT32_ROUNDING, 8) == is_same
+    assert comparison.are_same(saved, run(images), images, run, comparison.FLOAT32_ROUNDING, 8, lambda: None) == is_same

@@ -5,11 +5,11 @@ import warnings
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from torchvision import datasets, transforms
 
 import loaders
 from loaders import native
-from loaders.codecs import resize
 
 USES = {
     "create": lambda photos: loaders.create("threads", loaders.ImageDataset(photos, loaders.Preprocess(8))),
@@ -32,7 +32,6 @@ def warned():
 
 def hide_the_native_code(monkeypatch):
     monkeypatch.setattr(native, "kernel", None)
-    monkeypatch.setattr(resize, "kernel", None)
     monkeypatch.setattr(native, "decodes_jpeg", False)
 
 
@@ -46,7 +45,7 @@ def test_the_first_use_warns_with_the_cost_and_the_fix_and_no_other_does(missing
     USES[first](photos)
     [warning] = warned()
     assert warning.filename == __file__
-    assert "half its speed" in str(warning.message) and "C compiler" in str(warning.message)
+    assert "hardly faster than torch" in str(warning.message) and "C compiler" in str(warning.message)
     for use in USES.values():
         use(photos)
     assert warned() == [warning]
@@ -90,3 +89,18 @@ def test_the_cause_and_the_fix_are_named_once_however_many_workers_start(
     [line] = [line for line in done.stderr.splitlines() if "native code is missing" in line]
     assert ("cannot be loaded" if is_built else "not compiled") in line and str(tmp_path / "loaders/native") in line
     assert ("from another folder" if is_checkout else "--force-reinstall") in line
+
+
+@pytest.mark.filterwarnings("ignore:loaderbench's native code is missing")
+@pytest.mark.parametrize("fit", ["stretch", "crop", "letterbox"])
+def test_pillow_takes_over_and_gives_the_same_batches(
+    make, own_strategy, paint, tmp_path, monkeypatch, fit, assert_same_pixels
+):
+    for orientation in range(1, 9):
+        (exif := Image.Exif())[0x0112] = orientation
+        paint(190, 111).save(tmp_path / f"{orientation}.jpg", exif=exif)
+    data = loaders.ImageDataset(tmp_path, loaders.Preprocess((30, 41), fit=fit), augment=loaders.Augment(flip=True))
+    (expected,) = make("threads", data, batch_size=8)
+    hide_the_native_code(monkeypatch)
+    (found,) = make(own_strategy, data, batch_size=8)
+    assert_same_pixels(found.images, expected.images, level=1 / 255)

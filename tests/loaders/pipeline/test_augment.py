@@ -1,4 +1,4 @@
-"""Random draws follow torchvision's distributions, and depend only on the seed, the epoch and the sample."""
+"""Random draws are torchvision's, and depend only on the seed, the epoch and the sample."""
 
 import random
 
@@ -8,11 +8,8 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision import transforms
-from torchvision.transforms import functional
 
 from loaders import Augment, ImageDataset, Preprocess, seeds
-from loaders.pipeline.geometry import draw
-from loaders.pipeline.recipe import Recipe
 
 BYTES = Preprocess((24, 32), dtype=torch.uint8)
 CROPS = Augment(crop_scale=(0.08, 1), flip=True)
@@ -22,34 +19,26 @@ def images(loader):
     return torch.cat([batch[0] for batch in loader])
 
 
-@pytest.mark.parametrize(("height", "width"), [(375, 500), (60, 600), (900, 10)])
-def test_crops_have_torchvisions_distribution(height, width):
-    draws = 2000
-    ours = [
-        draw(Recipe.of(Preprocess(8), CROPS), seeds.sample_seed(0, 0, index), height, width)[0]
-        for index in range(draws)
-    ]
-    ours = np.array([(top, left, bottom - top, right - left) for left, top, right, bottom in ours])
-    picture = torch.empty(3, height, width)
-    with seeds.globals_kept():
-        torch.manual_seed(0)
-        theirs = np.array([transforms.RandomResizedCrop.get_params(picture, (0.08, 1), (3 / 4, 4 / 3)) for _ in ours])
-    for a, b in zip(*([*boxes.T, boxes[:, 2] / boxes[:, 3]] for boxes in (ours, theirs)), strict=True):
-        gap = max(abs((a <= value).mean() - (b <= value).mean()) for value in np.unique(a))
-        assert gap < 1.95 * (2 / draws) ** 0.5  # Kolmogorov-Smirnov, at a level of 0.001
+def as_torchvision(augment, path):
+    scale, ratio = augment.crop_scale, augment.crop_ratio
+    resize = transforms.RandomResizedCrop(BYTES.size, scale, ratio) if scale else transforms.Resize(BYTES.size)
+    flip = [transforms.RandomHorizontalFlip(augment.flip)] if augment.flip else []
+    return transforms.Compose([resize, *flip, transforms.PILToTensor()])(Image.open(path))
 
 
-@pytest.mark.parametrize(("flip", "share"), [(True, 0.5), (0.2, 0.2), (False, 0), (1, 1)])
-def test_flips_have_the_asked_probability(flip, share):
-    flips = [
-        draw(Recipe.of(Preprocess(8), Augment(flip=flip)), seeds.sample_seed(0, 0, index), 9, 9)[1]
-        for index in range(3000)
-    ]
-    assert np.mean(flips) == pytest.approx(share, abs=0.03)
+@pytest.mark.parametrize("flip", [True, 0.2, False, 1])
+@pytest.mark.parametrize("size", [(500, 375), (600, 60), (10, 900)])
+def test_crops_and_flips_are_torchvisions(paint, tmp_path, size, flip):
+    paint(*size).save(path := tmp_path / "photo.jpg")
+    data = ImageDataset([path], BYTES, augment=Augment(crop_scale=(0.08, 1), flip=flip))
+    torch.manual_seed(0)
+    found = [data[0][0] for _ in range(12)]
+    torch.manual_seed(0)
+    assert all(torch.equal(image, as_torchvision(data.augment, path)) for image in found)
 
 
-def test_one_draw_is_pinned():
-    assert draw(Recipe.of(Preprocess(8), CROPS), seeds.sample_seed(7, 1, 3), 375, 500) == ((30, 17, 430, 341), True)
+def test_a_samples_seed_is_pinned():
+    assert seeds.sample_seed(7, 1, 3) == 13546000291025057354
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3])
@@ -66,12 +55,8 @@ def test_draws_depend_only_on_seed_epoch_and_sample(make, strategy, photos, augm
         }
         epochs.append(torch.stack([got[index] for index in range(21)]))
         for index, path in enumerate(data.paths):
-            picture = Image.open(path)
-            box, flip = draw(
-                Recipe.of(Preprocess(8), augment), seeds.sample_seed(5, epoch, index), picture.height, picture.width
-            )
-            expected = functional.pil_to_tensor(functional.resize(picture.crop(box), BYTES.size))
-            assert_same_pixels(got[index], expected.flip(2) if flip else expected)
+            seeds.seed_globals(seeds.sample_seed(5, epoch, index))
+            assert_same_pixels(got[index], as_torchvision(augment, path))
     assert not torch.equal(*epochs)
 
 

@@ -13,10 +13,10 @@ from torchvision.transforms import v2
 
 import loaders
 from loaders import ImageDataset
-from loaders.pipeline import renderer
 from loaders.contracts import Task
 from loaders.devices.copy_stream import HostStream
 from loaders.devices.transfer import Normaliser
+from loaders.pipeline import renderer
 
 FIXED = v1.Compose([v1.Resize(20), v1.CenterCrop(16), v1.ToTensor(), v1.Normalize([0.4], [0.3])])
 CROP = v2.Compose([v2.RandomResizedCrop(8), v2.ToImage()])
@@ -80,7 +80,7 @@ def test_spawned_workers_get_the_transform(make, photos):
     assert torch.equal(flat(spawned), flat(make("threads", data)))
 
 
-def test_pictures_are_upright_and_bad_files_are_skipped(make, own_strategy, paint, tmp_path, distance):
+def test_pictures_are_upright_and_bad_files_are_skipped(make, own_strategy, paint, tmp_path, assert_same):
     exif = Image.Exif()
     exif[0x0112] = 6
     paint(60, 40).save(tmp_path / "a.jpg", exif=exif)
@@ -91,7 +91,7 @@ def test_pictures_are_upright_and_bad_files_are_skipped(make, own_strategy, pain
     loader = make(own_strategy, ImageDataset(tmp_path, transform=loaders.compile(FIXED)), batch_size=5, on_error="skip")
     (batch,), plain = loader, ImageDataset(tmp_path, transform=FIXED)
     assert batch.indices.tolist() == [0, 1, 4]
-    assert distance(batch.images, torch.stack([plain[index][0] for index in (0, 1, 4)]), 1 / 255 / 0.3) < 0.05
+    assert_same(batch.images, torch.stack([plain[index][0] for index in (0, 1, 4)]))
     assert [each.reason for each in loader.skipped] == ["the JPEG ends early", "the file is empty"]
 
 
@@ -107,7 +107,7 @@ def test_a_transform_that_is_swapped_between_epochs_takes_effect(make, strategy,
 def test_the_pixel_cache_reads_no_file_twice_and_keeps_only_what_is_fixed(make, photos, tmp_path, name):
     loader = make("pixel-cache", ImageDataset(photos, transform=loaders.compile(RECIPES[name]())), cache_dir=tmp_path)
     list(loader)
-    with mock.patch.object(renderer.SourceImage, "of_decoded", side_effect=AssertionError):
+    with mock.patch.object(renderer.SourceImage, "of_jpeg", side_effect=AssertionError):
         assert len(flat(loader)) == 21
     sizes = [Image.open(path).size for path in loader.dataset.paths]
     kept = [30 * (30 * max(size) // min(size)) if name == "resized first" else size[0] * size[1] for size in sizes]

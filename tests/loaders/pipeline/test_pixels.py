@@ -1,15 +1,14 @@
-"""With the same parameters, our steps give the original's pixels."""
+"""From the same seed, our steps give the original's pixels, bit for bit."""
 
 import io
-import math
 
 import numpy as np
 import pytest
 import timm.data
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from timm.data import auto_augment
 from timm.data import transforms as timms
 from timm.data.random_erasing import RandomErasing
@@ -18,22 +17,25 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 import loaders
+from bench import recipes
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
 
 NEAREST, EXACT, BILINEAR, BICUBIC = map(InterpolationMode, ("nearest", "nearest-exact", "bilinear", "bicubic"))
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-STEP_LIMIT = 0.15  # the promise is 0.5, but a later step may amplify an error, so we keep well within it
 KINDS = ["v1", "v2", "v2 on tensors"]
 
 sides = st.integers(1, 70)
 sizes = st.tuples(sides, sides)
-draws = st.floats(0.001, 0.999)
+seeds = st.integers(0, 2**32)
 fills = st.one_of(st.integers(0, 255), st.tuples(*[st.integers(0, 255)] * 3))
 modes = st.sampled_from(["constant", "edge", "reflect", "symmetric"])
 paddings = st.one_of(st.integers(0, 9), *(st.tuples(*[st.integers(0, 9)] * count) for count in (1, 2, 4)))
-resizings = st.sampled_from([NEAREST, EXACT, BILINEAR, BICUBIC])
 centres = st.none() | st.tuples(st.integers(0, 40), st.integers(0, 40)).map(list)
+
+
+def resizings(kind):
+    return st.sampled_from([NEAREST, EXACT, BILINEAR, BICUBIC] if kind == "v2 on tensors" else list(InterpolationMode))
 
 
 def warpings(kind):
@@ -42,11 +44,12 @@ def warpings(kind):
 
 STEPS = {
     "Resize": lambda kind: (
-        st.fixed_dictionaries({"size": sides | sizes, "interpolation": resizings})
+        st.fixed_dictionaries({"size": sides | sizes, "interpolation": resizings(kind)})
         | st.fixed_dictionaries({"size": st.integers(8, 30), "max_size": st.integers(31, 60)})
     ),
     "RandomResizedCrop": lambda kind: st.fixed_dictionaries(
-        {"size": sizes, "interpolation": resizings}, optional={"scale": st.just((0.7, 1)), "ratio": st.just((0.4, 0.6))}
+        {"size": sizes, "interpolation": resizings(kind)},
+        optional={"scale": st.just((0.7, 1)), "ratio": st.just((0.4, 0.6))},
     ),
     "CenterCrop": lambda kind: st.fixed_dictionaries({"size": sizes}),
     "RandomCrop": lambda kind: st.one_of(
@@ -86,8 +89,21 @@ STEPS = {
     "RandomAdjustSharpness": lambda kind: st.fixed_dictionaries({"sharpness_factor": st.floats(0, 4), "p": st.just(1)}),
     **{f"Random{name}": lambda kind: st.just({"p": 1}) for name in ("Invert", "Equalize", "Autocontrast")},
     "ColorJitter": lambda kind: st.sampled_from(
-        [{"brightness": 0.9}, {"contrast": 0.9}, {"saturation": (0, 3)}, {"hue": 0.5}]
+        [
+            {"brightness": 0.9},
+            {"contrast": 0.9},
+            {"saturation": (0, 3)},
+            {"hue": 0.5},
+            {},
+            {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1},
+        ]
     ),
+    **{
+        name: lambda kind: st.fixed_dictionaries(
+            {"interpolation": warpings(kind), "fill": st.none() | st.just([9, 99, 199])}
+        )
+        for name in ("RandAugment", "TrivialAugmentWide", "AutoAugment")
+    },
 }
 
 
@@ -96,36 +112,11 @@ def build(kind, name, *arguments, **options):
     return v2.Compose([v2.ToImage(), step]) if kind == "v2 on tensors" else step
 
 
-def outcome(transform, image):
-    try:
-        return transform(image)
-    except (ValueError, RuntimeError, IndexError) as error:
-        return error
-
-
-@pytest.fixture(scope="session")
-def compare(every_draw, distance):
-    def compare(transform, image, u, limit=STEP_LIMIT, unit=1 / 255):
-        fast = loaders.compile(transform)
-        assert fast.native, fast.explain()
-        opened = image if isinstance(image, Image.Image) else Image.open(image).convert("RGB")
-        with every_draw(u):
-            found, expected = outcome(fast, image), outcome(transform, opened)
-        if isinstance(expected, Exception):
-            assert type(found) is type(expected)
-        else:
-            # In a picture of a few pixels, one that is off by a level is a large share.
-            pixels = math.prod(v2.functional.get_size(expected))
-            assert distance(found, expected, unit) <= max(limit, 1 / pixels)
-
-    return compare
-
-
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", STEPS)
-@given(data=st.data(), size=sizes, u=draws)
-def test_each_step_matches_at_any_size_and_with_any_options(compare, paint, kind, name, data, size, u):
-    compare(build(kind, name, **data.draw(STEPS[name](kind))), paint(*size), u)
+@given(data=st.data(), size=sizes, seed=seeds)
+def test_each_step_matches_at_any_size_and_with_any_options(compare, paint, kind, name, data, size, seed):
+    compare(build(kind, name, **data.draw(STEPS[name](kind))), paint(*size), seed, seed + 1)
 
 
 ON_PHOTOS = [
@@ -146,29 +137,15 @@ ON_PHOTOS = [
 @pytest.mark.parametrize("step", ON_PHOTOS, ids=str)
 def test_each_step_matches_on_real_photos(compare, real_photos, kind, step):
     for number, path in enumerate(real_photos[::60]):
-        compare(build(kind, *step), path, 0.13 + 0.23 * number)
+        compare(build(kind, *step), path, number)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_hue_matches_on_colours_of_every_kind(compare, kind):
-    levels = np.arange(0, 256, 5, dtype=np.uint8)
-    cube = Image.fromarray(np.stack(np.meshgrid(levels, levels, levels), -1).reshape(len(levels), -1, 3))
-    for u in (0.02, 0.3, 0.5, 0.77):
-        compare(build(kind, "ColorJitter", hue=0.5), cube, u, limit=0.02)
-
-
-def stacked(transform, image, count):
-    found = (transform(image) for _ in range(count))
-    return torch.stack([each if torch.is_tensor(each) else v2.functional.pil_to_tensor(each) for each in found])
-
-
-def assert_same_outcomes(transform, image, count):
-    """For a transform with few possible results: each of ours is one of the original's, and the other way round."""
-    fast = loaders.compile(transform)
-    assert fast.native, fast.explain()
-    ours, theirs = (stacked(each, image, count).flatten(1).unique(dim=0).float() for each in (fast, transform))
-    distances = torch.cdist(ours, theirs, p=1) / ours.shape[1]
-    assert max(distances.amin(0).max(), distances.amin(1).max()) <= STEP_LIMIT
+@pytest.mark.parametrize("kind", ["v1", "v2 on tensors"])
+@pytest.mark.parametrize("spacing", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_hue_matches_on_all_colours(compare, kind, spacing):
+    levels = np.arange(0, 256, spacing, dtype=np.uint8)
+    cube = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(4 * len(levels), -1, 3)
+    compare(build(kind, "ColorJitter", hue=0.5), Image.fromarray(cube), 0, 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -176,35 +153,30 @@ def assert_same_outcomes(transform, image, count):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("RandAugment", {"num_ops": 1}),
-        ("RandAugment", {"num_ops": 1, "magnitude": 20, "fill": [9, 99, 199]}),
-        ("TrivialAugmentWide", {"num_magnitude_bins": 2, "fill": 77}),
+        ("RandAugment", {"num_ops": 3, "magnitude": 20, "fill": [9, 99, 199]}),
+        ("TrivialAugmentWide", {"fill": 77}),
+        *(("AutoAugment", {"policy": policy}) for policy in v1.AutoAugmentPolicy),
     ],
 )
-def test_every_operation_of_torchvisions_policies_matches(paint, seed, kind, interpolation, name, options):
-    seed(0)
-    assert_same_outcomes(build(kind, name, interpolation=interpolation, **options), paint(36, 30), 450)
+def test_every_operation_of_torchvisions_policies_matches(compare, paint, kind, interpolation, name, options):
+    compare(build(kind, name, interpolation=interpolation, **options), paint(36, 30), *range(100))
 
 
-@pytest.mark.parametrize("name", sorted(set(auto_augment.NAME_TO_OP) - {"GaussianBlurRand"}))
-def test_every_operation_of_timms_policies_matches(paint, seed, name):
-    seed(0)
-    for level in (0, 3, 9, 14):
-        hparams = {"translate_const": 13, "img_mean": (124, 116, 104), "magnitude_max": 20}
-        assert_same_outcomes(auto_augment.AugmentOp(name, 1, level, hparams), paint(37, 30), 40)
+@pytest.mark.parametrize("name", sorted(auto_augment.NAME_TO_OP))
+@pytest.mark.parametrize(("level", "deviation"), [(0, 0), (3, 0.5), (14, float("inf"))])
+def test_every_operation_of_timms_policies_matches(compare, paint, name, level, deviation):
+    hparams = {"translate_const": 13, "img_mean": (124, 116, 104), "magnitude_max": 20, "magnitude_std": deviation}
+    compare(auto_augment.AugmentOp(name, 0.8, level, hparams), paint(37, 30), *range(8))
 
 
-@given(size=sizes, target=sizes, u=draws, longest=st.sampled_from([0, 0.5, 1]), mode=modes)
-def test_timms_other_crops_match(compare, paint, size, target, u, longest, mode):
-    compare(timms.CenterCropOrPad(target, fill=[1, 2, 3], padding_mode=mode), paint(*size), u)
-    compare(timms.TrimBorder(3), paint(size[0] + 6, size[1] + 6), u)
+@given(size=sizes, target=sizes, seed=seeds, longest=st.sampled_from([0, 0.5, 1]), mode=modes)
+def test_timms_crops_match(compare, paint, size, target, seed, longest, mode):
+    compare(timms.CenterCropOrPad(target, fill=[1, 2, 3], padding_mode=mode), paint(*size), seed)
+    compare(timms.RandomCropOrPad(target, padding_mode=mode), paint(*size), seed)
+    compare(timms.RandomResizedCropAndInterpolation(target, interpolation="random"), paint(*size), seed)
+    compare(timms.TrimBorder(3), paint(size[0] + 6, size[1] + 6), seed)
     options = {"random_scale_prob": 0.7, "random_aspect_prob": 0.7, "random_scale_area": True}
-    compare(timms.ResizeKeepRatio(target, longest, "random", **options), paint(*size), u)
-
-
-def test_timms_random_crop_or_pad_has_the_same_outcomes(paint, seed):
-    seed(0)
-    assert_same_outcomes(timms.RandomCropOrPad((12, 9), padding_mode="reflect"), paint(11, 9), 150)
+    compare(timms.ResizeKeepRatio(target, longest, "random", **options), paint(*size), seed)
 
 
 def floats(library, dtype=torch.float32):
@@ -224,6 +196,8 @@ def timm_training(policy, **options):
 
 
 CHAINS = {
+    **{name: getattr(recipes, name) for name in recipes.PRESETS},
+    "timm with weights": lambda: timm_training("rand-m7-mstd101-n3-t3aw", re_mode="rand", re_count=3),
     "timm rand": lambda: timm_training("rand-m9-mstd0.5-inc1-p1", interpolation="bicubic"),
     "timm auto": lambda: timm_training("original-mstd0.5", interpolation="random"),
     "timm 3a": lambda: timm_training("3a", color_jitter=(0.3, 0.3, 0.3, 0.1)),
@@ -256,25 +230,60 @@ CHAINS = {
 def test_whole_chains_match_on_real_photos(compare, real_photos, name):
     transform = CHAINS[name]()
     for number, path in enumerate(real_photos[::16]):
-        compare(transform, path, (number + 0.4) / 15, limit=0.5, unit=1 / 255 / max(STD))
+        compare(transform, path, number)
 
 
-@given(size=sizes, u=draws, data=st.data())
-def test_crops_flips_and_a_resize_may_come_in_any_order(compare, paint, size, u, data):
+@settings(max_examples=150)
+@given(size=sizes, seed=seeds, orientation=st.integers(1, 8), data=st.data())
+def test_turns_crops_flips_and_resizes_may_come_in_any_order(
+    each_instruction_set, assert_same, paint, size, seed, orientation, data
+):
     """These are the steps that go into the decoder together."""
     steps = st.one_of(
         st.sampled_from([v1.RandomHorizontalFlip(1), v1.RandomVerticalFlip(1)]),
         sizes.map(lambda size: v1.RandomCrop(size, pad_if_needed=True)),
-        sizes.map(v1.Resize),
+        st.builds(v1.Resize, sizes, resizings("v1")),
     )
-    paint(*size).save(jpeg := io.BytesIO(), "JPEG")
+    (exif := Image.Exif())[0x0112] = orientation
+    paint(*size).save(jpeg := io.BytesIO(), "JPEG", exif=exif)
     transform = v1.Compose(data.draw(st.lists(steps, max_size=5)))
-    fast = loaders.compile(transform)
-    torch.manual_seed(0)
-    found = fast(jpeg.getvalue())
-    torch.manual_seed(0)
-    assert found.tobytes() == fast(Image.open(jpeg)).tobytes()
-    compare(transform, Image.open(jpeg).convert("RGB"), u)
+    fast = loaders.compile(transform, exif=True)
+    assert fast.native
+    torch.manual_seed(seed)
+    expected = transform(ImageOps.exif_transpose(Image.open(jpeg)).convert("RGB"))
+    for _ in each_instruction_set:
+        torch.manual_seed(seed)
+        assert_same(fast(jpeg.getvalue()), expected)
+
+
+@st.composite
+def random_recipes(draw, kind):
+    library = v1 if kind == "v1" else v2
+    steps = st.sampled_from([name for name in STEPS if name != "Grayscale"]).flatmap(
+        lambda name: STEPS[name](kind).map(lambda options: getattr(library, name)(**options))
+    )
+    some = st.lists(steps, min_size=1, max_size=3)
+    groups = st.one_of(
+        st.builds(library.RandomApply, some, st.floats(0, 1)),
+        some.map(library.RandomOrder),
+        some.map(library.RandomChoice),
+        some.map(lambda held: library.RandomChoice(held, list(range(1, len(held) + 1)))),
+    )
+    to_floats = v2.ToDtype(torch.float32, scale=True) if kind == "v2 on tensors" else library.ToTensor()
+    erasing = library.RandomErasing(0.7, value=draw(st.sampled_from([0, "random", (0.1, 0.2, 0.3)])))
+    last = draw(st.permutations([library.Normalize(MEAN, STD), erasing]))
+    first = [v2.ToImage()] * (kind == "v2 on tensors")
+    return library.Compose([*first, *draw(st.lists(steps | groups, max_size=4)), to_floats, *last])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=60)
+@given(size=st.tuples(*[st.integers(12, 90)] * 2), seed=seeds, data=st.data())
+def test_random_recipes_match_on_each_instruction_set(each_instruction_set, compare, paint, kind, size, seed, data):
+    paint(*size).save(jpeg := io.BytesIO(), "JPEG")
+    transform = data.draw(random_recipes(kind))
+    for _ in each_instruction_set:
+        compare(transform, jpeg.getvalue(), seed)
 
 
 CONVERSIONS = {
@@ -297,7 +306,7 @@ CONVERSIONS = {
 
 @pytest.mark.parametrize("name", CONVERSIONS)
 def test_conversions_give_the_originals_type_and_values(compare, paint, name):
-    compare(v1.Compose(CONVERSIONS[name]()), paint(50, 40), 0.3, limit=0.001)
+    compare(v1.Compose(CONVERSIONS[name]()), paint(50, 40), 0, 1)
 
 
 GEOMETRY = [
@@ -314,7 +323,7 @@ GEOMETRY = [
 
 @pytest.mark.parametrize("first", [v2.Identity(), v2.ToImage()], ids=str)
 @pytest.mark.parametrize("step", GEOMETRY, ids=lambda step: type(step).__name__)
-def test_a_mask_gets_its_images_geometry_and_keeps_its_indices(every_draw, distance, paint, tmp_path, first, step):
+def test_a_mask_gets_its_images_geometry_and_keeps_its_indices(compare, assert_same, paint, tmp_path, first, step):
     image = paint(56, 44)
     mask = Image.fromarray(np.asarray(image)[..., 0] // 32)
     mask.putpalette(list(range(255, 231, -1)))
@@ -322,9 +331,8 @@ def test_a_mask_gets_its_images_geometry_and_keeps_its_indices(every_draw, dista
     dtypes = {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}
     last = [v2.ColorJitter(0.5), v2.ToImage(), v2.ToDtype(dtypes, scale=True), v2.Normalize(MEAN, STD)]
     transform = v2.Compose([first, step, *last])
-    fast = loaders.compile(transform)
-    with every_draw(0.3):
-        found, expected = fast(image, tmp_path / "mask.png"), transform(image, tv_tensors.Mask(mask))
-    assert distance(found[0], expected[0], 1 / 255 / max(STD)) <= STEP_LIMIT
-    assert distance(found[1], expected[1]) == 0
-    assert found[1].unique().tolist()[1] < 8
+    compare(transform, image, 0, 1, mask=[tv_tensors.Mask(mask)])
+    torch.manual_seed(0)
+    found = loaders.compile(transform)(image, tmp_path / "mask.png")
+    torch.manual_seed(0)
+    assert_same(found, transform(image, tv_tensors.Mask(mask)))

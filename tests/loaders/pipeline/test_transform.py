@@ -14,7 +14,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import loaders
-from loaders import native
+from loaders import native, seeds
 
 FIXED = v1.Compose([v1.Resize(20), v1.CenterCrop(16), v1.ToTensor()])
 RANDOM = v2.Compose([v2.RandomResizedCrop(16), v2.ColorJitter(0.5), v2.ToImage()])
@@ -32,10 +32,10 @@ def reference(transform, path):
     return transform(Image.open(path).convert("RGB"))
 
 
-def test_a_path_bytes_and_an_image_give_the_same_and_none_is_turned(photo, distance):
+def test_a_path_bytes_and_an_image_give_the_same_and_none_is_turned(photo, assert_same):
     fast = loaders.compile(FIXED)
     for given in (photo, str(photo), photo.read_bytes(), bytearray(photo.read_bytes()), Image.open(photo)):
-        assert distance(fast(given), reference(FIXED, photo)) < 0.05
+        assert_same(fast(given), reference(FIXED, photo))
 
 
 @pytest.mark.filterwarnings("ignore:Palette images")
@@ -49,12 +49,12 @@ def test_a_path_bytes_and_an_image_give_the_same_and_none_is_turned(photo, dista
         ("P", "gif", {}),
     ],
 )
-def test_any_file_gives_what_pillow_converts_it_to(paint, tmp_path, distance, mode, suffix, options):
+def test_any_file_gives_what_pillow_converts_it_to(paint, tmp_path, assert_same, mode, suffix, options):
     image = paint(40, 30).convert(mode)
     if mode == "RGBA":
         image.putalpha(9)
     image.save(path := tmp_path / f"picture.{suffix}", **options)
-    assert distance(loaders.compile(FIXED)(path), reference(FIXED, path)) < 0.05
+    assert_same(loaders.compile(FIXED)(path), reference(FIXED, path))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -75,12 +75,12 @@ def test_a_grey_second_image_gives_what_the_original_gives(paint):
     torch.testing.assert_close(loaders.compile(transform)(*pair), transform(*pair), rtol=0, atol=0)
 
 
-def test_exif_turns_the_image_and_its_mask_and_survives_pickling(photo, distance):
+def test_exif_turns_the_image_and_its_mask_and_survives_pickling(photo, assert_same):
     upright = ImageOps.exif_transpose(Image.open(photo))
     fast = pickle.loads(pickle.dumps(loaders.compile(FIXED, exif=True)))
     assert fast.fingerprint != loaders.compile(FIXED).fingerprint
     for given in (photo, photo.read_bytes(), Image.open(photo)):
-        assert distance(fast(given), FIXED(upright)) < 0.05
+        assert_same(fast(given), FIXED(upright))
     image, mask = loaders.compile(v2.ToImage(), exif=True)(photo, mask=photo)
     assert image.shape == (3, 60, 40) and np.array_equal(image, mask)
 
@@ -122,11 +122,13 @@ def test_without_random_steps_it_leaves_torchs_generator_alone(photo):
 
 def test_views_differ_and_share_one_decode(photo):
     small = v1.Compose([v1.RandomResizedCrop(8), lambda image: image, v1.ToTensor()])
+    fast = loaders.compile([RANDOM, RANDOM, small])
+    fast(photo)
     with mock.patch.object(native, "kernel", wraps=native.kernel) as kernel:
-        first, second, third = loaders.compile([RANDOM, RANDOM, small])(photo)
+        first, second, third = fast(photo)
     assert (first.shape, third.shape) == ((3, 16, 16), (3, 8, 8))
     assert not torch.equal(first, second)
-    given_files = [call for call in kernel.run_steps.call_args_list if isinstance(call.args[0][0][1], bytes)]
+    given_files = [call for call in kernel.run.call_args_list if isinstance(call.args[0][0][1], bytes)]
     assert len(given_files) + kernel.decode_jpeg.call_count == 1
 
 
@@ -173,7 +175,6 @@ def hooked(transform):
         (loaders.compile(v1.RandomInvert(1)), "CompiledTransform: it is compiled by itself"),
         (v1.Lambda(ImageOps.mirror), "Lambda: we have no native step for it"),
         (Brighter(), "Brighter: it is a subclass of RandomInvert"),
-        (v1.Resize(18, v1.InterpolationMode.LANCZOS), "Resize: we have no lanczos interpolation"),
         (v1.Pad(-2), "Pad: we take 0 to"),
         (changed(v1.RandomInvert(1), forward=ImageOps.flip), "its forward has been replaced"),
         (changed(v1.RandomInvert(1), strength=2), "it has a setting that we lack, strength"),
@@ -182,20 +183,20 @@ def hooked(transform):
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_an_unknown_step_runs_in_its_place_and_is_explained(photo, distance, step, reason):
+def test_an_unknown_step_runs_in_its_place_and_is_explained(photo, assert_same, step, reason):
     transform = v1.Compose([v1.Resize(30), step, v1.RandomInvert(1), FIXED])
     fast = loaders.compile(transform)
     with mock.patch.object(v1.functional, "center_crop", side_effect=AssertionError("it should be native")):
         found = fast(photo)
-    assert distance(found, reference(transform, photo)) < 0.1
+    assert_same(found, reference(transform, photo))
     assert not fast.native and fast.fingerprint is None
     assert reason in fast.explain() and "native    Resize" in fast.explain()
 
 
-def test_a_replaced_method_of_a_class_is_run(photo, monkeypatch, distance):
+def test_a_replaced_method_of_a_class_is_run(photo, monkeypatch, assert_same):
     monkeypatch.setattr(v1.RandomResizedCrop, "get_params", staticmethod(lambda *_: (1, 2, 20, 30)))
     transform = v1.RandomResizedCrop(12)
-    assert distance(loaders.compile(transform)(photo), reference(transform, photo)) == 0
+    assert_same(loaders.compile(transform)(photo), reference(transform, photo))
 
 
 @pytest.mark.parametrize(
@@ -213,11 +214,11 @@ def test_a_replaced_method_of_a_class_is_run(photo, monkeypatch, distance):
     ],
     ids=lambda steps: " ".join(type(step).__name__ for step in steps),
 )
-def test_the_users_step_gets_the_type_that_it_expects(photo, distance, steps):
+def test_the_users_step_gets_the_type_that_it_expects(photo, assert_same, steps):
     transform = v1.Compose(steps)
     fast = loaders.compile(transform)
     assert not fast.native
-    assert distance(fast(photo), reference(transform, photo)) < 0.05
+    assert_same(fast(photo), reference(transform, photo))
 
 
 def test_a_pipeline_that_cannot_work_fails_as_the_original_does(photo):
@@ -236,14 +237,14 @@ def test_later_changes_do_not_count_and_the_users_own_objects_are_not_copied(pho
     assert seen == [(9, 9)] and transform.transforms[1].call_count == 1
 
 
-def test_without_the_c_code_everything_runs_as_the_original(photo, monkeypatch, seed):
+def test_without_the_c_code_everything_runs_as_the_original(photo, monkeypatch):
     transform = timm.data.create_transform(16, is_training=True, auto_augment="rand-m9", re_prob=0.9)
     monkeypatch.setattr(native, "kernel", None)
     monkeypatch.setattr(native, "decodes_jpeg", False)
     fast = loaders.compile(transform)
-    seed(0)
+    seeds.seed_globals(0)
     found = fast(photo)
-    seed(0)
+    seeds.seed_globals(0)
     assert torch.equal(found, reference(transform, photo))
     assert not fast.native and "C code is missing" in fast.explain()
 
@@ -280,10 +281,11 @@ def test_a_second_picture_is_an_image_unless_it_is_passed_as_the_mask(paint):
     assert np.array_equal(fast(image, tv_tensors.Image(image))[1].permute(1, 2, 0), ImageOps.invert(image))
 
 
-def test_a_step_that_works_in_place_reaches_no_other_view(paint, distance):
+def test_a_step_that_works_in_place_reaches_no_other_view(paint, assert_same):
     def blacken(image):
         image.paste(0, (0, 0, *image.size))
         return image
 
     clean, black = loaders.compile([FIXED, v1.Compose([v1.RandomHorizontalFlip(0), blacken, FIXED])])(paint(30, 30))
-    assert distance(clean, FIXED(paint(30, 30))) < 0.05 and not black.any()
+    assert_same(clean, FIXED(paint(30, 30)))
+    assert not black.any()

@@ -11,6 +11,7 @@ from torchvision.datasets import folder
 
 from ..datasets.fields import fields_at
 from ..datasets.image import ImageDataset, as_target
+from ..pipeline.readers import patches
 from ..sources.local import LocalFile
 from ..sources.source import Item
 
@@ -18,15 +19,15 @@ from ..sources.source import Item
 Look = Callable[[Any, Any], tuple[Item, tuple[Any, ...]]]
 
 
-class Kind(NamedTuple):
+class Access(NamedTuple):
     look: Look
     doubt: Callable[[Any], str]  # why this one must run by itself after all, or else nothing
 
 
-def kind_of(dataset: object) -> Kind | None:
+def access_to(dataset: object) -> Access | None:
     """By the code that gives its samples, so a subclass that only finds its files differently counts too."""
     if getattr(type(dataset), "__getitem__", None) is ImageDataset.__getitem__:
-        return Kind(_look_in_ours, _batched)
+        return Access(_look_in_ours, _batched)
     return _THEIRS.get(defined_as(getattr(type(dataset), "__getitem__", None)))
 
 
@@ -52,7 +53,9 @@ def _doubt_torchvision(dataset: Any) -> str:
     loader = dataset.loader
     if defined_as(loader) == f"{folder.__name__}.default_loader" and torchvision.get_image_backend() == "PIL":
         loader = folder.pil_loader
-    return _batched(dataset) if defined_as(loader) == f"{folder.__name__}.pil_loader" else "it has its own loader="
+    return (
+        _opens_otherwise(dataset) if defined_as(loader) == f"{folder.__name__}.pil_loader" else "it has its own loader="
+    )
 
 
 def _look_in_timm(dataset: Any, index: Any) -> tuple[Item, tuple[Any, ...]]:
@@ -68,12 +71,17 @@ def _doubt_timm(dataset: Any) -> str:
         return "it does not read a folder"
     if dataset.load_bytes or getattr(dataset, "input_img_mode", None) != "RGB":
         return "it does not load its images as RGB"
-    return (
-        "it has additional_features" if getattr(dataset, "additional_features", None) is not None else _batched(dataset)
-    )
+    if getattr(dataset, "additional_features", None) is not None:
+        return "it has additional_features"
+    return _opens_otherwise(dataset)
+
+
+def _opens_otherwise(dataset: Any) -> str:
+    patched = patches.current().patched_in_opening()
+    return f"the function {patched}, with which it reads its files, has been replaced" if patched else _batched(dataset)
 
 
 _THEIRS = {
-    f"{folder.__name__}.DatasetFolder.__getitem__": Kind(_look_in_torchvision, _doubt_torchvision),
-    "timm.data.dataset.ImageDataset.__getitem__": Kind(_look_in_timm, _doubt_timm),
+    f"{folder.__name__}.DatasetFolder.__getitem__": Access(_look_in_torchvision, _doubt_torchvision),
+    "timm.data.dataset.ImageDataset.__getitem__": Access(_look_in_timm, _doubt_timm),
 }

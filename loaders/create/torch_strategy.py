@@ -12,12 +12,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import Dataset, get_worker_info
 
-from ... import seeds
-from ...contracts import Loaded, Task
-from ...datasets.jobs import Job
-from ...options import Options
-from ...engine.spawn import context_for
-from ...engine.torch_workers import WatchedDataLoader
+from .. import seeds
+from ..contracts import Loaded, Task
+from ..datasets.jobs import Job
+from ..engine.spawn import context_for
+from ..engine.torch_workers import WatchedDataLoader
+from ..options import Options
 
 
 class OnDataLoader:

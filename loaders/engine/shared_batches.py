@@ -1,0 +1,131 @@
+"""Bring the batches of torch's own worker processes back through our reused buffers.
+
+    worker: take a free slot --> fetch and collate into it --> a short message --> torch's queue
+                  ^                                                                     |
+                  +---- the user drops the batch <---- unpickling the message lends the slot
+
+The message turns into the batch as it is unpickled, so the rest of torch's iterator needs to know nothing of this.
+"""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import weakref
+from collections.abc import Callable
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data import IterableDataset, _DatasetKind, get_worker_info
+from torch.utils.data._utils import collate
+
+from .. import seeds
+from .batch_pickle import PickledBatch, SlotWriter, is_plain
+from .buffers import LAZY_SHARING, SPARE, Memory, Slots
+
+SLOT_BYTES = (1 << 30) if LAZY_SHARING else 0  # of address space; only what is written takes memory
+
+# Given an index or a list of them, and a way to make a tensor in the slot.
+Fetch = Callable[[Any, Callable[..., torch.Tensor]], Any]
+
+_numbers = count()
+_open: weakref.WeakValueDictionary[int, Slots] = weakref.WeakValueDictionary()
+
+
+class Fetched(NamedTuple):
+    """What comes out of the queue. torch's thread for pinning looks into it."""
+
+    batch: Any  # or an ExceptionWrapper
+    worker: int
+    generators: bytes  # the pickled states of the worker's global generators, after this batch
+
+
+def plain_states(generators: Any) -> Any:
+    """Those of a Fetched, as plain values. The training process unpickles them only when it saves its state."""
+    return seeds.as_plain(pickle.loads(generators)) if isinstance(generators, bytes) else generators
+
+
+class _Message(NamedTuple):
+    key: int
+    slot: int | None
+    batch: PickledBatch
+    worker: int
+    generators: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, tuple(self)
+
+
+def _received(key: int, slot: int | None, batch: PickledBatch, worker: int, generators: bytes) -> Fetched:
+    return Fetched(batch.open(None if slot is None else _open[key].lend(slot, batch.length)), worker, generators)
+
+
+class SharedBatches:
+    """Made before the workers start. As their `collate_fn`, it finds its way to each, where `install` takes over."""
+
+    def __init__(
+        self, workers: int, prefetch: int, known_bytes: int, collate_fn: Callable[[Any], Any], fetch: Fetch | None
+    ) -> None:
+        """`fetch` takes the place of torch's own way to fetch and collate."""
+        self._collate_fn, self._fetch = collate_fn, fetch
+        self._each = 2 * prefetch + SPARE  # slots of one worker: for those that it is ahead, and its share of the lent
+        try:
+            memory = Memory(workers * self._each, max(SLOT_BYTES, known_bytes), shared=True)
+        except OSError:  # as under `ulimit -v`. The batches then go through the queue
+            memory = Memory(workers * self._each, 0, shared=True)
+        self._key = next(_numbers)
+        self.slots = _open[self._key] = Slots(memory, most_lent=workers * prefetch + SPARE)
+        self._held: dict[
+            int, weakref.ref[np.ndarray]
+        ] = {}  # slots on which the worker's own code may have kept a tensor
+        self._writing: dict[int, SlotWriter] = {}  # by thread
+
+    def install(self) -> None:
+        """In a worker, whose torch is ours to change."""
+        theirs, stack = _DatasetKind.create_fetcher, collate.default_collate_fn_map[torch.Tensor]
+
+        def create_fetcher(kind: Any, dataset: Any, is_batched: bool, collate_fn: Any, drop_last: bool) -> Any:
+            if collate_fn is not self:  # of a DataLoader within the user's data set
+                return theirs(kind, dataset, is_batched, collate_fn, drop_last)
+            fetcher = theirs(kind, dataset, is_batched, self._collate_fn, drop_last)
+            usual = fetcher.fetch
+            fetcher.fetch = lambda index: self._message(self._fetch or (lambda index, _: usual(index)), index)
+            return fetcher
+
+        _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
+        if stack is collate.collate_tensor_fn:
+            collate.default_collate_fn_map[torch.Tensor] = self._stack
+
+    def _message(self, fetch: Fetch, index: Any) -> _Message:
+        info: Any = get_worker_info()
+        worker = info.id
+        own = range(worker * self._each, (worker + 1) * self._each)
+        slot = self.slots.take(number for number in own if number not in self._held or self._held[number]() is None)
+        view = np.empty(0, np.uint8) if slot is None else self.slots.memory.slot(slot)
+        writer = self._writing[threading.get_ident()] = SlotWriter(view)
+        packed = PickledBatch(b"", [])
+        try:
+            packed = writer.pack(fetch(index, writer.empty), as_torch_does=True)
+        except Exception as error:
+            if isinstance(error, StopIteration) and isinstance(info.dataset, IterableDataset):
+                raise
+            packed = PickledBatch(pickle.dumps(ExceptionWrapper(where=f"in DataLoader worker process {worker}")), [])
+        finally:
+            self._writing.clear()
+            if slot is not None:
+                self._held[slot] = weakref.ref(view)
+                if not packed.spans:
+                    self.slots.give_back(slot)
+        return _Message(self._key, slot if packed.spans else None, packed, worker, pickle.dumps(seeds.saved_globals()))
+
+    def _stack(self, batch: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
+        """For `default_collate`, which would allocate fresh shared memory."""
+        first, writer = batch[0], self._writing.get(threading.get_ident())
+        if not (
+            writer and all(type(each) is torch.Tensor and not each.requires_grad for each in batch) and is_plain(first)
+        ):
+            return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+        return torch.stack(batch, out=writer.empty((len(batch), *first.shape), first.dtype))
