@@ -1,17 +1,24 @@
 """Fast image loaders for PyTorch, with Pillow's very pixels. Only the names exported here are public."""
 
-from .batch import Batch, FeatureBatch
-from .create.factory import create, names
-from .create.loader import Loader
-from .dataloader.loader import DataLoader
-from .datasets.image import ImageDataset
-from .detection import DetectionAugment, DetectionBatch, DetectionDataset
-from .errors import BadImageError, WorkerError
-from .features.cache import FeatureCache
-from .migrations import pickles as _pickles
-from .pipeline.augment import Augment
-from .pipeline.compiled import compile
-from .pipeline.preprocess import Preprocess
+import sys as _sys
+
+# `python -m loaders` only starts another Python, and would wait seconds for torch.
+if _sys.argv[:1] != ["-m"] or _sys.orig_argv[-len(_sys.argv)] != "loaders":
+    from .batch import Batch, FeatureBatch
+    from .create.factory import create, names
+    from .create.loader import Loader
+    from .dataloader.install import install, uninstall
+    from .dataloader.loader import DataLoader
+    from .datasets.image import ImageDataset
+    from .detection import DetectionAugment, DetectionBatch, DetectionDataset
+    from .errors import BadImageError, WorkerError
+    from .features.cache import FeatureCache
+    from .migrations import pickles as _pickles
+    from .pipeline.augment import Augment
+    from .pipeline.compiled import compile
+    from .pipeline.preprocess import Preprocess
+
+    _pickles.register_moved_modules()
 
 __all__ = [
     "Augment",
@@ -29,7 +36,7 @@ __all__ = [
     "WorkerError",
     "compile",
     "create",
+    "install",
     "names",
+    "uninstall",
 ]
-
-_pickles.register_moved_modules()

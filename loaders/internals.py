@@ -25,6 +25,7 @@ from .options import MAX_PREFETCH, MAX_WORKERS
 from .pipeline.preprocess import PADDING, height_and_width
 from .pipeline.readers.preprocess import fitted, pipeline_of, size_with_margin
 from .pipeline.renderer import Renderer
+from .seeds import seed_globals
 from .sources import find
 from .sources.directories import is_loose
 from .sources.local import LocalFile

@@ -25,10 +25,10 @@ class Jpeg(NamedTuple):
     orientation: int  # from 1 to 8
     is_native: bool  # whether our C may take it, which only decoding it can settle
 
-    def decode(self, factor: int = 1) -> np.ndarray | None:
+    def decode(self, factor: int = 1, *, to_keep: bool = False) -> np.ndarray | None:
         """[H, W, 3] at 1/factor of the size, valid until this thread's next call; None at the least irregularity."""
         height, width = -(-self.size[0] // factor), -(-self.size[1] // factor)
-        pixels = _reused_pixels(height, width)
+        pixels = np.empty((height, width, 3), np.uint8) if to_keep else _reused_pixels(height, width)
         if self.is_native and native.kernel.decode_jpeg(self.data, factor, pixels):
             return pixels
         smallest = {"min_height": height, "min_width": width} if factor > 1 else {}

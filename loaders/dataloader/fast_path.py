@@ -16,6 +16,7 @@ from ..datasets.image import ImageDataset, renderers_of
 from ..datasets.wrappers import locate, parts_of
 from ..draws import GLOBAL
 from ..errors import BadImageError
+from ..intercept import reading_files
 from ..pipeline.compiled import CompiledTransform, compile
 from ..pipeline.readers import patches, settings_of
 from ..pipeline.renderer import Renderer, fill_in_runs
@@ -109,6 +110,16 @@ class FastPath:
             return collate_fn(theirs(indices))
         indices = list(indices)
         found = self._find_all(indices)
+        with reading_files(sum(map(bool, found))):
+            return self._batch(indices, found, collate_fn, empty)
+
+    def _batch(
+        self,
+        indices: list[Any],
+        found: list[Sample | None],
+        collate_fn: Callable[[Any], Any],
+        empty: Callable[..., torch.Tensor],
+    ) -> Any:
         if collate_fn is default_collate and found and all(found) and (outputs := self.outputs):
             before = self._draws and seeds.saved_globals()
             parts, items, rests = zip(*filter(None, found), strict=True)

@@ -24,6 +24,7 @@ from ..engine import program_end
 from ..engine.batch_pickle import SlotWriter
 from ..engine.buffers import SPARE, Memory, Slots, batch_bytes
 from ..engine.shared_batches import Fetched, SharedBatches, plain_states
+from ..intercept import Interception, Tally, why_not
 from .fast_dataset import FastDataset
 from .position import Position, content_of
 
@@ -34,7 +35,8 @@ _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's names for the settings of its all
 class Epoch:
     """The loader as an iterator is to see it: with a sampler that keeps `position`, and perhaps another generator."""
 
-    def __init__(self, loader: Any, position: Position, index_sampler: Any, generator: Any) -> None:
+    def __init__(self, loader: Any, position: Position, index_sampler: Any, generator: Any, tally: Tally) -> None:
+        self.tally, self.is_resumable = tally, True
         self._loader = loader
         self.position = position
         self._index_sampler = index_sampler
@@ -49,6 +51,7 @@ class Epoch:
 
 class Counting(_BaseDataLoaderIter):
     position: Position
+    is_resumable: bool
 
     def __next__(self) -> Any:
         with program_end.loading():
@@ -61,36 +64,41 @@ class Counting(_BaseDataLoaderIter):
                 self.position.taken += 1
                 raise
         self.position.taken += 1
-        if self._dataset_kind == _DatasetKind.Iterable:
+        if self._dataset_kind == _DatasetKind.Iterable and self.is_resumable:
             self.position.content = content_of(batch, self.position.content)
         return batch
 
 
 class InProcess(Counting, _SingleProcessDataLoaderIter):
     def __init__(self, epoch: Any) -> None:
-        self.position = epoch.position
+        self.position, self.is_resumable = epoch.position, epoch.is_resumable
         super().__init__(epoch)
-        if self._dataset_kind == _DatasetKind.Map:
-            self._dataset_fetcher = _OwnFetcher(self._dataset_fetcher, epoch.fast, self.position)
-        else:
+        is_map = self._dataset_kind == _DatasetKind.Map
+        if not is_map:
             self.position.draws = False  # it is replayed
+        self._dataset_fetcher = _OwnFetcher(self._dataset_fetcher, epoch, is_watching=is_map and epoch.is_resumable)
 
 
 class _OwnFetcher:
     """In the user's own process. It has buffers to use again too, since fresh ones cost page faults."""
 
-    def __init__(self, theirs: Any, fast: FastDataset | None, position: Position) -> None:
-        self._theirs, self._fast, self._position = theirs, fast, position
+    def __init__(self, theirs: Any, epoch: Epoch, *, is_watching: bool) -> None:
+        self._theirs, self._fast, self._position, self._tally = theirs, epoch.fast, epoch.position, epoch.tally
+        self._interception = Interception()
+        self._is_watching = is_watching
         self._slots: Slots | None = None
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_theirs"), name)
+
     def fetch(self, index: Any) -> Any:
-        if self._position.draws or self._position.taken >= WATCHED_BATCHES:
-            return self._fetch(index)
-        before = seeds.saved_globals()
+        position = self._position
+        before = self._is_watching and not position.draws and position.taken < WATCHED_BATCHES and seeds.saved_globals()
         try:
-            return self._fetch(index)
+            return self._interception.run(self._tally, self._fetch, index)
         finally:
-            self._position.draws = seeds.saved_globals() != before
+            if before:
+                position.draws = seeds.saved_globals() != before
 
     def _fetch(self, index: Any) -> Any:
         if self._fast is None:
@@ -107,6 +115,8 @@ class _OwnFetcher:
 class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
     def __init__(self, epoch: Any) -> None:
         self.position, self._pid, self._shutdown = epoch.position, os.getpid(), True
+        self.is_resumable, self._tally = epoch.is_resumable, epoch.tally
+        why_not()  # its trials run once here, and not in each forked worker
         states = self.position.worker_states
         if len(states) != epoch.num_workers:
             states = self.position.worker_states = [None] * epoch.num_workers
@@ -118,10 +128,11 @@ class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
             epoch.prefetch_factor,
             batch_bytes(outputs, epoch.batch_size or 0),
             epoch.collate_fn,
-            None if fast is None else partial(_fetch_fast, fast, epoch.collate_fn),
+            None if fast is None else partial(_fetch_fast, fast),
         )
+        self._shared.sends_generators = epoch.is_resumable
         epoch.collate_fn = self._shared
-        epoch.worker_init_fn = partial(_start_worker, self._shared, epoch.worker_init_fn, states, fast is not None)
+        epoch.worker_init_fn = partial(_start_worker, self._shared, epoch.worker_init_fn, states)
         super().__init__(epoch)
 
     def restart(self, epoch: Any) -> None:
@@ -143,7 +154,8 @@ class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
         return index, data
 
     def _next_data(self) -> Any:
-        batch, worker, self.position.worker_states[worker] = super()._next_data()
+        batch, worker, self.position.worker_states[worker], tally = super()._next_data()
+        self._tally.add(tally)
         if isinstance(batch, ExceptionWrapper):
             batch.reraise()
         return batch
@@ -156,17 +168,14 @@ class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
 
 
 def _fetch_fast(
-    fast: FastDataset, collate_fn: Callable[[Any], Any], indices: Any, empty: Callable[..., torch.Tensor]
+    fast: FastDataset, indices: Any, collate_fn: Callable[[Any], Any], empty: Callable[..., torch.Tensor]
 ) -> Any:
     return fast._fast_path().batch(indices, collate_fn, empty)
 
 
-def _start_worker(
-    shared: SharedBatches, theirs: Callable[[int], None] | None, states: list[Any], is_fast: bool, number: int
-) -> None:
+def _start_worker(shared: SharedBatches, theirs: Callable[[int], None] | None, states: list[Any], number: int) -> None:
     shared.install()
-    if is_fast:
-        _keep_freed_memory()
+    _keep_freed_memory()
     if theirs is not None:
         theirs(number)
     if state := states[number]:

@@ -18,10 +18,12 @@ from .. import native, seeds
 from ..datasets.joined_classes import check_classes
 from ..engine import program_end
 from ..engine.shared_batches import plain_states
+from ..intercept import Tally
 from . import lightning, position
 from .explanation import explain
 from .fast_dataset import FastDataset
 from .fast_path import FastPath, is_known
+from .install import has_torchs_iterator
 from .iterators import Counting, Deferred, Epoch, InProcess, OnProcesses
 from .position import NotingSampler, OrderSources, Position, ResumedSampler, is_stateful, length_of
 
@@ -29,10 +31,10 @@ T = TypeVar("T")
 
 
 class DataLoader(torch.utils.data.DataLoader[T]):
-    """torch's DataLoader, with its arguments and its very batches, several times as fast on data sets that we know.
+    """torch's DataLoader, with its arguments and its very batches, and with the work on images done in our C.
 
-    Those are ImageFolder, DatasetFolder, timm's ImageDataset, ours, and a Subset or ConcatDataset of them. Any other
-    runs as it does in torch. `explain()` says what happens to yours.
+    It reads ImageFolder, timm's ImageDataset and ours by itself. Any other data set runs as it is, while our C stands
+    in for its calls to Pillow and torchvision. `explain()` says what happens to yours.
     """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -51,20 +53,27 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self.__checksums: Iterable[tuple[int, int]] = ()
         self.__stand_in: torch.Generator | None = None  # for the global generator, after a resume
         self.__seed_at_load = 0
+        self.__tally = Tally()
 
     # Lightning reads the signature, which differs between torch's releases.
     update_wrapper(__init__, torch.utils.data.DataLoader.__init__, assigned=())
 
     def __iter__(self) -> Any:
-        if type(self)._get_iterator is not torch.utils.data.DataLoader._get_iterator:  # a subclass has its own
+        if not has_torchs_iterator(self):
             return super().__iter__()
         return self.__start() if self.__restored is None else Deferred(self.__start, self.__len__)
 
     def explain(self) -> str:
-        """What is native, what is not, and what would change that."""
+        """How it loads, and what has run in our C so far and what has not."""
         path = self.__fast_path() or FastPath(self.dataset)
         is_used = type(self.dataset) is FastDataset and self.batch_sampler is not None
-        return explain(path, is_used=is_used, workers=self.num_workers, why_not_in_place=self.__why_not_in_place())
+        return explain(
+            path,
+            is_used=is_used,
+            workers=self.num_workers,
+            why_not_in_place=self.__why_not_in_place(),
+            tally=self.__tally,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that you took, as tensors and plain values."""
@@ -160,12 +169,14 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if has_workers_seed or self._iterator is not None:
             now.seed_source, now.worker_states = before.seed_source, list(before.worker_states)
         sampler = NotingSampler(self._index_sampler, OrderSources(self, self.__stand_in), now)
-        return self.__run(Epoch(self, now, sampler, self.__seeding(now) if has_workers_seed else generator))
+        return self.__run(
+            Epoch(self, now, sampler, self.__seeding(now) if has_workers_seed else generator, self.__tally)
+        )
 
     def __resume(self, saved: Position, sources: OrderSources, *, replays: bool) -> Counting:
         if not isinstance(self.dataset, IterableDataset):
             sampler = ResumedSampler(self._index_sampler, sources, saved)
-            return self.__run(Epoch(self, saved, sampler, self.__seeding(saved)))
+            return self.__run(Epoch(self, saved, sampler, self.__seeding(saved), self.__tally))
         taken = saved.taken if replays else 0
         expected = saved.content if saved.is_own else None
         if replays:
@@ -173,7 +184,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         saved.worker_states = []
         with seeds.globals_kept():
             sources.restore(saved.at_first or saved.at_save)
-            batches = self.__run(Epoch(self, saved, self._index_sampler, self.__seeding(saved)))
+            batches = self.__run(Epoch(self, saved, self._index_sampler, self.__seeding(saved), self.__tally))
             deque(islice(batches, taken), maxlen=0)
         if taken and expected is None:
             warnings.warn(

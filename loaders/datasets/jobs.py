@@ -56,6 +56,11 @@ class Job:
         self._images_to_read_ahead = images if images and images.is_remote else None
 
     @property
+    def may_be_intercepted(self) -> bool:
+        """Whether our C may stand in for the calls that the user's code makes."""
+        return self.draws and self._decoder_name == "native"
+
+    @property
     def normalise(self) -> Normalise | None:
         """The last step of every image, if there is one that a device can run."""
         return None

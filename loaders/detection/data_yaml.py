@@ -75,6 +75,11 @@ def _images(source: str) -> Iterator[str]:
         yield source
     elif not os.path.exists(source):
         raise FileNotFoundError(f"{source} does not exist. Give a data set's yaml, a folder or a list of images.")
+    elif source.lower().endswith((".json", ".xml")):
+        raise ValueError(
+            f"{source}: COCO's JSON and Pascal VOC's XML are not supported. Convert the annotations to YOLO's label "
+            "files, and give the data set's yaml or its folder of images."
+        )
     else:
         paths = read_list(source, try_working_directory=True)  # where Darknet's lists start from
         yield from (path for path in paths if path.lower().endswith(EXTENSIONS) or _may_be_image(path))

@@ -54,7 +54,7 @@ class DetectionDataset(Dataset[tuple[torch.Tensor, torch.Tensor, torch.Tensor]])
         augment: DetectionAugment | bool | None = None,
     ) -> None:
         if importlib.util.find_spec("cv2") is None:
-            raise ImportError("DetectionDataset needs OpenCV. Install it with: pip install opencv-python-headless")
+            raise ImportError("DetectionDataset needs OpenCV. Install it with: pip install 'loaderbench[opencv]'")
         preprocess = preprocess if isinstance(preprocess, Preprocess) else Preprocess(preprocess, fit="letterbox")
         self.preprocess = replace(preprocess, draft=False)
         if self.preprocess.fit != "letterbox":

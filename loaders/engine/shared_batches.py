@@ -20,16 +20,17 @@ import numpy as np
 import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data import IterableDataset, _DatasetKind, get_worker_info
-from torch.utils.data._utils import collate
+from torch.utils.data._utils.collate import collate_tensor_fn, default_collate, default_collate_fn_map
 
 from .. import seeds
+from ..intercept import Interception, Tally
 from .batch_pickle import PickledBatch, SlotWriter, is_plain
 from .buffers import LAZY_SHARING, SPARE, Memory, Slots
 
 SLOT_BYTES = (1 << 30) if LAZY_SHARING else 0  # of address space; only what is written takes memory
 
-# Given an index or a list of them, and a way to make a tensor in the slot.
-Fetch = Callable[[Any, Callable[..., torch.Tensor]], Any]
+# Given an index or a list of them, a way to collate, and a way to make a tensor in the slot.
+Fetch = Callable[[Any, Callable[[Any], Any], Callable[..., torch.Tensor]], Any]
 
 _numbers = count()
 _open: weakref.WeakValueDictionary[int, Slots] = weakref.WeakValueDictionary()
@@ -40,7 +41,8 @@ class Fetched(NamedTuple):
 
     batch: Any  # or an ExceptionWrapper
     worker: int
-    generators: bytes  # the pickled states of the worker's global generators, after this batch
+    generators: bytes | None  # the pickled states of the worker's global generators, after this batch
+    tally: Tally
 
 
 def plain_states(generators: Any) -> Any:
@@ -51,16 +53,16 @@ def plain_states(generators: Any) -> Any:
 class _Message(NamedTuple):
     key: int
     slot: int | None
-    batch: PickledBatch
-    worker: int
-    generators: bytes
+    fetched: Fetched  # whose batch is a PickledBatch
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, tuple(self)
 
 
-def _received(key: int, slot: int | None, batch: PickledBatch, worker: int, generators: bytes) -> Fetched:
-    return Fetched(batch.open(None if slot is None else _open[key].lend(slot, batch.length)), worker, generators)
+def _received(key: int, slot: int | None, fetched: Fetched) -> Fetched:
+    return fetched._replace(
+        batch=fetched.batch.open(None if slot is None else _open[key].lend(slot, fetched.batch.length))
+    )
 
 
 class SharedBatches:
@@ -71,6 +73,8 @@ class SharedBatches:
     ) -> None:
         """`fetch` takes the place of torch's own way to fetch and collate."""
         self._collate_fn, self._fetch = collate_fn, fetch
+        self._interception = Interception()
+        self.sends_generators = True
         self._each = 2 * prefetch + SPARE  # slots of one worker: for those that it is ahead, and its share of the lent
         try:
             memory = Memory(workers * self._each, max(SLOT_BYTES, known_bytes), shared=True)
@@ -78,37 +82,38 @@ class SharedBatches:
             memory = Memory(workers * self._each, 0, shared=True)
         self._key = next(_numbers)
         self.slots = _open[self._key] = Slots(memory, most_lent=workers * prefetch + SPARE)
-        self._held: dict[
-            int, weakref.ref[np.ndarray]
-        ] = {}  # slots on which the worker's own code may have kept a tensor
+        # Slots on which the worker's own code may have kept a tensor.
+        self._held: dict[int, weakref.ref[np.ndarray]] = {}
         self._writing: dict[int, SlotWriter] = {}  # by thread
 
     def install(self) -> None:
         """In a worker, whose torch is ours to change."""
-        theirs, stack = _DatasetKind.create_fetcher, collate.default_collate_fn_map[torch.Tensor]
+        theirs, stack = _DatasetKind.create_fetcher, default_collate_fn_map[torch.Tensor]
+
+        collate = self._collate_fn if self._collate_fn is default_collate else self._collate
 
         def create_fetcher(kind: Any, dataset: Any, is_batched: bool, collate_fn: Any, drop_last: bool) -> Any:
             if collate_fn is not self:  # of a DataLoader within the user's data set
                 return theirs(kind, dataset, is_batched, collate_fn, drop_last)
-            fetcher = theirs(kind, dataset, is_batched, self._collate_fn, drop_last)
+            fetcher = theirs(kind, dataset, is_batched, collate, drop_last)
             usual = fetcher.fetch
-            fetcher.fetch = lambda index: self._message(self._fetch or (lambda index, _: usual(index)), index)
+            fetcher.fetch = lambda index: self._message(self._fetch or (lambda index, *_: usual(index)), index, collate)
             return fetcher
 
         _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
-        if stack is collate.collate_tensor_fn:
-            collate.default_collate_fn_map[torch.Tensor] = self._stack
+        if stack is collate_tensor_fn:
+            default_collate_fn_map[torch.Tensor] = self._stack
 
-    def _message(self, fetch: Fetch, index: Any) -> _Message:
+    def _message(self, fetch: Fetch, index: Any, collate: Callable[[Any], Any]) -> _Message:
         info: Any = get_worker_info()
         worker = info.id
         own = range(worker * self._each, (worker + 1) * self._each)
         slot = self.slots.take(number for number in own if number not in self._held or self._held[number]() is None)
         view = np.empty(0, np.uint8) if slot is None else self.slots.memory.slot(slot)
         writer = self._writing[threading.get_ident()] = SlotWriter(view)
-        packed = PickledBatch(b"", [])
+        packed, tally = PickledBatch(b"", []), Tally()
         try:
-            packed = writer.pack(fetch(index, writer.empty), as_torch_does=True)
+            packed = writer.pack(self._interception.run(tally, fetch, index, collate, writer.empty), as_torch_does=True)
         except Exception as error:
             if isinstance(error, StopIteration) and isinstance(info.dataset, IterableDataset):
                 raise
@@ -119,13 +124,40 @@ class SharedBatches:
                 self._held[slot] = weakref.ref(view)
                 if not packed.spans:
                     self.slots.give_back(slot)
-        return _Message(self._key, slot if packed.spans else None, packed, worker, pickle.dumps(seeds.saved_globals()))
+        generators = pickle.dumps(seeds.saved_globals()) if self.sends_generators else None
+        return _Message(self._key, slot if packed.spans else None, Fetched(packed, worker, generators, tally))
+
+    def _collate(self, samples: Any) -> Any:
+        """The user's. What it stacks goes straight into the slot, which spares a copy."""
+        stack = torch.stack
+
+        def into_slot(tensors: Any, *rest: Any, **options: Any) -> torch.Tensor:
+            is_usual = (rest, options) in (((), {}), ((0,), {}), ((), {"dim": 0})) and type(tensors) in (list, tuple)
+            is_large = (
+                is_usual and tensors and type(first := tensors[0]) is torch.Tensor and first.ndim == 3 and first.is_cpu
+            )
+            out = self._room_for(tensors) if is_large else None
+            return stack(tensors, *rest, **options) if out is None else stack(tensors, out=out)
+
+        torch.stack = into_slot
+        try:
+            return self._collate_fn(samples)
+        finally:
+            torch.stack = stack
 
     def _stack(self, batch: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
         """For `default_collate`, which would allocate fresh shared memory."""
-        first, writer = batch[0], self._writing.get(threading.get_ident())
+        out = self._room_for(batch)
+        return collate_tensor_fn(batch, collate_fn_map=collate_fn_map) if out is None else torch.stack(batch, out=out)
+
+    def _room_for(self, tensors: Any) -> torch.Tensor | None:
         if not (
-            writer and all(type(each) is torch.Tensor and not each.requires_grad for each in batch) and is_plain(first)
+            (writer := self._writing.get(threading.get_ident()))
+            and tensors
+            and type(first := tensors[0]) is torch.Tensor
         ):
-            return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
-        return torch.stack(batch, out=writer.empty((len(batch), *first.shape), first.dtype))
+            return None
+        is_alike = all(
+            type(each) is torch.Tensor and each.dtype == first.dtype and not each.requires_grad for each in tensors
+        )
+        return writer.empty((len(tensors), *first.shape), first.dtype) if is_alike and is_plain(first) else None

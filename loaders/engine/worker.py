@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..contracts import Task, as_array
 from ..datasets.jobs import Job
+from ..intercept import Interception, Tally
 from .buffers import Memory, tensors_in
 
 
@@ -74,6 +76,7 @@ class Worker:
         self._cells = status.cells().data
         self._mine = 1 + 2 * number
         self._alone = alone
+        self._interception = Interception(is_alone=alone) if job.may_be_intercepted else None
 
     def run(self, piece: Piece) -> Reply:
         cells, mine, job = self._cells, self._mine, self._job
@@ -90,7 +93,8 @@ class Worker:
                 tensors = tensors_in(self._memory.slot(piece.slot), job.outputs, piece.samples)
                 outputs = [as_array(tensor)[piece.start :] for tensor in tensors]
                 return Reply(piece.ticket, job.fill(piece.task, outputs, progress))
-            return Reply(piece.ticket, job.load(piece.task, progress, alone=self._alone))
+            load = partial(job.load, piece.task, progress, alone=self._alone)
+            return Reply(piece.ticket, self._interception.run(Tally(), load) if self._interception else load())
         except _Cancelled:
             return Reply(piece.ticket)
         except BaseException as error:  # even SystemExit: it belongs to the consumer

@@ -21,7 +21,8 @@ MOVED = {
 
 def register_moved_modules() -> None:
     """A pickle names the module that each class was in."""
-    sys.modules.update({old: sys.modules[new] for old, new in MOVED.items()})
+    if __name__.startswith("loaders."):  # under a private name, `loaders` is someone else's
+        sys.modules.update({old: sys.modules[new] for old, new in MOVED.items()})
 
 
 def image_dataset(state: dict[str, Any]) -> dict[str, Any]:

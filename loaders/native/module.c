@@ -39,6 +39,26 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : as_object(outcome);
 }
 
+/* ---- Floats ---- */
+
+static PyObject *standardise(PyObject *module, PyObject *args) {
+    Py_buffer from, to, numbers;
+    const Loops *loops = chosen->loops;
+    if (!PyArg_ParseTuple(args, "y*w*y*", &from, &to, &numbers)) return NULL;
+    const Py_ssize_t parts = numbers.len / (2 * PERIOD * sizeof(float)),
+                     n = parts ? from.len / sizeof(float) / parts : 0;
+    const int fits = (n && from.len == to.len && from.len == n * parts * (Py_ssize_t)sizeof(float)) ||
+                     refuse("the floats must be in equal parts");
+    PyThreadState *thread = PyEval_SaveThread();
+    for (Py_ssize_t k = 0; fits && k < parts; k++) {
+        const float *means = (const float *)numbers.buf + 2 * PERIOD * k;
+        loops->standardise((const float *)from.buf + k * n, (float *)to.buf + k * n, n, means, means + PERIOD);
+    }
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&from), PyBuffer_Release(&to), PyBuffer_Release(&numbers);
+    return fits ? none() : NULL;
+}
+
 /* ---- MD5 ---- */
 
 static PyObject *md5(PyObject *module, PyObject *args) {
@@ -108,6 +128,7 @@ static PyMethodDef methods[] = {
     {"jpeg_header", jpeg_header, METH_O, NULL},
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
+    {"standardise", standardise, METH_VARARGS, NULL},
     {"md5", md5, METH_VARARGS, NULL},
     {"twister", twister, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},

@@ -11,9 +11,16 @@
 static const struct {
     const char *name, *fields;
 } OPERATIONS[] = {
-    [CROP] = {"Crop", "((ii)iii(iii))"},          [RESIZE] = {"Resize", "((ii)iii)"}, [PICK] = {"Pick", "((ii)i)"},
-    [WARP] = {"Warp", "((ii)ii(dddddd)(iii)ii)"}, [FLIP] = {"Flip", "(i)"},           [TRANSPOSE] = {"Transpose", "()"},
-    [PAINT] = {"Paint", "(ii(ii)(iii))"},         [ADJUST] = {"Adjust", "(idi)"},     [CONVOLVE] = {"Convolve", "(ff)"},
+    [CROP] = {"Crop", "((ii)iii(iii))"},
+    [RESIZE] = {"Resize", "((ii)iii)"},
+    [PICK] = {"Pick", "((ii)i)"},
+    [WARP] = {"Warp", "((ii)ii(dddddd)(iii)ii)"},
+    [FLIP] = {"Flip", "(i)"},
+    [TRANSPOSE] = {"Transpose", "()"},
+    [PAINT] = {"Paint", "(ii(ii)(iii))"},
+    [ADJUST] = {"Adjust", "(idi)"},
+    [LOOK_UP] = {"LookUp", "(t)"},
+    [CONVOLVE] = {"Convolve", "(ff)"},
 };
 
 typedef struct {
@@ -36,6 +43,10 @@ static int get_field(PyObject *value, Cursor *cursor) {
                ((-MAX_NUMBER < number && number < MAX_NUMBER) || refuse("each number must be within the limit"));
     }
     if (letter == 'd') return NEXT(cursor, double) = PyFloat_AsDouble(value), !PyErr_Occurred();
+    if (letter == 't') {
+        if (!PyBytes_Check(value) || PyBytes_Size(value) != 3 * 256) return refuse("tables must be 3 x 256 bytes");
+        return NEXT(cursor, const uint8_t *) = (const uint8_t *)PyBytes_AsString(value), 1;
+    }
     if (letter == 'f') {
         if (!PyBytes_Check(value)) return refuse("weights must be the bytes of floats");
         NEXT(cursor, Floats) = (Floats){(const float *)PyBytes_AsString(value), PyBytes_Size(value) / sizeof(float)};

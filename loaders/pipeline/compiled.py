@@ -60,6 +60,7 @@ class CompiledTransform:
     """Made by `compile`. Call it with a path, encoded bytes or a Pillow image, or give it to an ImageDataset."""
 
     def __init__(self, transform: Transform | Sequence[Transform], options: dict[str, Any]) -> None:
+        self._calls = self._calls_as_original = 0
         self._options = options  # those that are not at their defaults
         self._decode = Decode(options.get("exif", False), options.get("draft", False))
         self._decoder = "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
@@ -101,7 +102,13 @@ class CompiledTransform:
 
     def explain(self) -> str:
         """Which steps are native, which run as the original, and why."""
-        return explain(self._pipeline, self._decoder, has_views=self._has_views)
+        text = explain(self._pipeline, self._decoder, has_views=self._has_views)
+        if self._calls_as_original:
+            return (
+                f"In {self._calls_as_original:,} of {self._calls:,} calls, the whole recipe ran as the original: it "
+                f"was given boxes, a second image, or an image that is not RGB or grey. For a single image:\n{text}"
+            )
+        return text
 
     def __call__(self, image: Any, *others: Any, mask: Any = None) -> Any:
         """With a mask, a v2 pipeline gives the image and the mask. A second file or array is one too."""
@@ -118,7 +125,9 @@ class CompiledTransform:
                 )
         if mask is not None:
             self._check_mask(source, mask := arguments.mask_of(mask, exif=exif))
+        self._calls += 1
         if others or not source.image_type:  # boxes, a second image, or an image that our steps cannot take
+            self._calls_as_original += 1
             others = tuple(upright(each) if exif and isinstance(each, Image.Image) else each for each in others)
             rest = others if mask is None else (mask, *others)
             return self._result([each(source.value(), *rest) for each in self._originals])

@@ -24,7 +24,7 @@ BORDERS = ("constant", "edge", "reflect", "symmetric")
 AS_PILLOW, AS_TENSOR, AS_RELEASE_0_1 = range(3)
 _ADJUSTMENTS = (
     *("brightness", "solarize", "solarize_add", "posterize", "invert", "contrast", "autocontrast", "equalize"),
-    *("greyscale", "saturation", "hue", "sharpness", "box_blur"),
+    *("greyscale", "saturation", "hue", "to_hsv", "from_hsv", "sharpness", "box_blur"),
 )
 ADJUSTMENTS = {name: number for number, name in enumerate(_ADJUSTMENTS)}
 DRAFT_MARGIN = 2  # a reduced decode leaves this much shrinking to the filter, on average over the two axes
@@ -89,6 +89,10 @@ class Adjust(NamedTuple):
     arithmetic: int
 
 
+class LookUp(NamedTuple):
+    tables: bytes  # what each of the 256 levels becomes, for each of the three channels
+
+
 class Convolve(NamedTuple):
     """With the outer product of two symmetric kernels, each the bytes of float32s. The edges are reflected."""
 
@@ -96,7 +100,7 @@ class Convolve(NamedTuple):
     across: bytes
 
 
-Operation = Crop | Resize | Pick | Warp | Flip | Transpose | Paint | Adjust | Convolve
+Operation = Crop | Resize | Pick | Warp | Flip | Transpose | Paint | Adjust | LookUp | Convolve
 Program = tuple[Operation, ...]
 
 MIRROR, UPSIDE_DOWN = Flip(False), Flip(True)

@@ -43,6 +43,7 @@ static Size some_size(uint64_t *state) {
 /* `size` is that of the picture, before and afterwards. */
 static Operation some_operation(uint64_t *state, Size *size) {
     static const float weights[] = {0.05f, 0.25f, 0.4f, 0.25f, 0.05f};
+    static const uint8_t tables[3 * 256] = {[0] = 9, [128] = 255, [256 + 255] = 1, [512 + 100] = 77};
     const OperationKind kind = (OperationKind)below(state, CONVOLVE + 4);
     const int32_t choice = (int32_t)below(state, 780), flag = (int32_t)below(state, 2), top = some_place(state),
                   left = some_place(state);
@@ -67,6 +68,7 @@ static Operation some_operation(uint64_t *state, Size *size) {
     case TRANSPOSE: *size = (Size){size->width, size->height}; break;
     case PAINT: op.as.paint = (Paint){top, left, other, {{7, 8, 9}}}; break;
     case ADJUST: op.as.adjust = (Adjust){choice % (BOX_BLUR + 1), some_number(state), flag}; break;
+    case LOOK_UP: op.as.look_up.tables = tables; break;
     case CONVOLVE: op.as.convolve = (Convolve){{weights, 5}, {weights + 2 * flag, 5 - 4 * flag}}; break;
     }
     if (op.kind < FLIP) *size = op.as.size;

@@ -62,3 +62,27 @@ def test_three_epochs_and_a_resume_have_torchs_indices(framework, ranks, photos,
     ]
     assert all(set(epoch) == set(range(21)) and len(epoch) <= 24 for epoch in epochs)
     assert epochs[0] != epochs[1] != epochs[2]
+
+
+@pytest.mark.parametrize(
+    ("frameworks", "ranks", "summaries"),
+    [("timm trainer accelerate webdataset ultralytics", 1, 5), ("timm trainer", 2, 2), ("lightning", 1, 2)],
+)
+def test_an_unedited_fine_tuning_has_the_same_losses_under_loaders(
+    frameworks, ranks, summaries, photos, tmp_path, monkeypatch
+):
+    for name, value in {"YOLO_OFFLINE": "1", "YOLO_CONFIG_DIR": tmp_path, "NO_ALBUMENTATIONS_UPDATE": "1"}.items():
+        monkeypatch.setenv(name, str(value))
+    (tmp_path / "images").mkdir(), (tmp_path / "labels").mkdir()
+    for path in photos.rglob("*.jpg"):
+        (tmp_path / "images" / path.name).write_bytes(path.read_bytes())
+        (tmp_path / "labels" / f"{path.stem}.txt").write_text("0 0.5 0.5 0.6 0.6")
+    found = []
+    for name, prefix in (("plain", []), ("ours", ["-m", "loaders"])):
+        (out := tmp_path / name).mkdir()
+        run([*prefix, Path(__file__).with_name("fine_tuning.py"), photos, out, *frameworks.split()], ranks, out)
+        found.append({path.name: json.loads(path.read_text()) for path in out.glob("losses-*.json")})
+    assert found[0] == found[1] and all(len(losses) >= 4 for each in found[0].values() for losses in each.values())
+    for rank in range(ranks):
+        log = (out / f"{rank}.log").read_text()
+        assert log.count(": 100% of") == summaries, log[-2000:]

@@ -38,8 +38,11 @@ int warp(Canvas *, const Warp *);
 
 typedef int Adjustment(Canvas *, double amount, Arithmetic);
 Adjustment brightness, solarize, solarize_add, posterize, invert, contrast, autocontrast, equalize; /* tables.c */
-Adjustment greyscale, saturation, hue;                                                              /* colour.c */
+Adjustment greyscale, saturation, hue, rgb_to_hsv_planes, hsv_to_rgb_planes;                        /* colour.c */
 Adjustment sharpness, box_blur;                                                                     /* filters.c */
 
 /* convolve.c */
 int convolve(Canvas *, const Convolve *);
+
+/* tables.c */
+int map_levels(Canvas *, const LookUp *);

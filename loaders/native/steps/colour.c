@@ -25,7 +25,20 @@ int saturation(Canvas *canvas, double amount, Arithmetic arithmetic) {
 }
 
 int hue(Canvas *canvas, double amount, Arithmetic arithmetic) {
-    canvas->kernels->loops->turn_hue(canvas->now.planes, canvas->now.height * canvas->now.width, fmod(amount, 1),
-                                     arithmetic);
+    const Loops *loops = canvas->kernels->loops;
+    const ptrdiff_t n = canvas->now.height * canvas->now.width;
+    if (arithmetic == AS_TENSOR) return loops->turn_hue(canvas->now.planes, n, (float)fmod(amount, 1)), 1;
+    loops->to_hsv(canvas->now.planes, n, (int32_t)(fmod(amount, 1) * 255));
+    loops->from_hsv(canvas->now.planes, n);
+    return 1;
+}
+
+int rgb_to_hsv_planes(Canvas *canvas, double amount, Arithmetic arithmetic) {
+    canvas->kernels->loops->to_hsv(canvas->now.planes, canvas->now.height * canvas->now.width, 0);
+    return 1;
+}
+
+int hsv_to_rgb_planes(Canvas *canvas, double amount, Arithmetic arithmetic) {
+    canvas->kernels->loops->from_hsv(canvas->now.planes, canvas->now.height * canvas->now.width);
     return 1;
 }

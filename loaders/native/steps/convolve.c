@@ -7,9 +7,10 @@
 
 #include "canvas.h"
 
-#define LEAST_SHARE 4e-7f     /* of the outermost taps together, which the quick passes leave out */
-#define ERROR_FOR_TAP 1.6e-5f /* in levels, for each tap of either kernel. It is many times what rounding adds up to \
-                               */
+#define LEAST_SHARE 4e-7f /* of the outermost taps together, which the quick passes leave out */
+#define ERROR_FOR_TAP                                                                              \
+    1.6e-5f /* in levels, for each tap of either kernel. It is many times what rounding adds up to \
+             */
 
 /* The radius that is worth computing, which for the usual kernel of 23 is often half of it. */
 static int radius_of(Floats weights, float *margin) {

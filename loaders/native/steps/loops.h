@@ -48,7 +48,11 @@ typedef struct {
     void (*blend)(uint8_t *levels, const uint8_t *base, ptrdiff_t n, double factor,
                   Arithmetic);                                                            /* factor 0 gives `base` */
     void (*blend_back)(uint8_t *levels, const uint8_t *base, ptrdiff_t n, double factor); /* as a tensor is sharpened */
-    void (*turn_hue)(uint8_t *const planes[3], ptrdiff_t n, double turns, Arithmetic);
+    void (*to_hsv)(uint8_t *const planes[3], ptrdiff_t n, int32_t steps);                 /* which it adds to the hue */
+    void (*from_hsv)(uint8_t *const planes[3], ptrdiff_t n);
+    void (*turn_hue)(uint8_t *const planes[3], ptrdiff_t n, float turns); /* as on a tensor */
+    /* Value i takes element i % PERIOD. `to` may be `from`. */
+    void (*standardise)(const float *from, float *to, ptrdiff_t n, const float *means, const float *deviations);
 
     /* Pillow's SMOOTH filter. It reads one pixel before each row and one after it. */
     void (*smooth)(const uint8_t *row, ptrdiff_t pitch, uint8_t *out, ptrdiff_t n);

@@ -19,6 +19,8 @@ enum {
     GREYSCALE,
     SATURATION,
     HUE,
+    TO_HSV,
+    FROM_HSV,
     SHARPNESS,
     BOX_BLUR
 };
@@ -65,11 +67,14 @@ typedef struct {
     int32_t arithmetic;
 } Adjust;
 typedef struct {
+    const uint8_t *tables; /* 256 levels for each channel */
+} LookUp;
+typedef struct {
     Floats down, across;
 } Convolve;
 
 /* Those before FLIP begin with the size of their result. */
-typedef enum { CROP, RESIZE, PICK, WARP, FLIP, TRANSPOSE, PAINT, ADJUST, CONVOLVE } OperationKind;
+typedef enum { CROP, RESIZE, PICK, WARP, FLIP, TRANSPOSE, PAINT, ADJUST, LOOK_UP, CONVOLVE } OperationKind;
 
 typedef struct {
     OperationKind kind;
@@ -82,6 +87,7 @@ typedef struct {
         Flip flip;
         Paint paint;
         Adjust adjust;
+        LookUp look_up;
         Convolve convolve;
     } as;
 } Operation;

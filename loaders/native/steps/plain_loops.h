@@ -2,8 +2,6 @@
  * agree. */
 #include <math.h>
 
-#define HUE_CHUNK 512 /* pixels at once */
-
 INLINE uint8_t float_to_byte(float value) { return (uint8_t)(int32_t)MAX(0.0f, MIN(value, 255.0f)); }
 
 /* ---- Moving pixels ---- */
@@ -143,31 +141,40 @@ INLINE uint8_t channel_at(int32_t own, int32_t sixth, int32_t most, int32_t movi
     return (uint8_t)choose(nearest == 1, most, choose(nearest == 3, moving, least));
 }
 
-/* Pillow keeps hue and saturation in a byte each. Which values are floats and which doubles decides a few colours. */
-INLINE void turn_hue_as_pillow(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, int n,
-                               int32_t steps) {
-    int32_t hues[HUE_CHUNK], saturations[HUE_CHUNK], values[HUE_CHUNK];
-    for (int i = 0; i < n; i++) {
-        const Channels c = sort_channels(red[i], green[i], blue[i]);
+/* As Pillow, with a byte for each of the three. Which values are floats and which doubles decides a few colours. */
+INLINE void rgb_to_hsv(uint8_t *restrict first, uint8_t *restrict second, uint8_t *restrict third, ptrdiff_t n,
+                       int32_t steps) {
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const Channels c = sort_channels(first[i], second[i], third[i]);
         const float range = (float)(c.most - c.least), divisor = (float)MAX(c.most - c.least, 1);
         const float sixths =
             (float)((double)c.sixths + (float)(c.most - c.ahead) / divisor - (float)(c.most - c.behind) / divisor);
         const float turn = (float)(sixths * (1 / 6.0) + ((c.sixths == 0) & (c.ahead > c.behind)));
-        hues[i] = ((int32_t)(turn * 255.0) + steps) & 255,
-        saturations[i] = (int32_t)(255 * range / (float)MAX(c.most, 1)), values[i] = c.most;
-    }
-    for (int i = 0; i < n; i++) {
-        const int32_t hue = choose(hues[i] == 255, 0, hues[i]), sixth = (6 * hue + 1) * 257 >> 16,
-                      rest = 6 * hue - 255 * sixth;
-        const float most = (float)values[i], share = (float)saturations[i] / 255, fraction = (float)rest / 255,
-                    is_odd = (float)(sixth & 1);
-        const double fall = share * (is_odd * fraction + (1 - is_odd)) * (1.0 - (1 - is_odd) * fraction);
-        const int32_t moving = (int32_t)(most * (1 - fall) + 0.5), least = (int32_t)(most * (1 - share) + 0.5f);
-        red[i] = channel_at(0, sixth, values[i], moving, least),
-        green[i] = channel_at(2, sixth, values[i], moving, least),
-        blue[i] = channel_at(4, sixth, values[i], moving, least);
+        first[i] = (uint8_t)((int32_t)(turn * 255.0) + steps);
+        second[i] = (uint8_t)(int32_t)(255 * range / (float)MAX(c.most, 1));
+        third[i] = (uint8_t)c.most;
     }
 }
+
+INLINE void hsv_to_rgb(uint8_t *restrict first, uint8_t *restrict second, uint8_t *restrict third, ptrdiff_t n) {
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const int32_t hue = choose(first[i] == 255, 0, first[i]), value = third[i];
+        const int32_t sixth = (6 * hue + 1) * 257 >> 16, rest = 6 * hue - 255 * sixth;
+        const float most = (float)value, share = (float)second[i] / 255, fraction = (float)rest / 255;
+        const float is_odd = (float)(sixth & 1);
+        const double fall = share * (is_odd * fraction + (1 - is_odd)) * (1.0 - (1 - is_odd) * fraction);
+        const int32_t moving = (int32_t)(most * (1 - fall) + 0.5), least = (int32_t)(most * (1 - share) + 0.5f);
+        first[i] = channel_at(0, sixth, value, moving, least);
+        second[i] = channel_at(2, sixth, value, moving, least);
+        third[i] = channel_at(4, sixth, value, moving, least);
+    }
+}
+
+static TARGET void to_hsv(uint8_t *const planes[3], ptrdiff_t n, int32_t steps) {
+    rgb_to_hsv(planes[0], planes[1], planes[2], n, steps);
+}
+
+static TARGET void from_hsv(uint8_t *const planes[3], ptrdiff_t n) { hsv_to_rgb(planes[0], planes[1], planes[2], n); }
 
 INLINE void turn_hue_as_tensor(uint8_t *restrict red, uint8_t *restrict green, uint8_t *restrict blue, ptrdiff_t n,
                                float turns) {
@@ -194,14 +201,19 @@ INLINE void turn_hue_as_tensor(uint8_t *restrict red, uint8_t *restrict green, u
     }
 }
 
-static TARGET void turn_hue(uint8_t *const planes[3], ptrdiff_t n, double turns, Arithmetic arithmetic) {
-    for (ptrdiff_t at = 0; at < n; at += HUE_CHUNK) {
-        const int count = (int)MIN(n - at, HUE_CHUNK);
-        if (arithmetic == AS_PILLOW)
-            turn_hue_as_pillow(planes[0] + at, planes[1] + at, planes[2] + at, count, (int32_t)(turns * 255));
-        else
-            turn_hue_as_tensor(planes[0] + at, planes[1] + at, planes[2] + at, count, (float)turns);
+static TARGET void turn_hue(uint8_t *const planes[3], ptrdiff_t n, float turns) {
+    turn_hue_as_tensor(planes[0], planes[1], planes[2], n, turns);
+}
+
+static TARGET void standardise(const float *from, float *to, ptrdiff_t n, const float *restrict means,
+                               const float *restrict deviations) {
+    ptrdiff_t x = 0;
+    for (; x + PERIOD <= n; x += PERIOD) {
+        float block[PERIOD];
+        for (int i = 0; i < PERIOD; i++) block[i] = (from[x + i] - means[i]) / deviations[i];
+        memcpy(to + x, block, sizeof block);
     }
+    for (int i = 0; x + i < n; i++) to[x + i] = (from[x + i] - means[i]) / deviations[i];
 }
 
 /* ---- Filters ---- */
@@ -274,5 +286,6 @@ static TARGET void box(const uint8_t *const *taps, int count, uint32_t inner, ui
         out[x] = (uint8_t)((sums[x] * inner + (uint32_t)(first[x] + last[x]) * outer + (1u << 23)) >> 24);
 }
 
-static const Loops LOOPS = {split,    join,   reverse,   warp_row, extremes,   grey,          blend, blend_back,
-                            turn_hue, smooth, to_floats, blur,     round_sums, blur_in_order, box};
+static const Loops LOOPS = {split,  join,       reverse, warp_row,   extremes,      grey,
+                            blend,  blend_back, to_hsv,  from_hsv,   turn_hue,      standardise,
+                            smooth, to_floats,  blur,    round_sums, blur_in_order, box};

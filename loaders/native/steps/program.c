@@ -176,12 +176,23 @@ static Outcome render_view(const Source *source, const View *view, Output out, W
 
 static int change_canvas(Canvas *canvas, const Operation *op) {
     static Adjustment *const ADJUSTMENTS[] = {
-        [BRIGHTNESS] = brightness,     [SOLARIZE] = solarize, [SOLARIZE_ADD] = solarize_add,
-        [POSTERIZE] = posterize,       [INVERT] = invert,     [CONTRAST] = contrast,
-        [AUTOCONTRAST] = autocontrast, [EQUALIZE] = equalize, [GREYSCALE] = greyscale,
-        [SATURATION] = saturation,     [HUE] = hue,           [SHARPNESS] = sharpness,
+        [BRIGHTNESS] = brightness,
+        [SOLARIZE] = solarize,
+        [SOLARIZE_ADD] = solarize_add,
+        [POSTERIZE] = posterize,
+        [INVERT] = invert,
+        [CONTRAST] = contrast,
+        [AUTOCONTRAST] = autocontrast,
+        [EQUALIZE] = equalize,
+        [GREYSCALE] = greyscale,
+        [SATURATION] = saturation,
+        [HUE] = hue,
+        [SHARPNESS] = sharpness,
         [BOX_BLUR] = box_blur,
+        [TO_HSV] = rgb_to_hsv_planes,
+        [FROM_HSV] = hsv_to_rgb_planes,
     };
+    if (op->kind == LOOK_UP) return map_levels(canvas, &op->as.look_up);
     if (op->kind != ADJUST || op->as.adjust.kind >= CONTRAST) apply_tables(canvas);
     switch (op->kind) {
     case CROP: return crop(canvas, &op->as.crop);

@@ -20,6 +20,12 @@ static uint8_t *open_tables(Canvas *canvas) {
     for (uint8_t *at = open_tables(canvas), *end = at + 3 * 256, level; at < end; at++) \
     level = *at, *at = (uint8_t)(result)
 
+int map_levels(Canvas *canvas, const LookUp *op) {
+    uint8_t *levels = open_tables(canvas);
+    for (int i = 0; i < 3 * 256; i++) levels[i] = op->tables[i / 256 * 256 + levels[i]];
+    return 1;
+}
+
 int brightness(Canvas *canvas, double amount, Arithmetic arithmetic) {
     const float factor = (float)amount;
     MAP_EACH(level, to_byte(factor * level));

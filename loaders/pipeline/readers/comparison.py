@@ -15,6 +15,7 @@ from PIL import Image
 
 from ... import seeds
 from ...codecs import any_format, jpeg
+from ...current_session import paused
 from ...draws import GLOBAL
 from ..image_type import PILLOW, ImageType
 from ..lazy_image import LazyImage
@@ -57,6 +58,7 @@ def difference_of_group(group: Any, read: Callable[[Any, Callable[[Any], Step]],
 
 
 @cache
+@paused()
 def decodes_as_pillow() -> bool:
     """A Pillow that was built on another library than libjpeg-turbo gives other bytes."""
     Image.fromarray(_picture(*SIZES[0])).save(file := io.BytesIO(), "JPEG")
@@ -78,7 +80,7 @@ def _mark(number: int, image: Image.Image) -> Image.Image:
 def _verdict(key: tuple[object, ...], trials: list[tuple[Any, Step]], image_type: ImageType) -> str:
     verdicts, key = patches.current().verdicts, (*key, torch.get_default_dtype())
     if key not in verdicts:
-        with seeds.globals_kept():
+        with seeds.globals_kept(), paused():
             agrees = all(_agrees(*trial, image_type, seed) for seed, trial in enumerate(trials))
         verdicts[key] = "" if agrees else DIFFERS
     return verdicts[key]

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from operator import is_
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -37,6 +36,7 @@ class Installed:
     def __init__(self, namespaces: list[Any], values: list[Any]) -> None:
         self._namespaces, self._values = namespaces, values
         self._patched = {name for each in namespaces for name, value in each.items() if is_patch(value)}
+        self.seen = values  # as they last were, perhaps with our stand-ins among them
         self.verdicts: dict[object, str] = {}  # of the comparisons with them
 
     def patched_in_opening(self) -> str:
@@ -51,6 +51,7 @@ class Installed:
         waiting, names = [*vars(transform).values(), *chain(*own)], set[str]()
         while waiting:
             function = waiting.pop()
+            function = ORIGINALS.get(id(function), function)
             if isinstance(function := getattr(function, "__func__", function), FunctionType):
                 new = set(_names_in(function.__code__)) - names
                 names |= new
@@ -59,6 +60,8 @@ class Installed:
 
 
 _latest = Installed([], [])
+# Our own stand-ins, by id, each with what it replaces. They give the same results, so they are no patches.
+ORIGINALS: dict[int, Any] = {}
 
 
 def current() -> Installed:
@@ -67,14 +70,25 @@ def current() -> Installed:
     classes = [getattr(sys.modules[module], name) for module, name in _CLASSES if module in sys.modules]
     namespaces = [vars(each) for each in (*modules, *classes)]
     values = list(chain.from_iterable(each.values() for each in namespaces))
-    if len(values) != len(_latest._values) or not all(map(is_, values, _latest._values)):
-        _latest = Installed(namespaces, values)
+    if not any(_are_same(values, each) for each in (_latest.seen, _latest._values)):
+        originals = list(map(ORIGINALS.get, map(id, values), values))
+        if not _are_same(originals, _latest._values):
+            _latest = Installed(namespaces, originals)
+        _latest.seen = values
     return _latest
+
+
+def _are_same(first: list[Any], second: list[Any]) -> bool:
+    try:
+        return first == second  # which is quick for the very same objects
+    except (RuntimeError, ValueError):  # from comparing an array that was replaced
+        return False
 
 
 def is_patch(value: Any) -> bool:
     """A function goes by its globals, since `functools.wraps` gives a replacement the original's module."""
-    value = value.func if isinstance(value, partial) else value
+    value = ORIGINALS.get(id(value), value)
+    value = value.func if isinstance(value, partial) else value.fget if isinstance(value, property) else value
     value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
     if isinstance(value, FunctionType):
         return str(value.__globals__.get("__name__")).partition(".")[0] not in LIBRARIES

@@ -12,13 +12,15 @@ from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
+from ...current_session import paused
 from ...draws import Draws
 from ..image_type import fits
 from ..lazy_image import LazyImage, UnsupportedSize
-from ..operations import AS_PILLOW, FILTERS, NEAREST, Crop, Pick, Resize, Size, Warp
+from ..operations import AS_PILLOW, AS_TENSOR, FILTERS, NEAREST, Crop, Pick, Resize, Size, Warp
 from .base import ImageSpec, Range, Step, StepInfo
 
 Interpolation = str | tuple[str, ...]  # timm draws one from a tuple
+TALL, STRIP = 40, 1000  # the heights of the images on which Pillow is tried
 
 
 @dataclass(frozen=True)
@@ -156,15 +158,21 @@ def _resize_with_mask(image: LazyImage, size: Size, interpolation: str) -> None:
 
 
 def resize(image: LazyImage, size: Size, interpolation: str) -> None:
-    was, kind, is_tensor = (image.height, image.width), FILTERS[interpolation], image.image_type.is_tensor
+    was, kind = (image.height, image.width), FILTERS[interpolation]
     if size == was:
         return
-    if kind != NEAREST:
-        image.add(Resize(size, kind, is_tensor, not is_tensor and _goes_down_first(was, size)))
-    elif is_tensor:
-        image.add(Pick(size, interpolation == "nearest-exact"))
+    if not image.image_type.is_tensor:
+        image.add(resize_as_pillow(was, size, kind))
     else:
-        image.add(Warp(size, NEAREST, AS_PILLOW, (was[1] / size[1], 0, 0, 0, was[0] / size[0], 0)))
+        image.add(
+            Pick(size, interpolation == "nearest-exact") if kind == NEAREST else Resize(size, kind, AS_TENSOR, False)
+        )
+
+
+def resize_as_pillow(was: Size, size: Size, kind: int) -> Resize | Warp:
+    if kind == NEAREST:
+        return Warp(size, NEAREST, AS_PILLOW, (was[1] / size[1], 0, 0, 0, was[0] / size[0], 0))
+    return Resize(size, kind, AS_PILLOW, _goes_down_first(was, size))
 
 
 def _goes_down_first(was: Size, size: Size) -> bool:
@@ -172,12 +180,13 @@ def _goes_down_first(was: Size, size: Size) -> bool:
     rows_lost, columns_lost = was[0] - size[0], was[1] - size[1]
     if rows_lost <= 0:
         return False
-    return (rows_lost > 2 * columns_lost and _pillow_goes_down_first(40)) or (
-        was[0] > 100 * was[1] and _pillow_goes_down_first(1000)
+    return (rows_lost > 2 * columns_lost and _pillow_goes_down_first(TALL)) or (
+        was[0] > 100 * was[1] and _pillow_goes_down_first(STRIP)
     )
 
 
 @cache
+@paused()
 def _pillow_goes_down_first(height: int) -> bool:
     """It does for all tall shapes from release 13 on, and just before that for strips. Forks may differ."""
     noise = Image.fromarray(np.random.RandomState(0).randint(0, 256, (height, 8, 3), np.uint8))

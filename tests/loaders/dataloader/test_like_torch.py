@@ -386,12 +386,12 @@ def test_torchs_own_loader_is_native_on_loader_dataset(photos, monkeypatch):
     [
         ("ImageFolder", ["Every step is native", "2 worker processes write"]),
         ("a lambda", ["<lambda>: it is your own code", "worker processes"]),
-        ("own loader", ["it has its own loader=", "loaders.compile(transform)"]),
-        ("subclass", ["Relabelled runs as it is: it has its own __getitem__", "loaders.compile(transform)"]),
+        ("own loader", ["it has its own loader=", "Our C stands in"]),
+        ("subclass", ["Relabelled gives its own samples: it has its own __getitem__", "Load some batches"]),
         ("target_transform", ["your target_transform runs between them"]),
     ],
 )
-def test_explain_says_what_is_native_and_what_would_change_that(photos, name, words):
+def test_explain_says_what_is_native_and_why(photos, name, words):
     text = loaders.DataLoader(DATASETS[name](photos), 4, num_workers=2).explain()
     assert all(each in text for each in words), text
 

@@ -28,3 +28,9 @@ def test_a_folder_of_labels_that_match_no_image_is_refused(tmp_path, name):
         DetectionDataset(folders, 32)
     (tmp_path / "labels/y" / name).unlink()
     assert len(DetectionDataset(folders, 32)) == 2
+
+
+def test_a_coco_json_is_refused_by_name(tmp_path):
+    (tmp_path / "instances.JSON").write_text('{"images": []}')
+    with pytest.raises(ValueError, match="COCO's JSON and Pascal VOC's XML are not supported"):
+        DetectionDataset(tmp_path / "instances.JSON")

@@ -21,6 +21,7 @@ from loaders.pipeline.operations import (
     Convolve,
     Crop,
     Flip,
+    LookUp,
     Paint,
     Pick,
     Resize,
@@ -54,6 +55,7 @@ OPERATIONS = {
     "flip": st.builds(Flip, flag),
     "transpose": st.just(Transpose()),
     "paint": st.builds(Paint, place, place, st.tuples(place, place), colours),
+    "look up": st.integers(0, 9).map(lambda seed: LookUp(noise((1, 256), seed).tobytes())),
     "convolve": st.builds(Convolve, kernels, kernels),
     **{
         name: st.builds(
@@ -186,6 +188,7 @@ def test_values_are_torchs_in_any_layout(each_instruction_set, size, dtype, chan
         {"program": (Adjust(0, float("nan"), 0),)},
         {"program": (Adjust(len(ADJUSTMENTS), 1, 0),)},
         {"program": (Convolve(bytes(8), bytes(4)),)},
+        {"program": (LookUp(bytes(767)),)},
         {"program": (Paint(0, 0, (1, 1), (0, 0)),)},
         {"program": ((0, 1.0, 0),)},
         {"program": [INVERT]},

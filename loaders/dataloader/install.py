@@ -1,0 +1,78 @@
+"""Make every torch DataLoader in this process load as ours does."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from .. import native
+from ..engine import program_end
+from ..intercept import Tally, user_line, why_not
+from .fast_dataset import FastDataset
+from .fast_path import is_known
+from .iterators import Epoch, InProcess, OnProcesses
+from .position import Position
+
+_replaced: list[Any] = []  # torch's method, while ours is in its place
+_tallies: dict[str, Tally] = {}  # by the data set's class and the line of the loop. They outlive their loaders
+
+
+def install() -> None:
+    """From its next epoch on, every torch DataLoader in this process loads as `loaders.DataLoader` does.
+
+    That includes subclasses and those that a library builds. Their types and attributes stay as they are.
+    """
+    native.warn_if_missing()
+    if not _replaced:
+        _replaced.append(DataLoader._get_iterator)
+        DataLoader._get_iterator = iterator_for  # type: ignore[method-assign, assignment]
+
+
+def uninstall() -> None:
+    """Undo `install`. An epoch that has begun goes on as it is, and so do persistent workers."""
+    if _replaced:
+        DataLoader._get_iterator = _replaced.pop()  # type: ignore[method-assign]
+
+
+def has_torchs_iterator(loader: DataLoader[Any]) -> bool:
+    """False for a subclass that makes its own."""
+    return next(kind for kind in type(loader).__mro__ if "_get_iterator" in vars(kind)) is DataLoader
+
+
+def iterator_for(loader: DataLoader[Any]) -> Any:
+    """In the place of `DataLoader._get_iterator`."""
+    epoch = Epoch(loader, Position(draws=False), loader._index_sampler, loader.generator, _tally_for(loader))
+    epoch.is_resumable = False
+    is_batched = loader.batch_sampler is not None and not isinstance(epoch.dataset, IterableDataset)
+    if epoch.fast is None and is_batched and is_known(epoch.dataset):
+        epoch.fast = FastDataset(epoch.dataset)
+    with program_end.loading():
+        if not loader.num_workers:
+            return InProcess(epoch)
+        loader.check_worker_number_rationality()
+        return OnProcesses(epoch)
+
+
+def summary() -> list[str]:
+    """What happened in the loaders that `install` has reached."""
+    lines = [
+        f"{name}: {line}" if not at else line
+        for name, tally in _tallies.items()
+        if tally.batches
+        for at, line in enumerate(tally.lines())
+    ]
+    return (
+        [*lines, f"Your own code ran as it is, without our C: {reason}."] if lines and (reason := why_not()) else lines
+    )
+
+
+def _tally_for(loader: DataLoader[Any]) -> Tally:
+    name = f"{loader.dataset.__class__.__name__} at {user_line(sys._getframe(1))}"
+    return _tallies.setdefault(name, Tally())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tallies.clear)

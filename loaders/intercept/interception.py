@@ -1,0 +1,98 @@
+"""Load batches with the stand-ins in place."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+from .. import native
+from ..current_session import thread
+from . import compose, decoders, kernels, pillow, tensors, trials
+from .session import Session
+from .stand_ins import StandIns
+from .tally import Tally
+
+# Putting the stand-ins in place takes microseconds that a data set without images would notice. After so many batches
+# that had no use for them, only one in every so many gets them.
+IDLE_BATCHES, TRIED_EVERY = 16, 32
+
+T = TypeVar("T")
+_STAND_INS = StandIns(
+    *pillow.STAND_INS, *tensors.STAND_INS, *kernels.STAND_INS, *decoders.STAND_INS, *compose.STAND_INS
+)
+
+
+class Interception:
+    """For one worker's batches."""
+
+    def __init__(self, *, is_alone: bool = True) -> None:
+        """`is_alone` says that no other thread loads beside it."""
+        self._is_alone = is_alone
+        self._idle = 0
+
+    def run(self, tally: Tally, load: Callable[..., T], *arguments: Any) -> T:
+        tally.batches += 1
+        self._idle += 1
+        if thread.session or (self._idle > IDLE_BATCHES and self._idle % TRIED_EVERY) or _lacking():
+            return load(*arguments)
+        with _STAND_INS, _for_opencv():
+            if _doubt():
+                return load(*arguments)
+            session = thread.session = Session(tally, is_alone=self._is_alone)
+            before = tally.images + tally.other_calls
+            try:
+                return load(*arguments)
+            finally:
+                thread.session = None
+                pillow.finish(session)
+                self._idle = 0 if tally.images + tally.other_calls > before else self._idle
+
+
+@contextmanager
+def reading_files(count: int) -> Iterator[None]:
+    """Around code of ours that reads so many images. Those that it leaves to Pillow are counted there."""
+    session = thread.session
+    before = session.tally.images if session else 0
+    yield
+    if session:
+        session.tally.images = max(session.tally.images, before + count)
+
+
+def why_not() -> str:
+    """Why the user's code runs without our stand-ins, or else nothing."""
+    if reason := _lacking():
+        return reason
+    with _STAND_INS:
+        return _doubt()
+
+
+def _for_opencv() -> AbstractContextManager[None]:
+    cv2 = sys.modules.get("cv2")
+    return _checked_for(cv2) if hasattr(cv2, "imdecode") else nullcontext()
+
+
+@cache
+def _checked_for(cv2: Any) -> StandIns:
+    stand_ins = StandIns(*decoders.for_opencv(cv2))
+    with stand_ins:
+        trials.try_opencv(cv2)
+    return stand_ins
+
+
+def _lacking() -> str:
+    return (
+        "our C code is missing"
+        if not native.kernel
+        else ""
+        if pillow.HAS_CORE_PROPERTY
+        else "that needs Pillow 11 or later"
+    )
+
+
+def _doubt() -> str:
+    return (
+        trials.doubt() if all(each.is_in_place for each in pillow.NEEDED) else "the inside of Pillow has been patched"
+    )

@@ -1,0 +1,251 @@
+"""The stand-ins within Pillow: decoding gives a deferred core, and any code that cannot take one gets a real one."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile, JpegImagePlugin
+
+from ..codecs import jpeg
+from ..current_session import thread
+from ..pipeline.image_type import fits
+from ..pipeline.operations import ADJUSTMENTS, AS_PILLOW, Adjust, LookUp
+from ..pipeline.readers import patches
+from . import deferred
+from .deferred import DIFFERS, GREY, LACKING, LEAST_PIXELS, MODES, OTHER_ARGUMENTS, SMOOTH, Core, real_of
+from .session import Session, count_call
+from .stand_ins import StandIn
+
+# Deferred work keeps the whole of its decoded file. After decoding this much, all that is still waiting is done.
+MOST_WAITING_BYTES = 16 << 20
+HAS_CORE_PROPERTY = isinstance(vars(Image.Image).get("im"), property)  # from Pillow 11 on
+
+# Pillow's functions that only call a core's methods, or hand it to those or to our stand-ins.
+_PASSING = {"Image.load", "Image.copy", "Image.crop", "Image.transpose", "Image.point", "Image.split", "blend", "merge"}
+# These get a real core wrapped too, to defer their work on it or because another image's core may be deferred.
+_WRAPPING = {"Image.resize", "Image.convert", "Image.filter", "Image.paste", "Image.histogram", "Image.__transformer"}
+
+
+def _code_ids(names: set[str]) -> frozenset[int]:
+    """A function that the user has replaced is left out, and so gets real cores."""
+    found = (each for each in (*vars(Image).values(), *vars(Image.Image).values()) if type(each) is FunctionType)
+    codes = [each.__code__ for each in found if each.__qualname__ in names and each.__globals__ is vars(Image)]
+    codes += [inner for code in codes for inner in code.co_consts if isinstance(inner, CodeType)]  # comprehensions
+    _CODES.extend(codes)
+    return frozenset(map(id, codes))
+
+
+_CODES: list[CodeType] = []  # kept, so that their ids stay theirs
+_WRAPS = _code_ids(_WRAPPING)
+_RECORDS = _code_ids(_PASSING) | _WRAPS
+
+
+def _core(theirs: property) -> property:
+    get, put = theirs.fget, theirs.fset
+    assert get and put
+
+    def get_core(image: Any) -> Any:
+        core, session = image._im, thread.session
+        if type(core) is Core:
+            if session and id(sys._getframe(1).f_code) in _RECORDS:
+                return core
+            image._im = core.realise(LACKING)
+        elif session and id(sys._getframe(1).f_code) in _WRAPS:
+            set_core(image, core := Core.around(get(image)))
+            return core
+        return get(image)
+
+    def set_core(image: Any, core: Any) -> None:
+        if type(core) is Core:
+            if thread.session:
+                thread.session.images.append(weakref.ref(image))
+            else:
+                core = core.realise()
+        put(image, core)
+
+    return property(get_core, set_core)
+
+
+def finish(session: Session) -> None:
+    """Each image that outlives the batch gets real pixels."""
+    for image in _deferred_images(session):
+        image._im = image._im.realise()
+
+
+def _deferred_images(session: Session) -> list[Any]:
+    alive = (each() for each in session.images)
+    images = list({id(image): image for image in alive if image is not None and type(image._im) is Core}.values())
+    session.images = list(map(weakref.ref, images))
+    return images
+
+
+def core_of(image: Any) -> Core | None:
+    """Of an RGB or grey image of one of Pillow's own classes, which it loads. None for any other value."""
+    if not (isinstance(image, Image.Image) and type(image).__module__.startswith("PIL.") and TO_BYTES.is_in_place):
+        return None
+    image.load()
+    core = image._im if type(image._im) is Core else Core.around(image.im)
+    return (
+        core if core.mode in MODES and (core.mode, core.size) == (image.mode, image.size) and fits(*core.size) else None
+    )
+
+
+def _load(theirs: Any) -> Any:
+    def load(image: Any) -> Any:
+        if (session := thread.session) and (reason := try_loading(image, session)):
+            session.fall_back(session.open_file(), reason, "decoding")
+        return theirs(image)
+
+    return load
+
+
+def try_loading(image: Any, session: Session) -> str:
+    """Why the image's file is left to Pillow, or else nothing. If it is, the image stays as it was."""
+    if not (getattr(image, "tile", None) and image.fp is not None):
+        return ""
+    if isinstance(core := _decoded(image, session), str):
+        return core
+    core.file, image.im = session.open_file(), core
+    image.tile, image.readonly, image.map = [], 0, None
+    image.load_end()
+    if image._exclusive_fp and image._close_exclusive_fp_after_loading:
+        image.fp.close()
+    image.fp = None
+    return ""
+
+
+def _decoded(image: Any, session: Session) -> Core | str:
+    """It decodes at once, since a bad file must raise here. Pillow is the judge of any that is at all irregular."""
+    if image.format not in ("JPEG", "MPO") or not isinstance(image, JpegImagePlugin.JpegImageFile):
+        return f"Pillow decodes {image.format} files"
+    if "load" in deferred.differing or not LOAD.is_in_place or "load" in vars(JpegImagePlugin.JpegImageFile):
+        return DIFFERS
+    (_, _, offset, modes), *more = image.tile
+    is_own = type(image).__module__.startswith("PIL.") and "load_read" not in vars(image)
+    is_whole = not (more or offset or image._im is not None) and is_own and not patches.is_patch(type(image).load_read)
+    if not (is_whole and modes == (image.mode, "") and image.mode in MODES and image.layers == len(image.mode)):
+        return f"Pillow decodes this kind of JPEG, in mode {image.mode}"
+    if session.decoded_bytes > MOST_WAITING_BYTES:
+        session.decoded_bytes = 0
+        for core in (each._im for each in _deferred_images(session) if each._im.operations and not each._im.colour):
+            core.settle()
+    assert image.fp
+    image.fp.seek(0)
+    found = jpeg.inspect(bytes(image.fp.read()), "native", exif=False)
+    pixels = found.decode(image.decoderconfig[0] if image.decoderconfig else 1, to_keep=True) if found else None
+    if pixels is None or pixels.shape[:2] != image.size[::-1] or not fits(*image.size):
+        return "the JPEG is damaged or unusual"
+    session.decoded_bytes += pixels.nbytes
+    return Core(image.mode, image.size, pixels)
+
+
+def _to_bytes(theirs: Any) -> Any:
+    def tobytes(image: Any, *arguments: Any, **options: Any) -> bytes:
+        if thread.session and not (arguments or options):
+            image.load()
+            if (
+                type(core := image._im) is Core
+                and core.real is None
+                and (core.mode, core.size) == (image.mode, image.size)
+            ):
+                return core.settle().tobytes()
+        return theirs(image, *arguments, **options)
+
+    return tobytes
+
+
+def _from_bytes(theirs: Any) -> Any:
+    def frombytes(image: Any, data: Any, *arguments: Any, **options: Any) -> None:
+        """`fromarray` ends here, with a new image."""
+        core, mode = image._im, image.mode
+        if thread.session and type(core) is Core and core.colour and not options and type(data) in (bytes, np.ndarray):
+            is_raw = arguments in ((), ("raw", (mode, 0, 1)), ("raw", mode, 0, 1), ("raw", mode), ("raw", (mode,)))
+            is_packed = type(data) is bytes or data.flags.c_contiguous
+            if is_raw and is_packed and memoryview(data).nbytes == len(mode) * image.width * image.height:
+                count_call()
+                return core.become(
+                    Core(mode, image.size, deferred.as_pixels(bytes(memoryview(data)), mode, image.size))
+                )
+        return theirs(image, data, *arguments, **options)
+
+    return frombytes
+
+
+def _fill(theirs: Any) -> Any:
+    def fill(*arguments: Any) -> Any:
+        if thread.session and len(arguments) == 3 and sys._getframe(1).f_globals is vars(Image):
+            mode, (width, height), ink = arguments
+            is_large = type(width) is type(height) is int and width * height >= LEAST_PIXELS and fits(height, width)
+            if (
+                is_large
+                and mode in MODES
+                and "fill" not in deferred.differing
+                and (colour := deferred.colour_of(mode, ink))
+            ):
+                return Core.filled(mode, (width, height), colour)
+        return theirs(*arguments)
+
+    return fill
+
+
+def _blend(theirs: Any) -> Any:
+    def blend(base: Any, image: Any, factor: Any) -> Any:
+        """ImageEnhance blends an image with one colour, with its grey or with a smoothed copy."""
+        is_deferred = type(base) is type(image) is Core and base.takes("blend") and image.takes("blend")
+        if (
+            is_deferred
+            and (base.mode, base.size) == (image.mode, image.size)
+            and type(factor) in (int, float)
+            and abs(factor) < 1e6
+        ):
+            if base.colour is not None:
+                return image.then(LookUp(_blended_levels(theirs, base.colour, factor)))
+            if base.pixels is image.pixels and base.operations[:-1] == image.operations and base.operations:
+                last = base.operations[-1]
+                if last is GREY or last is SMOOTH:
+                    return image.then(
+                        Adjust(ADJUSTMENTS["saturation" if last is GREY else "sharpness"], factor, AS_PILLOW)
+                    )
+        return theirs(real_of(base, OTHER_ARGUMENTS), real_of(image, OTHER_ARGUMENTS), factor)
+
+    return blend
+
+
+def _blended_levels(blend: Any, colour: tuple[int, ...], factor: float) -> bytes:
+    """From Pillow itself."""
+    tables = {level: bytes(blend(Image.core.fill("L", (256, 1), level), _RAMP, factor)) for level in set(colour)}
+    return b"".join(tables[level] for level in colour)
+
+
+_RAMP = Image.frombytes("L", (256, 1), bytes(range(256))).im
+
+
+def _merge(theirs: Any) -> Any:
+    def merge(mode: Any, *bands: Any) -> Any:
+        if mode in ("RGB", "HSV") and len(bands) == 3 and "merge" not in deferred.differing:
+            waiting = [each for each in bands if type(each) is Core and each.real is None]
+            if waiting and all((each.mode, each.size) == ("L", waiting[0].size) for each in bands):
+                planes = np.stack(
+                    [(each if type(each) is Core else Core.around(each)).branch().settle() for each in bands]
+                )
+                return Core(mode, waiting[0].size, planes.transpose(1, 2, 0), (), waiting[0].file)
+        return theirs(mode, *(real_of(each, OTHER_ARGUMENTS) for each in bands))
+
+    return merge
+
+
+LOAD = StandIn(ImageFile.ImageFile, "load", _load)
+TO_BYTES = StandIn(Image.Image, "tobytes", _to_bytes)
+# Without all of these, a deferred core could reach Pillow's C.
+NEEDED = (StandIn(Image.Image, "im", _core), StandIn(Image.core, "blend", _blend), StandIn(Image.core, "merge", _merge))
+STAND_INS = (
+    *NEEDED,
+    TO_BYTES,
+    LOAD,
+    StandIn(Image.Image, "frombytes", _from_bytes),
+    StandIn(Image.core, "fill", _fill),
+)

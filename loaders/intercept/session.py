@@ -1,0 +1,48 @@
+"""What is known while one thread loads one batch."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from functools import cached_property
+from typing import Any
+
+from ..current_session import thread
+from ..pipeline.readers import patches
+from .tally import Tally, fallback_at
+
+
+class OpenedFile:
+    """Shared by all the images that come from it."""
+
+    has_fallen_back = False
+
+
+class Session:
+    def __init__(self, tally: Tally, *, is_alone: bool) -> None:
+        self.tally = tally
+        self.is_alone = is_alone  # no other thread loads, so the global generators may be saved and put back
+        self.images: list[weakref.ref[Any]] = []  # that were given a deferred core
+        self.decoded_bytes = 0  # since those were last settled
+        self.latest: OpenedFile | None = None
+
+    @cached_property
+    def installed(self) -> patches.Installed:
+        return patches.current()
+
+    def open_file(self) -> OpenedFile:
+        self.latest = OpenedFile()
+        self.tally.images += 1
+        return self.latest
+
+    def fall_back(self, file: OpenedFile | None, reason: str, call: str = "") -> None:
+        self.tally.fallbacks[fallback_at(sys._getframe(1), reason, call)] += 1
+        if file and not file.has_fallen_back:
+            file.has_fallen_back = True
+            self.tally.fallen_back += 1
+
+
+def count_call() -> None:
+    """One that our C runs on pixels which it did not decode."""
+    if thread.session:
+        thread.session.tally.other_calls += 1

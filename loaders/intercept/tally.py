@@ -1,0 +1,82 @@
+"""What really ran: how many images were ours from file to tensor, and which calls were left to the libraries."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import NamedTuple
+
+MOST_LISTED = 8
+_PACKAGE = __name__.partition(".")[0]
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+
+
+class Fallback(NamedTuple):
+    line: str  # the user's file and line, or else the nearest library's
+    call: str
+    reason: str
+
+
+@dataclass
+class Tally:
+    batches: int = 0
+    images: int = 0  # read from files
+    fallen_back: int = 0  # those of them on which a library did some of the work
+    other_calls: int = 0  # that our C ran on pixels which it had not decoded
+    fallbacks: Counter[Fallback] = field(default_factory=Counter)
+
+    def add(self, other: Tally) -> None:
+        self.batches += other.batches
+        self.images += other.images
+        self.fallen_back += other.fallen_back
+        self.other_calls += other.other_calls
+        self.fallbacks.update(other.fallbacks)
+
+    def lines(self) -> list[str]:
+        lines = []
+        if self.images:
+            share = 100 * (self.images - self.fallen_back) // self.images
+            lines.append(f"{share}% of {_count(self.images, 'image')} went from file to tensor in our C.")
+        elif self.other_calls:
+            lines.append(
+                f"No image file was decoded. Our C ran {_count(self.other_calls, 'call')} on pixels from other code."
+            )
+        if not lines:
+            lines.append(
+                f"Our C had nothing to do in {_count(self.batches, 'batch', 'es')}, and the code ran as it is."
+            )
+        for (line, call, reason), count in self.fallbacks.most_common(MOST_LISTED):
+            lines.append(f"  {line}: {call}, {_count(count, 'time')}: {reason}.")
+        if (rest := len(self.fallbacks) - MOST_LISTED) > 0:
+            lines.append(f"  {_count(rest, 'rarer call')} fell back too.")
+        return lines
+
+
+def fallback_at(frame: FrameType | None, reason: str, call: str = "") -> Fallback:
+    """Without `call`, it is named for the function of Pillow's that other code has called."""
+    name = "Image.im"
+    while frame and (module := str(frame.f_globals.get("__name__"))).startswith(("PIL.", f"{_PACKAGE}.intercept.")):
+        name = f"{module[4:]}.{frame.f_code.co_name}" if module.startswith("PIL.") else name
+        frame = frame.f_back
+    return Fallback(user_line(frame), call or name, reason)
+
+
+def user_line(frame: FrameType | None) -> str:
+    """The nearest that is in no installed package. Within a batch, the search stops at the loader."""
+    nearest = None
+    while frame:
+        module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+        if module == f"{_PACKAGE}.intercept.interception":
+            break
+        if not module.startswith((f"{_PACKAGE}.", "_loaderbench_")):
+            if not (file.startswith((_STANDARD, "<frozen")) or "-packages" in file):
+                return f"{os.path.basename(file)}:{frame.f_lineno}"
+            nearest = nearest or f"{module}, line {frame.f_lineno}"
+        frame = frame.f_back
+    return nearest or "The loader"
+
+
+def _count(number: int, noun: str, ending: str = "s") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else ending}"

@@ -1,0 +1,134 @@
+"""`loaders.install()` and `python -m loaders` reach torch's own class."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import timm.data
+import torch
+from torch.utils import data as td
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+import loaders
+from loaders import seeds
+from loaders.dataloader import install
+
+
+@pytest.fixture
+def installed():
+    def run(make):
+        """Two epochs with us, which must be those without us. Gives the summary."""
+        found = []
+        for is_installed in (False, True):
+            seeds.seed_globals(1)
+            loaders.install() if is_installed else None
+            loader = make()
+            before = type(loader), loader.dataset, loader.collate_fn, loader.worker_init_fn
+            found.append(torch.cat([batch[0] for _ in range(2) for batch in loader]))
+            assert (type(loader), loader.dataset, loader.collate_fn, loader.worker_init_fn) == before
+            getattr(getattr(loader, "iterator", loader._iterator), "_shutdown_workers", list)()
+        assert torch.equal(*found)
+        return "\n".join(install.summary())
+
+    install._tallies.clear()
+    yield run
+    loaders.uninstall()
+
+
+def crops():
+    return T.Compose([T.RandomResizedCrop(16), T.ToTensor()])
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str)
+def test_torchs_own_loader_gives_its_batches_from_our_c(installed, photos, options):
+    text = installed(lambda: td.DataLoader(ImageFolder(photos, crops()), 4, shuffle=True, **options))
+    assert text.startswith("ImageFolder at test_install.py:") and "100% of 42 images" in text
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_timms_loaders_are_reached(installed, photos, repeats):
+    def make():
+        options = {"num_workers": 1, "use_prefetcher": False, "use_multi_epochs_loader": repeats}
+        return timm.data.create_loader(
+            timm.data.ImageDataset(str(photos)), 16, 4, True, auto_augment="rand-m9", **options
+        )
+
+    assert "100% of 40 images" in installed(make)
+
+
+def test_uninstall_puts_torchs_iterator_back_and_both_may_be_repeated():
+    before = td.DataLoader._get_iterator
+    loaders.install(), loaders.install()
+    assert type(iter(td.DataLoader([1]))).__module__.startswith("loaders")
+    next(iter(ours := loaders.DataLoader([1, 2])))
+    assert ours.state_dict()["position"]["taken"] == 1
+    loaders.uninstall(), loaders.uninstall()
+    assert td.DataLoader._get_iterator is before
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(source, *arguments, python=()):
+        (tmp_path / "job").mkdir(exist_ok=True)
+        (tmp_path / "job/train.py").write_text(textwrap.dedent(source))
+        words = [sys.executable, *python, "-m", "loaders", *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        return subprocess.run(
+            words, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=110, check=False
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("how", [["job/train.py"], ["-m", "job.train"]])
+def test_a_script_runs_as_python_would_run_it(command, tmp_path, how):
+    source = """
+        import os, sys
+        print(__name__, sys.argv[1:], os.path.basename(sys.path[0]), "torch" in sys.modules, sys.flags.optimize)
+        sys.exit(7)
+    """
+    done = command(source, "--quiet", *how, "--quiet", "a b", python=["-O"])
+    folder = "job" if len(how) == 1 else tmp_path.name
+    assert (done.returncode, done.stdout, done.stderr) == (7, f"__main__ ['--quiet', 'a b'] {folder} False 1\n", "")
+    assert "No DataLoader was used" in command("", *how).stderr
+
+
+@pytest.mark.parametrize("arguments", [[], ["-m"], ["--fast", "job/train.py"]])
+def test_a_wrong_command_gets_the_usage(command, arguments):
+    done = command("", *arguments)
+    assert done.returncode == 2 and "usage: python -m loaders" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_own_loaders", [False, True])
+def test_it_reaches_a_spawned_rank_and_its_spawned_workers_and_reports(command, photos, tmp_path, has_own_loaders):
+    (tmp_path / "job").mkdir()
+    if has_own_loaders:
+        (tmp_path / "job/loaders.py").write_text("OWN = True")
+    source = f"""
+        import glob, sys, torch
+        from PIL import Image
+        from torchvision.transforms.functional import pil_to_tensor
+
+        class Photos:
+            paths = sorted(glob.glob(sys.argv[1] + "/*/*.jpg"))
+            def __len__(self):
+                return len(self.paths)
+            def __getitem__(self, index):
+                return pil_to_tensor(Image.open(self.paths[index]).resize((8, 8)))
+
+        def train(rank):
+            batches = torch.cat(list(torch.utils.data.DataLoader(Photos(), 4, num_workers=1)))
+            assert torch.equal(batches, torch.stack([Photos()[index] for index in range(21)]))
+            import loaders
+            assert hasattr(loaders, "OWN") == {has_own_loaders}
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train)
+    """
+    done = command(source, "job/train.py", photos)
+    assert done.returncode == 0, done.stderr
+    assert "loaders: Photos at train.py:14: 100% of 21 images went from file to tensor in our C." in done.stderr
