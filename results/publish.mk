@@ -18,7 +18,7 @@ RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,threads,tuned-dataloader
 RUNS = imagenet camera caches yolov8n ofa-tiny pillow-simd
 
 # Files in tests/benchmarks, without their "test_".
-BENCHMARKS = dataloader containers decoder detection first_pass profile harness serial draft scale
+BENCHMARKS = dataloader jobs containers decoder detection first_pass profile harness serial draft scale
 
 RECIPES = timm resnet simclr dino
 RECIPE_ROWS = imagefolder,threads,pipeline,tuned-dataloader,albumentations,dali
@@ -26,9 +26,9 @@ RECIPE_ROWS = imagefolder,threads,pipeline,tuned-dataloader,albumentations,dali
 RECIPE_dino = --images 96
 
 .NOTPARALLEL:
-.PHONY: publish publish-recipes publish-benchmarks
+.PHONY: publish publish-jobs publish-recipes publish-benchmarks
 
-publish: $(addprefix publish-,$(RUNS)) publish-recipes publish-benchmarks ## Repeat the published runs, on the photos under SAMPLES
+publish: $(addprefix publish-,$(RUNS)) publish-jobs publish-recipes publish-benchmarks ## Repeat the published runs, on the photos under SAMPLES
 
 publish-pillow-simd: BIN = .venv-simd/bin
 publish-pillow-simd: .venv-simd/.ready
@@ -36,6 +36,10 @@ publish-pillow-simd: .venv-simd/.ready
 publish-%: $(VENV)/.peers
 	rm -rf "$(PUBLISHED)/$*"
 	$(BIN)/loaderbench run --device "$$DEVICE" --size 256 --batch-size 16 $(RUN_$*) --out "$(PUBLISHED)/$*"
+
+publish-jobs: $(VENV)/.dev
+	rm -rf "$(PUBLISHED)/jobs"
+	$(BIN)/loaderbench jobs $(PHOTOS) $(ARGS) --out "$(PUBLISHED)/jobs"
 
 publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time the four training recipes, and print one table
 	@$(BIN)/python -m bench.reports.recipe_table $(foreach each,$(RECIPES),"$(PUBLISHED)/recipe-$(each)")

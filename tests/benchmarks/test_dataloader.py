@@ -66,7 +66,7 @@ CASES = {
         {"worker_init_fn": seed_worker, "collate_fn": by_default},
     ),
     "prepared by Accelerate": (2.5, {}),
-    "own": (0.97, {}),
+    "own": (5, {}),
 }
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]

@@ -25,7 +25,7 @@ import select, sys, time, loaders
 batch_size, crops, *paths = sys.argv[1:]
 augment = loaders.Augment(crop_scale=(0.08, 1), flip=True) if crops == "True" else None
 data = loaders.ImageDataset(paths * (100_000 // len(paths)), loaders.Preprocess(256), augment=augment)
-batches = iter(loaders.create("threads", data, batch_size=int(batch_size), num_workers=1))
+batches = iter(loaders.create("threads", data, batch_size=int(batch_size), num_workers=16))
 next(batches)
 print(flush=True)
 start, images = time.perf_counter(), 0
@@ -42,9 +42,12 @@ def report(benchmark, serial):
 
 
 @pytest.mark.parametrize("crops", [False, True])
-@pytest.mark.parametrize("batch_size", [16, 128])
+@pytest.mark.parametrize("batch_size", [16, 256])
 def test_serial_part_of_threads(benchmark, photos, tmp_path, batch_size, crops):
-    """With one worker, how often py-spy finds the GIL held, by any thread. A sample that it fails to read counts."""
+    """With 16 workers, whose pieces are as small as on many cores: how often py-spy finds the GIL held.
+
+    A sample that it fails to read counts.
+    """
     command = [sys.executable, "-c", FOR_EVER, str(batch_size), str(crops), *photos]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         child.stdout.readline()
@@ -57,9 +60,9 @@ def test_serial_part_of_threads(benchmark, photos, tmp_path, batch_size, crops):
     report(benchmark, held / rate)
 
 
-@pytest.mark.parametrize("batch_size", [16, 128])
+@pytest.mark.parametrize("batch_size", [16, 256])
 def test_serial_part_of_pipeline(benchmark, photos, batch_size):
-    """All CPU time of the parent process. Workers share nothing."""
+    """All CPU time of the parent process, with 16 workers, among which it splits each batch."""
     dataset = loaders.ImageDataset(Workload(tuple(photos)).epoch(IMAGES), loaders.Preprocess(256))
 
     def seconds():
@@ -67,5 +70,5 @@ def test_serial_part_of_pipeline(benchmark, photos, batch_size):
         assert sum(len(batch.images) for batch in loader) == IMAGES
         return (time.process_time() - start) / IMAGES
 
-    with loaders.create("pipeline", dataset, batch_size=batch_size, num_workers=1) as loader:
+    with loaders.create("pipeline", dataset, batch_size=batch_size, num_workers=16) as loader:
         report(benchmark, median(benchmark.pedantic(lambda: [seconds() for _ in range(ROUNDS)])))
