@@ -48,7 +48,7 @@ def add(profile: Profile, loaders: list[Watched], logs: Path, copies: Copies) ->
             ours=facts[id(entry)]["ours"],
             plain=facts[id(entry)]["plain"],
             step_seconds=entry.model.seconds if limiting else None,
-            restarts_matter=limits.restarts_matter(profile, entry),
+            restarts_matter=limits.restarts_matter(profile, entry) and not facts[id(entry)].get("is_rebuilt"),
         )
         apply(entry, _ask(request, facts[id(entry)]["python"], logs / f"{key}.answer"), cpus)
 
@@ -72,7 +72,13 @@ def apply(entry: Entry, answer: Answer, cpus: float) -> None:
         before, after = edit.rewritten(entry, trial.changes)
         rate = gain * entry.images_per_second
         entry.advice = Advice(
-            changes=trial.changes, gain=gain, images_per_second=rate, capped=trial.capped, before=before, after=after
+            changes=trial.changes,
+            gain=gain,
+            images_per_second=rate,
+            capped=trial.capped,
+            same_batches=trial.same_batches,
+            before=before,
+            after=after,
         )
 
 
@@ -91,6 +97,7 @@ def _trial(entry: Entry, cpus: float, now: Candidate, candidate: Candidate) -> T
         gain=middle.gain,
         gains=[each.gain for each in predictions],
         capped=middle.capped,
+        same_batches=candidate.same_batches,
     )
 
 

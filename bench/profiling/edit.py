@@ -5,20 +5,21 @@ from __future__ import annotations
 import ast
 import json
 import os
+import re
 import tokenize
 
 from .hooks.harmless import HIDDEN
 from .schema import Entry
-from .trials.request import COMPILE, DROP_IN, STRATEGY, Changes
+from .trials.request import DROP_IN, STRATEGY, Changes
 
-TORCHS = "torch.utils.data.dataloader.DataLoader"
 POSITIONS_BEFORE_WORKERS = 5
 NAMED_BY_TEXT = ("name", "decoder", "device", "multiprocessing_context", "on_error", "pin_memory_device", "shard")
 
 
 def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, None]:
     """None where the edit is not on that line, or where it can't be told from the line alone."""
-    if entry.library or COMPILE in changes or STRATEGY in changes or (DROP_IN in changes and entry.type != TORCHS):
+    options = {name: value for name, value in changes.items() if name != DROP_IN}
+    if entry.library or STRATEGY in changes or not options:
         return None, None
     try:
         with tokenize.open(entry.file) as file:
@@ -34,14 +35,12 @@ def rewritten(entry: Entry, changes: Changes) -> tuple[str, str] | tuple[None, N
     ]
     if len(calls) != 1:
         return None, None
-    call, options = calls[0], {name: value for name, value in changes.items() if name != DROP_IN}
+    call = calls[0]
     unpacks = any(isinstance(each, ast.Starred) for each in call.args) or any(not each.arg for each in call.keywords)
-    if options and (unpacks or len(call.args) > POSITIONS_BEFORE_WORKERS):
+    if unpacks or len(call.args) > POSITIONS_BEFORE_WORKERS:
         return None, None
     _hide_texts(call)
     before = ast.unparse(call)
-    if DROP_IN in changes:
-        call.func = ast.Attribute(ast.Name("loaders"), "DataLoader")
     keywords = {each.arg: each for each in call.keywords}
     for name, value in options.items():
         if name in keywords:
@@ -61,10 +60,9 @@ def _hide_texts(call: ast.Call) -> None:
             node.value = text if node in choices or os.path.exists(text) else HIDDEN
 
 
-def in_words(entry: Entry, changes: Changes) -> str:
+def in_words(changes: Changes) -> str:
     words = {
-        DROP_IN: "use loaders.DataLoader" if entry.type == TORCHS else "derive its class from loaders.DataLoader",
-        COMPILE: "give the data set loaders.compile(transform)",
+        DROP_IN: "run the script with python -m loaders",
         STRATEGY: f'use the loader "{changes.get(STRATEGY)}"',
     }
     options = [
@@ -74,3 +72,10 @@ def in_words(entry: Entry, changes: Changes) -> str:
     ]
     edits = [words[name] for name in changes if name in words] + [f"set {' and '.join(options)}"] * bool(options)
     return ", and ".join(edits)
+
+
+def under_loaders(command: list[str]) -> str | None:
+    """The job's command with `-m loaders` in it, where its script or module is plain to see."""
+    is_launcher = re.fullmatch(r"(python[\d.t]*|torchrun)(\.exe)?", os.path.basename(command[0]))
+    at = next((at for at, word in enumerate(command) if at and (word == "-m" or word.endswith(".py"))), None)
+    return " ".join([*command[:at], "-m", "loaders", *command[at:]]) if is_launcher and at else None

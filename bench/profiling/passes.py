@@ -73,6 +73,8 @@ def read(logs: Path, start: float, end: float) -> tuple[list[Watched], list[str]
         for event in events:
             if event["event"] == "background":
                 loaders[event["loader"]].background = True
+            elif event["event"] == "rebuilt":  # so its workers could not persist
+                loaders[event["loader"]].facts["is_rebuilt"] = True
             elif event["event"] == "device":
                 for each in loaders.values():
                     each.device = event

@@ -8,7 +8,7 @@ from ..reports.document import Document, Table, figure, percent
 from . import edit, limits
 from .limits import leaders
 from .schema import Device, Entry, Profile
-from .trials.request import COMPILE, DROP_IN
+from .trials.request import DROP_IN
 
 MOST_EPOCHS = 30
 MOST_ROWS = 32
@@ -102,15 +102,14 @@ def _verdict(profile: Profile) -> tuple[list[str], list[str]]:
             lines.append("The model and the workers share cores, so the workers slow it down without making it wait.")
     elif not lines:
         lines.append(f"No loader gave {limits.LEAST_BATCHES} batches, which is too few to judge.")
-    return lines, _edits(limiting)
+    return lines, _edits(profile, limiting)
 
 
-def _edits(entries: list[Entry]) -> list[str]:
-    edits = [(entry.name, entry.advice) for entry in entries if entry.advice and entry.advice.after]
-    imports = ["+ import loaders"] * any(DROP_IN in advice.changes for _, advice in edits)
-    return imports + [
-        line for name, advice in edits for line in (f"# {name}", f"- {advice.before}", f"+ {advice.after}")
-    ]
+def _edits(profile: Profile, entries: list[Entry]) -> list[str]:
+    advised = [(entry.name, entry.advice) for entry in entries if entry.advice]
+    command = any(DROP_IN in advice.changes for _, advice in advised) and edit.under_loaders(profile.command)
+    edits = [(f"# {name}", f"- {advice.before}", f"+ {advice.after}") for name, advice in advised if advice.after]
+    return ([command] if command else []) + [line for lines in edits for line in lines]
 
 
 def _finding(profile: Profile, entry: Entry) -> str:
@@ -154,10 +153,16 @@ def _next_step(entry: Entry) -> list[str]:
         reached = advice.images_per_second >= NEAR_CEILING * _ceiling(entry)
         limit = f", at which the model {'is' if reached else 'and the first batch of an epoch are'} the limit"
     text = (
-        f"At {entry.name}, {edit.in_words(entry, advice.changes)}. Expect {advice.gain:.2f} times the speed, "
+        f"For {entry.name}, {edit.in_words(advice.changes)}. Expect {advice.gain:.2f} times the speed, "
         f"{figure(advice.images_per_second)} img/s{limit}."
     )
-    if entry.library and set(advice.changes) != {COMPILE}:
+    if DROP_IN in advice.changes:
+        text += (
+            " From one seed, the batches that we compared were the same, bit for bit."
+            if advice.same_batches
+            else " The batches could not be compared, since a seed does not repeat them under torch either."
+        )
+    if entry.library and set(advice.changes) != {DROP_IN}:
         text += f" The loader is built in {entry.library}, so you may have to build it yourself."
     return [text]
 
@@ -181,7 +186,7 @@ def _details(profile: Profile, entry: Entry) -> list[Table]:
     if entry.trials:
         rows = [
             [
-                edit.in_words(entry, trial.changes) or "as it is",
+                edit.in_words(trial.changes) or "as it is",
                 figure(trial.loader_images_per_second),
                 figure(trial.images_per_second),
                 f"{trial.gain:.2f} ({trial.gains[0]:.2f} to {trial.gains[-1]:.2f})" if trial.gain else "failed",

@@ -52,6 +52,7 @@ class Trial(BaseModel):
     images_per_second: float | None = None
     gain: float | None = None
     gains: list[float] = []  # by round
+    same_batches: bool | None = None
     capped: bool = False
     error: str | None = None
 
@@ -61,6 +62,7 @@ class Advice(BaseModel):
     gain: float
     images_per_second: float
     capped: bool
+    same_batches: bool | None = None
     before: str | None = None
     after: str | None = None
 

@@ -49,6 +49,11 @@ class Trainer(DetectionTrainer):
 
     def get_dataset(self) -> dict[str, Any]:
         """The yaml is read as DetectionDataset reads it, so its `download` is never run."""
+        if self.args.task != "detect":
+            raise ValueError(
+                f'bench.yolo.Trainer trains only detectors, and the task is "{self.args.task}". '
+                "Leave out trainer=, and run the script with python -m loaders."
+            )
         file = str(self.args.data)
         if os.path.isdir(file):
             file = str(_data.find_dataset_yaml(Path(file)))

@@ -163,6 +163,8 @@ class Recorder:
         if key not in self._watched:
             self._watched[key] = Watched(len(self._watched))
             self._announce(loader, made.origin, key, settings)
+        else:
+            self._log.event("rebuilt", loader=self._watched[key].number)
         self._watched[key].joined = perf_counter()
         return self._watched[key]
 
@@ -171,6 +173,10 @@ class Recorder:
         joined = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank = torch.distributed.get_rank() if joined else os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0
         classes = type(loader).__mro__
+        iterate = getattr(type(loader), "_get_iterator", None)
+        is_installed = getattr(iterate, "__module__", "").endswith(
+            ("loaders.dataloader.install", "_loaderbench_startup")
+        )
         self._log.event(
             "loader",
             loader=self._watched[key].number,
@@ -182,8 +188,9 @@ class Recorder:
             line=origin.line,
             library=origin.library,
             type=f"{classes[0].__module__}.{classes[0].__qualname__}",
-            plain=origin.plain,
-            ours=type(getattr(loader, "dataset", None)).__module__.startswith("loaders.dataloader")
+            plain=origin.plain and not is_installed,
+            ours=is_installed
+            or type(getattr(loader, "dataset", None)).__module__.startswith("loaders.dataloader")
             or any(each.__module__.partition(".")[0] == "loaders" and hasattr(each, "state_dict") for each in classes),
             threads=torch.get_num_threads(),
             **settings,

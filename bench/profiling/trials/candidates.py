@@ -13,12 +13,16 @@ from typing import Any
 
 import psutil
 
+from loaders.internals import seed_globals
+
+from ...measure.batch_digest import digest_of
 from ...system.outside_load import OutsideLoad
 from ..hooks import harmless
 from .replica import Replica
-from .request import COMPILE, DROP_IN, STRATEGY, Candidate, Changes, Timing
+from .request import DROP_IN, STRATEGY, Candidate, Changes, Timing
 
 ROUNDS = 3
+COMPARED_BATCHES = 3
 PASS_SECONDS = 0.7
 MOST_WORKERS = 32
 SPARE = 1.5  # workers beyond those that would just keep up with the model
@@ -38,14 +42,12 @@ def choose(replica: Replica, sample_seconds: float, cpu_share: float) -> list[Ca
     more: Changes = {"num_workers": workers} if may_add else {}
 
     faster: Changes = {}
-    if not replica.is_native():
-        faster = {COMPILE: True} if replica.can_compile() else {}
-    elif settings.get("name") in ("baseline", "prefetch"):
+    if "name" not in settings:
+        faster = {} if request.ours else {DROP_IN: True}
+    elif settings["name"] in ("baseline", "prefetch") and replica.is_native():
         faster = {STRATEGY: "threads"}
         if settings["decoder"] != "native":
             faster["decoder"] = "native"
-    elif not request.ours:
-        faster = {DROP_IN: True}
     options = [{}, faster, more, faster | more]
     if request.restarts_matter and not settings["persistent_workers"] and settings["num_workers"]:
         options += [{"persistent_workers": True}, faster | more | {"persistent_workers": True}]
@@ -63,17 +65,22 @@ def choose(replica: Replica, sample_seconds: float, cpu_share: float) -> list[Ca
 def rounds(replica: Replica, candidates: list[Candidate], sample_seconds: float) -> Iterator[None]:
     """Fills in the candidates, which take turns so that a noisy moment hurts them alike. Yields after each round."""
     batch_size = replica.request.batch_size if replica.collated else 1
+    _compare_batches(replica, [each for each in candidates if DROP_IN in each.changes], batch_size)
     built: dict[int, tuple[Any, list[int]]] = {}
     for _ in range(ROUNDS):
         for at, candidate in enumerate(candidates):
             if candidate.error:
                 continue
             side_by_side = max(1, candidate.num_workers)
-            period = candidate.rounds[-1].period if candidate.rounds else sample_seconds * batch_size / side_by_side
+            period = (
+                candidate.rounds[-1].period
+                if candidate.rounds
+                else sample_seconds * replica.request.batch_size / side_by_side
+            )
             batches = side_by_side * min(500, max(3, math.ceil(PASS_SECONDS / max(period * side_by_side, 1e-6))))
             try:
                 if at not in built:
-                    indices = [0]
+                    indices = [0] * batch_size  # a collate_fn may need a whole batch
                     built[at] = replica.loader(candidate.changes, indices), indices
                     candidate.start_up = _time(built[at][0], 0, 1).first
                 loader, indices = built[at]
@@ -83,6 +90,27 @@ def rounds(replica: Replica, candidates: list[Candidate], sample_seconds: float)
             except Exception as error:
                 candidate.error = harmless.error(error)
         yield
+
+
+def _compare_batches(replica: Replica, candidates: list[Candidate], batch_size: int) -> None:
+    indices = random.choices(range(replica.size or 1), k=COMPARED_BATCHES * batch_size)
+
+    def digests(changes: Changes) -> list[bytes]:
+        seed_globals(0)
+        loader = replica.loader(changes | {"persistent_workers": False, "in_order": True}, indices, replica.dataset())
+        return list(map(digest_of, islice(loader, COMPARED_BATCHES)))
+
+    with suppress(Exception):  # the timing meets the same error, and reports it
+        if not candidates:
+            return
+        theirs = digests({})
+        is_same = digests({DROP_IN: True}) == theirs
+        if is_same or digests({}) == theirs:
+            for each in candidates:
+                each.same_batches, each.error = (
+                    is_same,
+                    None if is_same else "it gave other batches than the job's loader",
+                )
 
 
 def _time(loader: Any, side_by_side: int, batches: int) -> Timing:

@@ -5,9 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import sys
-import warnings
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import torch
@@ -17,7 +14,7 @@ import loaders
 from loaders.internals import FastPath
 
 from ..hooks import FOLDER
-from .request import COMPILE, DROP_IN, STRATEGY, Changes, Request
+from .request import DROP_IN, STRATEGY, Changes, Request
 
 # The copy is alone, and must not look for the job's other ranks.
 LEFT_OUT = (FOLDER, "PYTHONPATH", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -48,9 +45,7 @@ class Replica:
         """Each epoch loads `indices` as they then stand."""
         settings = self.settings | {name: value for name, value in changes.items() if name in self.settings}
         if dataset is None:
-            dataset = self._shared if settings["num_workers"] and COMPILE not in changes else self.dataset()
-        if COMPILE in changes:
-            compile_transforms(dataset)
+            dataset = self._shared if settings["num_workers"] else self.dataset()
         if "name" in settings:
             name = changes.get(STRATEGY, settings["name"])
             del settings["name"]
@@ -58,7 +53,7 @@ class Replica:
         if not settings["num_workers"]:
             settings |= {"prefetch_factor": None, "persistent_workers": False}
         kind = loaders.DataLoader if self.request.ours or DROP_IN in changes else DataLoader
-        if self.request.plain:
+        if self.request.plain and DROP_IN not in changes:
             kind, dataset = DataLoader, kind(dataset).dataset
         batch_size = self.request.batch_size if self.collated else None
         return kind(dataset, batch_size, sampler=None if self.size is None else indices, **settings)
@@ -74,44 +69,11 @@ class Replica:
             for each in datasets
         )
 
-    def can_compile(self) -> bool:
-        """Whether `loaders.compile` takes over the data set's transform, and its samples keep their form."""
-        if self.size is None:
-            return False
-        plain, compiled = self.dataset(), self.dataset()
-        indices = range(0, self.size, max(1, self.size // 4))
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", "A compiled transform starts from RGB")
-                if not compile_transforms(compiled):
-                    return False
-                return all(list(_forms(plain[at])) == list(_forms(compiled[at])) for at in islice(indices, 4))
-        except Exception:
-            return False
-
     def _parts(self) -> dict[str, Any]:
         with open(self.request.snapshot, "rb", closefd=False) as file:
             file.seek(self._offset)
             return dict(pickle.load(file))
 
 
-def compile_transforms(dataset: Any) -> bool:
-    """Whether it found a `transform` attribute that is wholly native."""
-    while not hasattr(dataset, "transform") and hasattr(dataset, "dataset"):
-        dataset = dataset.dataset
-    if isinstance(dataset, torch.utils.data.ConcatDataset):
-        return all([compile_transforms(each) for each in dataset.datasets])  # noqa: C419  (every one is to run)
-    transform = getattr(dataset, "transform", None)
-    if not callable(transform) or _is_compiled(transform):
-        return False
-    dataset.transform = loaders.compile(transform)
-    return bool(dataset.transform.native)
-
-
 def _is_compiled(transform: Any) -> bool:
     return type(transform).__module__.startswith("loaders.")
-
-
-def _forms(sample: Any) -> Iterator[Any]:
-    for leaf in torch.utils._pytree.tree_leaves(sample):
-        yield type(leaf), getattr(leaf, "shape", None), getattr(leaf, "dtype", None)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 Changes = dict[str, int | str | bool]
 # The changes that are not DataLoader's own arguments.
-DROP_IN, COMPILE, STRATEGY = "drop_in", "compile", "strategy"
+DROP_IN, STRATEGY = "drop_in", "strategy"
 
 
 class Request(BaseModel):
@@ -37,6 +37,7 @@ class Candidate(BaseModel):
     persistent: bool
     start_up: float = 0.0  # until the very first sample, which persistent workers pay only once
     rounds: list[Timing] = []
+    same_batches: bool | None = None  # as the job's own loader gives. None if not even that repeats them
     error: str | None = None
 
 

@@ -23,6 +23,7 @@ from torch.utils.data import default_collate
 
 from loaders.internals import layers
 
+from ..hooks.counting import images_in
 from .replica import Replica
 
 SECONDS = 1.0
@@ -101,7 +102,7 @@ def _by_stage(replica: Replica) -> dict[str, float]:
             if not (samples := watches.run(REST, next, batches, None)):
                 break
             watches.run(COLLATE, collate, samples if replica.collated else samples[0])
-            count += batch_size
+            count += batch_size if replica.collated else images_in(samples[0], None, False)
     order = dict.fromkeys([READ, DECODE, BOTH, *steps, REST, COLLATE])
     return {name: watches.seconds[name] / max(1, count) for name in order if name in watches.seconds}
 

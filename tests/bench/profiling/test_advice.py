@@ -67,7 +67,7 @@ def test_under_accelerate_a_loader_keeps_its_line_and_ours_is_not_advised_again(
     assert ours["trials"] and not any("drop_in" in trial["changes"] or trial["error"] for trial in ours["trials"])
 
 
-def test_a_users_own_data_set_is_tried_with_compile_and_one_that_cannot_be_copied_says_why(workspace):
+def test_a_users_own_data_set_is_tried_with_the_drop_in_and_one_that_cannot_be_copied_says_why(workspace):
     workspace.add_photos(2)
     job = """
     class Own(Dataset):
@@ -78,12 +78,38 @@ def test_a_users_own_data_set_is_tried_with_compile_and_one_that_cannot_be_copie
         def __getitem__(self, index):
             return self.transform(slow(Image.open("photos/0/0.jpg").convert("RGB")))
 
-    list(DataLoader(Own(), batch_size=4, collate_fn=lambda samples: torch.stack(samples)))
+    def in_pairs(samples):
+        assert len(samples) % 2 == 0  # as timm's FastCollateMixup does
+        return torch.stack(samples)
+
+    list(DataLoader(Own(), batch_size=4, collate_fn=in_pairs))
     list(DataLoader(Own(threading.Lock()), batch_size=4))
     """
     result = workspace.run(HEAD + job)
     own, locked = result.loaders
-    assert [trial["changes"] for trial in own["trials"]][:2] == [{}, {"compile": True}]
+    assert [trial["changes"] for trial in own["trials"]][:2] == [{}, {"drop_in": True}]
+    assert own["trials"][1]["same_batches"]
     assert not any(trial["error"] for trial in own["trials"])
     assert not locked["trials"] and not locked["advice"]
     assert "could not be copied out of the job (TypeError: cannot pickle '_thread.lock' object)" in result.stderr
+
+
+def test_a_loader_that_is_built_for_each_epoch_is_not_told_to_keep_its_workers(workspace):
+    job = """
+    for epoch in range(4):
+        list(DataLoader(range(40), batch_size=4, num_workers=1, worker_init_fn=lambda _: time.sleep(0.1)))
+    """
+    (entry,) = workspace.run(HEAD + job).loaders
+    assert entry["trials"] and not any("persistent_workers" in trial["changes"] for trial in entry["trials"])
+
+
+def test_a_data_set_that_makes_its_own_batches_is_timed_for_each_image(workspace):
+    job = """
+    class Batches(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return (slow(torch.zeros(100, 3, 2, 2)) for _ in range(20))
+
+    list(DataLoader(Batches(), batch_size=None))
+    """
+    (entry,) = workspace.run(HEAD + job).loaders
+    assert 0.01 / 100 <= sum(entry["stages"].values()) < 0.01

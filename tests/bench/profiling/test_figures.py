@@ -9,7 +9,7 @@ from bench.profiling.hooks.log import ITER, NEXT, Log
 from bench.profiling.job import Run, Settings
 from bench.profiling.trials.request import DROP_IN, Answer, Candidate, Timing
 
-FACTS = {"pid": 2, "rank": 0, "file": "a.py", "library": None, "type": edit.TORCHS, "dataset": "D", "dataset_size": 9}
+FACTS = {"pid": 2, "rank": 0, "file": "a.py", "library": None, "type": "DataLoader", "dataset": "D", "dataset_size": 9}
 
 
 class Job:
@@ -256,7 +256,7 @@ def test_the_gain_is_the_measured_one_capped_by_the_model(job, workers, wait, no
     given = profile.loaders[0].advice
     assert (given.gain, given.images_per_second) == pytest.approx((gain, 100 * gain), rel=0.02)
     assert given.capped == capped
-    assert "use loaders.DataLoader" in verdict(profile) and "unsure" not in verdict(profile)
+    assert "python -m loaders" in verdict(profile) and "unsure" not in verdict(profile)
 
 
 def test_a_model_on_the_cpu_takes_its_share_of_the_cores(job):
@@ -284,8 +284,8 @@ def test_advice_that_stays_well_below_the_model_says_why(job):
     job.epoch(0, 0.075, 0.025, first=2.5)
     profile, changes = job.profile(), {DROP_IN: True, "num_workers": 3, "prefetch_factor": 4}
     advice.apply(profile.loaders[0], answer(({}, 2, [0.1] * 3), (changes, 3, [0.001] * 3)), 2)
-    assert "use loaders.DataLoader, and set num_workers=3 and prefetch_factor=4." in verdict(profile)
-    assert verdict(profile).endswith("at which the model and the first batch of an epoch are the limit.")
+    assert "run the script with python -m loaders, and set num_workers=3 and prefetch_factor=4." in verdict(profile)
+    assert "at which the model and the first batch of an epoch are the limit." in verdict(profile)
 
 
 def test_the_smaller_edit_wins_a_near_tie_and_noise_wins_nothing(job):
@@ -328,17 +328,17 @@ def test_trials_on_a_busy_machine_make_the_advice_unsure(job):
 @pytest.mark.parametrize(
     ("source", "after"),
     [
-        ("a = data.DataLoader(\n  d, num_workers=n,\n)", "loaders.DataLoader(d, num_workers=4)"),
-        ("\ufeffa = DataLoader(Folder(x), 8)\r\n", "loaders.DataLoader(Folder(x), 8, num_workers=4)"),
+        ("a = data.DataLoader(\n  d, num_workers=n,\n)", "data.DataLoader(d, num_workers=4)"),
+        ("\ufeffa = DataLoader(Folder(x), 8)\r\n", "DataLoader(Folder(x), 8, num_workers=4)"),
         (
             "a = DataLoader(Web('.', f'http://bob:{x}s3@h', key=b'k'))",
-            "loaders.DataLoader(Web('.', f'***{x}***', key='***'), num_workers=4)",
+            "DataLoader(Web('.', f'***{x}***', key='***'), num_workers=4)",
         ),
         (
             "a = DataLoader(d, multiprocessing_context='spawn')",
-            "loaders.DataLoader(d, multiprocessing_context='spawn', num_workers=4)",
+            "DataLoader(d, multiprocessing_context='spawn', num_workers=4)",
         ),
-        ("a = DataLoader(sets['train'], cfg['bs'])", "loaders.DataLoader(sets['train'], cfg['bs'], num_workers=4)"),
+        ("a = DataLoader(sets['train'], cfg['bs'])", "DataLoader(sets['train'], cfg['bs'], num_workers=4)"),
         ("a = DataLoader(d, **options)", None),
         ("a = DataLoader(d), DataLoader(e)", None),
         ("a = (", None),
@@ -362,3 +362,15 @@ def test_workers_are_blamed_only_for_slowing_the_part_of_a_step_that_computes(jo
         job.call(iterator, 0.04, step, computes=0.006 / step)
     job.call(iterator, 0, images=-1)
     assert job.profile().loaders[0].model.seconds == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("command", "advised"),
+    [
+        ("python3.12 -u train.py --lr ***", "python3.12 -u -m loaders train.py --lr ***"),
+        ("torchrun --nproc-per-node 2 -m my.train", "torchrun --nproc-per-node 2 -m loaders -m my.train"),
+        ("bash train.sh", None),
+    ],
+)
+def test_the_advised_command_is_the_jobs_own_under_loaders(command, advised):
+    assert edit.under_loaders(command.split()) == advised

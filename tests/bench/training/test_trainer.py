@@ -164,3 +164,9 @@ def test_ultralytics_launches_two_ranks_that_share_the_data_and_the_weights(tiny
     assert first[3] != pytest.approx([each.sum().item() for each in yolo(tiny).model.parameters()])
     assert yolo(trainer.best).names == {0: "even", 1: "odd"}
     assert contents(data.parent) == before
+
+
+def test_another_task_than_detection_is_refused_by_name(tmp_path):
+    with ultralytics.contained(), pytest.raises(ValueError, match='only detectors, and the task is "classify"'):
+        model = ultralytics.load().YOLO("yolov8n-cls.yaml")
+        model.train(data=str(tmp_path), trainer=bench.yolo.Trainer, project=str(tmp_path / "runs"), device="cpu")
