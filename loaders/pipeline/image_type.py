@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision import tv_tensors
@@ -34,7 +35,8 @@ class ImageType(NamedTuple):
     def ramp(self) -> Any:
         """An image of this type, one pixel high, with each of the 256 levels."""
         if not self.is_tensor:
-            return Image.frombytes("L", (256, 1), BYTES.table[:256]).convert("RGB" if self.channels == 3 else "L")
+            levels = bytes(level for level in range(256) for _ in range(self.channels))
+            return Image.frombytes("RGB" if self.channels == 3 else "L", (256, 1), levels)
         values = torch.frombuffer(bytearray(self.levels.table), dtype=self.dtype)
         return values.view(3, 1, 256)[: self.channels].as_subclass(self.type)
 
@@ -61,8 +63,8 @@ def type_of(value: object) -> ImageType | None:
 def type_of_ramp(ramp: object, formulas: Sequence[Formula] = SCALINGS) -> ImageType | None:
     """The type of what became of `ImageType.ramp`. None unless the C can write its values. `formulas` may give them."""
     if image_type := type_of(ramp):
-        pixels = ramp.convert("RGB").tobytes() if isinstance(ramp, Image.Image) else None
-        unchanged = pixels == PILLOW.ramp().tobytes() if pixels else torch.equal(ramp, image_type.ramp())  # type: ignore[arg-type]
+        found, expected = (np.asarray(each) for each in (ramp, image_type.ramp()))
+        unchanged = np.array_equal(found, expected)
         return image_type if unchanged else None
     if not isinstance(ramp, torch.Tensor) or type(ramp) not in TENSORS or ramp.dtype not in FLOATS:
         return None

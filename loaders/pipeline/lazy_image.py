@@ -13,9 +13,10 @@ from torchvision.transforms.functional import pil_to_tensor
 from ..contracts import as_array
 from . import pillow_operations
 from .image_type import fits
-from .operations import Crop, Operation, Pick, Program, Resize, Size, Warp
+from .operations import ADJUSTMENTS, Adjust, Convolve, Crop, Operation, Pick, Program, Resize, Size, Warp, lies_within
 from .source_image import SourceImage, as_value
 
+_IN_PLANES = {ADJUSTMENTS[name] for name in ("hue", "equalize", "greyscale")}
 _SIZED = (Crop, Resize, Pick, Warp)
 
 
@@ -35,7 +36,18 @@ class Patch(NamedTuple):
 class LazyImage:
     """`image_type` is None while it holds a value that our steps cannot take, and only the user's own can run."""
 
-    __slots__ = ("_first", "height", "image_type", "is_interleaved", "mask", "operations", "patches", "source", "width")
+    __slots__ = (
+        "_first",
+        "_has_gaps",
+        "height",
+        "image_type",
+        "is_interleaved",
+        "mask",
+        "operations",
+        "patches",
+        "source",
+        "width",
+    )
     image_type: Any
 
     def __init__(self, source: SourceImage, mask: Any = None) -> None:
@@ -51,13 +63,27 @@ class LazyImage:
         self.height, self.width = source.size
         # Whether the original's tensor would hold whole pixels side by side. A later sum of floats rounds by that.
         self.is_interleaved = bool(self.image_type and self.image_type.is_tensor and source.is_interleaved)
+        self._has_gaps = False  # as a view of part of each row has
         self.operations: list[Operation] = []
         self.patches: list[Patch] = []
 
     def add(self, operation: Operation) -> None:
         self.operations.append(operation)
+        if self.is_interleaved:
+            self._follow_layout(operation)
         if isinstance(operation, _SIZED):
             self.height, self.width = operation.size
+
+    def _follow_layout(self, operation: Operation) -> None:
+        """As torchvision's kernel for it does."""
+        has_gaps, self._has_gaps = self._has_gaps, False
+        if isinstance(operation, Crop):
+            self.is_interleaved = lies_within(operation, (self.height, self.width))
+            self._has_gaps = operation.size[0] > 1 and (has_gaps or operation.size[1] < self.width)
+        elif isinstance(operation, Resize | Pick):
+            self.is_interleaved = not has_gaps
+        elif isinstance(operation, Convolve) or (isinstance(operation, Adjust) and operation.kind in _IN_PLANES):
+            self.is_interleaved = False
 
     def add_within_limits(self, operation: Crop | Resize | Pick | Warp) -> None:
         if not fits(*operation.size):

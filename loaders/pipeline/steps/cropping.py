@@ -52,6 +52,7 @@ class Pad(Step):
 
     def apply(self, image: LazyImage, draws: Draws) -> None:
         _crop(image, -self.sides.top, -self.sides.left, self._size_for(image.height, image.width), self.border)
+        image.is_interleaved &= self.border.mode not in ("edge", "reflect")  # even by nothing
 
     def trace(self, before: ImageSpec, infos: list[StepInfo]) -> ImageSpec:
         return before._replace(size=before.size and self._size_for(*before.size))

@@ -37,8 +37,8 @@ class Convert(Step):
             image.patches = [
                 each._replace(values=self._converted(each.values, image.image_type)) for each in image.patches
             ]
-        image.image_type = self.image_type
-        image.is_interleaved |= self.interleaves
+        keeps_layout = image.is_interleaved and image.image_type.channels == self.image_type.channels
+        image.image_type, image.is_interleaved = self.image_type, self.interleaves or keeps_layout
         if image.mask is not None:
             image.mask = self.original(image.mask)
 

@@ -100,10 +100,14 @@ def rotate(
 ) -> None:
     """Anticlockwise. A tensor cannot be expanded."""
     degrees %= 360
-    if degrees == 0:
-        return
     if image.image_type.is_tensor:
-        return affine(image, sampling, angle=-degrees, centre=centre)
+        is_plain = not centre and (degrees % 180 == 0 or (degrees % 90 == 0 and image.height == image.width))
+        keeps_layout = image.is_interleaved and is_plain
+        if degrees:
+            affine(image, sampling, angle=-degrees, centre=centre)
+        image.is_interleaved = keeps_layout
+    if image.image_type.is_tensor or degrees == 0:
+        return
     height, width = size = image.height, image.width
     # Rounded as Pillow rounds them, so that a right angle is exact.
     cosine, sine = round(math.cos(math.radians(degrees)), 15), round(math.sin(math.radians(degrees)), 15)
@@ -127,12 +131,12 @@ def warp(image: LazyImage, matrix: Matrix, sampling: Sampling, size: Size | None
     a, b, left, d, e, top = matrix
     if not max(map(abs, matrix)) < MAX_COEFFICIENT:
         raise UnsupportedSize
+    image.is_interleaved = False
     if (a, b, d, e) == (1, 0, 0, 1) and left % 1 == 0 and top % 1 == 0:
         image.add_within_limits(Crop(size, int(top), int(left), 0, sampling.colour))
     elif image.image_type.is_tensor:
         kind = FILTERS[sampling.interpolation]
         image.add_within_limits(Warp(size, kind, AS_TENSOR, matrix, sampling.colour, sampling.has_fill, _torch_fuses()))
-        image.is_interleaved = False
     else:
         image.add_within_limits(Warp(size, FILTERS[sampling.interpolation], AS_PILLOW, matrix, sampling.colour))
 

@@ -23,6 +23,8 @@ def assert_same():
             np.testing.assert_array_equal(found, expected, strict=True)
         elif not isinstance(expected, Exception):
             torch.testing.assert_close(*(each.as_subclass(torch.Tensor) for each in (found, expected)), rtol=0, atol=0)
+            if expected.ndim == 3 and min(expected.shape) > 1:  # noise and sums go by the order in memory
+                assert (found.stride(0) < found.stride(2)) == (0 < expected.stride(0) < expected.stride(2))
 
     return assert_same
 
