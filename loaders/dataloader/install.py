@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -17,7 +18,9 @@ from .iterators import Epoch, InProcess, OnProcesses
 from .position import Position
 
 _replaced: list[Any] = []  # torch's method, while ours is in its place
-_tallies: dict[str, Tally] = {}  # by the data set's class and the line of the loop. They outlive their loaders
+# By the data set's class and the line of the loop, and then by id. They outlive their loaders.
+_tallies: dict[str, dict[int, Tally]] = {}
+_STARTUP = "_loaderbench_startup"  # the module of `python -m loaders`
 
 
 def install() -> None:
@@ -26,7 +29,13 @@ def install() -> None:
     That includes subclasses and those that a library builds. Their types and attributes stay as they are.
     """
     native.warn_if_missing()
-    if not _replaced:
+    if _replaced:
+        return
+    if DataLoader._get_iterator.__module__ not in (DataLoader.__module__, _STARTUP):
+        warnings.warn(
+            "Other code has replaced DataLoader._get_iterator, so torch's loaders stay as they are.", stacklevel=2
+        )
+    else:
         _replaced.append(DataLoader._get_iterator)
         DataLoader._get_iterator = iterator_for  # type: ignore[method-assign, assignment]
 
@@ -44,7 +53,13 @@ def has_torchs_iterator(loader: DataLoader[Any]) -> bool:
 
 def iterator_for(loader: DataLoader[Any]) -> Any:
     """In the place of `DataLoader._get_iterator`."""
-    epoch = Epoch(loader, Position(draws=False), loader._index_sampler, loader.generator, _tally_for(loader))
+    epoch = Epoch(
+        loader,
+        Position(draws=False),
+        loader._index_sampler,
+        loader.generator,
+        _tallies_for(loader).setdefault(0, Tally()),
+    )
     epoch.is_resumable = False
     is_batched = loader.batch_sampler is not None and not isinstance(epoch.dataset, IterableDataset)
     if epoch.fast is None and is_batched and is_known(epoch.dataset):
@@ -58,20 +73,28 @@ def iterator_for(loader: DataLoader[Any]) -> Any:
 
 def summary() -> list[str]:
     """What happened in the loaders that `install` has reached."""
-    lines = [
-        f"{name}: {line}" if not at else line
-        for name, tally in _tallies.items()
-        if tally.batches
-        for at, line in enumerate(tally.lines())
-    ]
+    lines = []
+    for name, tallies in _tallies.items():
+        total = Tally()
+        for tally in tallies.values():
+            total.add(tally)
+        first, *rest = total.lines()
+        lines += [f"{name}: {first}", *rest] * bool(total.batches)
     return (
         [*lines, f"Your own code ran as it is, without our C: {reason}."] if lines and (reason := why_not()) else lines
     )
 
 
-def _tally_for(loader: DataLoader[Any]) -> Tally:
-    name = f"{loader.dataset.__class__.__name__} at {user_line(sys._getframe(1))}"
-    return _tallies.setdefault(name, Tally())
+def report_on(loader: DataLoader[Any], tally: Tally) -> None:
+    """A loader of ours has a tally of its own, which `python -m loaders` reports too."""
+    if _STARTUP in sys.modules and not any(id(tally) in each for each in _tallies.values()):
+        _tallies_for(loader)[id(tally)] = tally
+
+
+def _tallies_for(loader: DataLoader[Any]) -> dict[int, Tally]:
+    if _STARTUP in sys.modules:
+        sys.modules[_STARTUP].report_at_exit(sys.modules[__name__])
+    return _tallies.setdefault(f"{loader.dataset.__class__.__name__} at {user_line(sys._getframe(1))}", {})
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,9 @@ from ..intercept import Interception, Tally, why_not
 from .fast_dataset import FastDataset
 from .position import Position, content_of
 
-WATCHED_BATCHES = 16  # of each epoch, to learn whether a data set draws from the global generators
+# Learning whether a data set draws from the global generators takes microseconds. Where a whole batch takes under
+# QUICK_SECONDS, only the first batches of an epoch and one in every so many are watched.
+WATCHED_BATCHES, WATCHED_EVERY, QUICK_SECONDS = 16, 16, 1e-3
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's names for the settings of its allocator
 
 
@@ -85,7 +88,7 @@ class _OwnFetcher:
     def __init__(self, theirs: Any, epoch: Epoch, *, is_watching: bool) -> None:
         self._theirs, self._fast, self._position, self._tally = theirs, epoch.fast, epoch.position, epoch.tally
         self._interception = Interception()
-        self._is_watching = is_watching
+        self._is_watching, self._is_slow = is_watching, False
         self._slots: Slots | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -93,10 +96,12 @@ class _OwnFetcher:
 
     def fetch(self, index: Any) -> Any:
         position = self._position
-        before = self._is_watching and not position.draws and position.taken < WATCHED_BATCHES and seeds.saved_globals()
+        is_due = self._is_slow or position.taken < WATCHED_BATCHES or position.taken % WATCHED_EVERY == 0
+        before, start = self._is_watching and is_due and not position.draws and seeds.saved_globals(), perf_counter()
         try:
             return self._interception.run(self._tally, self._fetch, index)
         finally:
+            self._is_slow = perf_counter() - start > QUICK_SECONDS
             if before:
                 position.draws = seeds.saved_globals() != before
 

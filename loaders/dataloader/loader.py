@@ -23,9 +23,9 @@ from . import lightning, position
 from .explanation import explain
 from .fast_dataset import FastDataset
 from .fast_path import FastPath, is_known
-from .install import has_torchs_iterator
+from .install import has_torchs_iterator, report_on
 from .iterators import Counting, Deferred, Epoch, InProcess, OnProcesses
-from .position import NotingSampler, OrderSources, Position, ResumedSampler, is_stateful, length_of
+from .position import GlobalsCopy, NotingSampler, OrderSources, Position, ResumedSampler, is_stateful, length_of
 
 T = TypeVar("T")
 
@@ -51,8 +51,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self.__restored: Mapping[str, Any] | None = None
         self.__persisting: FastPath | None = None  # that the persistent workers were started with
         self.__checksums: Iterable[tuple[int, int]] = ()
-        self.__stand_in: torch.Generator | None = None  # for the global generator, after a resume
-        self.__seed_at_load = 0
+        self.__stand_in: GlobalsCopy | None = None
+        self.__seeding_at_load = 0, False
         self.__tally = Tally()
 
     # Lightning reads the signature, which differs between torch's releases.
@@ -61,6 +61,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     def __iter__(self) -> Any:
         if not has_torchs_iterator(self):
             return super().__iter__()
+        report_on(self, self.__tally)
         return self.__start() if self.__restored is None else Deferred(self.__start, self.__len__)
 
     def explain(self) -> str:
@@ -100,7 +101,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
                 "The state holds that of its data set. It needs num_workers=0 and a data set that loads one."
             )
         self.__restored = dict(state_dict)
-        self.__stand_in, self.__seed_at_load = None, torch.initial_seed()
+        self.__stand_in, self.__seeding_at_load = None, _seeding_of_torch()
 
     # Our private names have two underscores, since any other may be a subclass's too.
 
@@ -138,7 +139,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         is_over = saved.is_finished or is_past or bool(saved.taken and lightning.is_starting_an_epoch(self))
         if self.num_workers or saved.draws is False:
             self.__stand_in = _stand_in_for(saved, sources)
-        elif not is_over or torch.initial_seed() == self.__seed_at_load:
+        elif not is_over or not self.__was_seeded_again():
             sources.restore(saved.at_save, only_global=True)  # the crops and the model's dropout draw from it in turns
         if not is_over:
             if state["batches"] != batches:
@@ -162,9 +163,9 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def __start_anew(self, *, has_workers_seed: bool = False) -> Counting:
         """Persistent workers keep their seed and their generators from the epoch before, and no new seed is drawn."""
-        if self.__stand_in and torch.initial_seed() != self.__seed_at_load:  # the user has seeded torch since
+        if self.__stand_in and self.__was_seeded_again():
             self.__stand_in = None
-        before, generator = self.__position, self.generator or self.__stand_in
+        before, generator = self.__position, self.generator or (self.__stand_in and self.__stand_in.generator)
         now = Position(seed_source=(generator or torch.default_generator).get_state(), draws=before.draws)
         if has_workers_seed or self._iterator is not None:
             now.seed_source, now.worker_states = before.seed_source, list(before.worker_states)
@@ -231,20 +232,32 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         generator = torch.Generator(self.generator.device if self.generator else "cpu")
         return generator if at.seed_source is None else generator.set_state(at.seed_source.cpu())
 
+    def __was_seeded_again(self) -> bool:
+        """By the user, since the state was loaded."""
+        (seed, is_fresh), (then, was_fresh) = _seeding_of_torch(), self.__seeding_at_load
+        self.__seeding_at_load = then, was_fresh and is_fresh
+        return seed != then or (is_fresh and not was_fresh)
+
     def __keeps_own_place(self) -> bool:
         """With workers, a data set's state is in their copies of it."""
         return not self.num_workers and is_stateful(self.dataset) and not isinstance(self.dataset, torch.nn.Module)
 
 
-def _stand_in_for(saved: Position, sources: OrderSources) -> torch.Generator | None:
+def _stand_in_for(saved: Position, sources: OrderSources) -> GlobalsCopy | None:
     """The global generator as it was saved, unless the user has restored that too.
 
     A script that seeds torch as it starts would otherwise get its first epochs' order and crops again after a resume.
     """
     with seeds.globals_kept():
         sources.restore(saved.at_save, only_global=True)
-        state = torch.get_rng_state()
-    return None if torch.equal(state, torch.get_rng_state()) else torch.Generator("cpu").set_state(state)
+        copied = GlobalsCopy()
+    return None if torch.equal(copied.generator.get_state(), torch.get_rng_state()) else copied
+
+
+def _seeding_of_torch() -> tuple[int, bool]:
+    """Its seed, and whether nothing has been drawn since."""
+    seed = torch.initial_seed()
+    return seed, torch.equal(torch.get_rng_state(), torch.Generator("cpu").manual_seed(seed).get_state())
 
 
 def _other_length(state: Mapping[str, Any], batches: int | None) -> ValueError:

@@ -10,7 +10,7 @@ import copy
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -56,10 +56,27 @@ class Position:
         return self.at_save.get("rank") == launched_as()[0]
 
 
-class OrderSources:
-    """All that decides a loader's order. For the loader's draws, `stand_in` takes the global generator's place."""
+class GlobalsCopy:
+    """What stands for the global generators in the loader's draws after a resume. It is made from them as they are."""
 
-    def __init__(self, loader: Any, stand_in: torch.Generator | None = None) -> None:
+    def __init__(self) -> None:
+        self.generator = torch.Generator("cpu").set_state(torch.get_rng_state())
+        self._saved = seeds.saved_globals()
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        with seeds.globals_kept():
+            seeds.restore_globals(self._saved)
+            torch.set_rng_state(self.generator.get_state())
+            yield
+            self.generator.set_state(torch.get_rng_state())
+            self._saved = seeds.saved_globals()
+
+
+class OrderSources:
+    """All that decides a loader's order. For the loader's draws, `stand_in` takes the global generators' place."""
+
+    def __init__(self, loader: Any, stand_in: GlobalsCopy | None = None) -> None:
         self._stand_in = stand_in
         self._samplers = list(_samplers_in(loader._index_sampler))
         held = (getattr(each, "generator", None) for each in (loader, *self._samplers))
@@ -72,15 +89,8 @@ class OrderSources:
         found = (each for each in self._samplers if hasattr(each, "set_epoch"))
         return next((each for each in found if isinstance(getattr(each, "epoch", None), int)), None)
 
-    @contextmanager
-    def drawing(self) -> Iterator[None]:
-        if self._stand_in is None:
-            yield
-            return
-        with seeds.globals_kept():
-            torch.set_rng_state(self._stand_in.get_state())
-            yield
-            self._stand_in.set_state(torch.get_rng_state())
+    def drawing(self) -> AbstractContextManager[None]:
+        return self._stand_in.in_place() if self._stand_in else nullcontext()
 
     def states(self, *, with_samplers: bool = False) -> States:
         return {

@@ -53,6 +53,7 @@ class SlotWriter:
     def pack(self, value: Any, *, as_torch_does: bool = False) -> PickledBatch:
         """`as_torch_does` is for what is not a plain tensor, such as one on a GPU."""
         pickler = _Pickler(stream := io.BytesIO(), 5, buffer_callback=self._stays_in_pickle)
+        pickler.keeps_shared = as_torch_does
         if as_torch_does:
             pickler.dispatch_table = ForkingPickler(stream).dispatch_table
         pickler.dump(value)
@@ -85,12 +86,14 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 class _Pickler(pickle.Pickler):
+    keeps_shared = False
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray and not value.flags.writeable:  # a multiprocessing queue gives a writable one
             return value.copy("K").__reduce_ex__(5)
         if isinstance(value, TVTensor):
             return _subclass, (value.as_subclass(torch.Tensor), type(value), vars(value))
-        if type(value) is not torch.Tensor or not is_plain(value):
+        if type(value) is not torch.Tensor or not is_plain(value) or (self.keeps_shared and value.is_shared()):
             return NotImplemented
         value = value.resolve_conj().resolve_neg()
         if value.stride() != torch.empty_like(value, device="meta").stride():

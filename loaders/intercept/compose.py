@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import v2
 
+from .. import seeds
 from ..codecs import any_format
 from ..current_session import paused, thread
 from ..draws import GLOBAL
 from ..pipeline import readers
 from ..pipeline.image_type import ImageType
 from ..pipeline.lazy_image import LazyImage
+from ..pipeline.operations import Crop
 from ..pipeline.pipeline import Pipeline, flattened
 from ..pipeline.readers.settings import library_of
 from ..pipeline.source_image import SourceImage
@@ -90,7 +91,7 @@ class _Plan:
             with paused():
                 self.parts = [_Part(step) for each in compose.transforms for step in flattened(readers.read(each))]
             held = list({id(each): each for each in _changeable(compose.transforms)}.values())
-            self._transforms, self._installed = compose.transforms, session.installed
+            self._transforms, self._installed = compose.transforms, (session.installed, torch.get_default_dtype())
             self._containers = [each for each in held if not isinstance(each, torch.Tensor | np.ndarray)]
             self._arrays = [each for each in held if isinstance(each, torch.Tensor | np.ndarray)]
             self._copies = [each.copy() for each in self._containers], [each.tolist() for each in self._arrays]
@@ -99,13 +100,12 @@ class _Plan:
         try:
             now = self._containers, [each.tolist() for each in self._arrays]
             return (
-                compose.transforms is self._transforms and session.installed is self._installed and now == self._copies
+                compose.transforms is self._transforms
+                and (session.installed, torch.get_default_dtype()) == self._installed
+                and now == self._copies
             )
         except (RuntimeError, ValueError):  # from comparing an array that was replaced
             return False
-
-
-_plans: weakref.WeakKeyDictionary[Any, _Plan] = weakref.WeakKeyDictionary()
 
 
 def _changeable(value: Any) -> Iterator[Any]:
@@ -123,20 +123,33 @@ def _changeable(value: Any) -> Iterator[Any]:
 class _Run:
     """Native steps that follow each other, from one Pillow image."""
 
-    def __init__(self, image: Image.Image, core: Core) -> None:
+    def __init__(self, image: Image.Image, core: Core, *, may_be_idle: bool) -> None:
+        self._parts: list[_Part] = []
+        self._generators = seeds.saved_globals() if may_be_idle else None
         self._image, self._core = image, core.branch()
         self._source = SourceImage.of_pixels(self._core.pixels, _PILLOW_TYPES[core.mode])
         self.lazy = LazyImage(self._source)
         self.lazy.operations += self._core.operations
         self.lazy.width, self.lazy.height = core.size
 
+    def apply(self, part: _Part) -> None:
+        self._parts.append(part)
+        part.step.apply(self.lazy, GLOBAL)
+
     def value(self) -> Any:
         lazy, before = self.lazy, self._core
         if lazy.source is not self._source or lazy.image_type.is_tensor:
             return lazy.value()
         mode = "RGB" if lazy.image_type.channels == 3 else "L"
-        if len(lazy.operations) == len(before.operations) and mode == before.mode:
-            return self._image
+        whole = Crop(before.size[::-1], 0, 0)
+        if (
+            self._generators
+            and mode == before.mode
+            and all(each[:3] == whole[:3] for each in lazy.operations[len(before.operations) :])
+        ):
+            # Nothing has changed. Only the originals know whether they give the image itself or a copy.
+            seeds.restore_globals(self._generators)
+            return reduce(lambda image, part: part.step.original(image), self._parts, self._image)
         return self._image._new(Core(mode, (lazy.width, lazy.height), before.pixels, lazy.program, before.file))  # type: ignore[arg-type]
 
 
@@ -148,7 +161,7 @@ def _apply(parts: list[_Part], value: Any, session: Session) -> Any:
         elif not run and isinstance(value, Image.Image):
             run = _start(parts[at:], value, session)
         if run:
-            part.step.apply(run.lazy, GLOBAL)
+            run.apply(part)
         else:
             _note(part.step.original, value, session)
             value = part.step.original(value)
@@ -159,14 +172,14 @@ def _start(parts: list[_Part], image: Image.Image, session: Session) -> _Run | N
     image_type = _PILLOW_TYPES.get(image.mode)
     if not (image_type and parts[0].gives(image_type)):
         return None
+    gives_image = next((kind for part in parts if (kind := part.gives(image_type)) is not Image.Image), None) is None
     # Some steps drop an image's info and ours keep it, so it must hold nothing that could change pixels later.
-    if held := tuple((key, image.info[key]) for key in _TURNING if key in image.info) or "transparency" in image.info:
-        end = next((kind for part in parts if (kind := part.gives(image_type)) is not Image.Image), None)
-        if end is None and ("transparency" in image.info or _is_turned(held)):
-            return None
+    held = gives_image and tuple((key, image.info[key]) for key in _TURNING if key in image.info)
+    if (gives_image and "transparency" in image.info) or (held and _is_turned(held)):
+        return None
     # A bad file must raise within the first step, after whatever that draws.
     core = None if pillow.try_loading(image, session) else pillow.core_of(image)
-    return _Run(image, core) if core else None
+    return _Run(image, core, may_be_idle=gives_image and "ResizedCrop" not in parts[0].step.name) if core else None
 
 
 @lru_cache(maxsize=4)
@@ -203,8 +216,8 @@ def _call(theirs: Any) -> Any:
                 _note(transform, inputs[0] if isinstance(inputs, tuple) and inputs else None, session)
                 outputs = inputs = transform(*inputs)
             return outputs
-        if len(inputs) == 1 and session.is_alone:
-            plan = _plans.get(compose) or _plans.setdefault(compose, _Plan())
+        if len(inputs) == 1 and session.plans is not None:
+            plan = session.plans.get(compose) or session.plans.setdefault(compose, _Plan())
             plan.update(compose, session)
             if plan.parts:
                 return _apply(plan.parts, inputs[0], session)

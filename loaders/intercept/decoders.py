@@ -30,8 +30,9 @@ def _decode(data: bytes, *, exif: bool, keeps_grey: bool) -> np.ndarray | None:
 
 
 def _count(session: Session, pixels: np.ndarray | None, call: str) -> None:
-    file = session.open_file()
-    if pixels is None:
+    if pixels is not None and call.startswith("cv2"):
+        session.tally.decoded += 1
+    elif (file := session.open_file()) and pixels is None:
         session.fall_back(file, "our C takes only regular, upright JPEGs, in colour", call)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -31,24 +32,29 @@ class Interception:
     def __init__(self, *, is_alone: bool = True) -> None:
         """`is_alone` says that no other thread loads beside it."""
         self._is_alone = is_alone
+        self._plans: Any = None
         self._idle = 0
 
     def run(self, tally: Tally, load: Callable[..., T], *arguments: Any) -> T:
         tally.batches += 1
         self._idle += 1
         if thread.session or (self._idle > IDLE_BATCHES and self._idle % TRIED_EVERY) or _lacking():
+            tally.unwatched += 1
             return load(*arguments)
         with _STAND_INS, _for_opencv():
             if _doubt():
+                tally.unwatched += 1
                 return load(*arguments)
-            session = thread.session = Session(tally, is_alone=self._is_alone)
-            before = tally.images + tally.other_calls
+            if self._plans is None and self._is_alone:
+                self._plans = weakref.WeakKeyDictionary()
+            session = thread.session = Session(tally, self._plans)
+            before = tally.images + tally.decoded + tally.other_calls
             try:
                 return load(*arguments)
             finally:
                 thread.session = None
                 pillow.finish(session)
-                self._idle = 0 if tally.images + tally.other_calls > before else self._idle
+                self._idle = 0 if tally.images + tally.decoded + tally.other_calls > before else self._idle
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def _resize(theirs: Any) -> Any:
         image: Any, size: Any, interpolation: Any = _SMOOTH[0], max_size: Any = None, antialias: Any = True
     ) -> Any:
         method = next((each for each in _SMOOTH if interpolation in (each, each.value, FILTERS[each.value])), None)
-        if method and antialias is True and _is_taken(image, "tensor resize"):
+        if method and type(interpolation) is not float and antialias is True and _is_taken(image, "tensor resize"):
             was, is_dense = tuple(image.shape[-2:]), image.stride()[-2] == 3 * image.shape[-1]
             height, width = _compute_resized_output_size(was, size=size, max_size=max_size)
             if (

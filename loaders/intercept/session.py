@@ -19,9 +19,12 @@ class OpenedFile:
 
 
 class Session:
-    def __init__(self, tally: Tally, *, is_alone: bool) -> None:
+    def __init__(self, tally: Tally, plans: Any = None) -> None:
+        """`plans` keeps what is read of each Compose. Reading saves the global generators and puts them back, so a
+        thread that loads beside others has none.
+        """
         self.tally = tally
-        self.is_alone = is_alone  # no other thread loads, so the global generators may be saved and put back
+        self.plans = plans
         self.images: list[weakref.ref[Any]] = []  # that were given a deferred core
         self.decoded_bytes = 0  # since those were last settled
         self.latest: OpenedFile | None = None

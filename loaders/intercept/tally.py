@@ -22,14 +22,18 @@ class Fallback(NamedTuple):
 @dataclass
 class Tally:
     batches: int = 0
+    unwatched: int = 0  # those of them that ran without the stand-ins
     images: int = 0  # read from files
     fallen_back: int = 0  # those of them on which a library did some of the work
+    decoded: int = 0  # other images, which our C decoded for OpenCV
     other_calls: int = 0  # that our C ran on pixels which it had not decoded
     fallbacks: Counter[Fallback] = field(default_factory=Counter)
 
     def add(self, other: Tally) -> None:
         self.batches += other.batches
+        self.unwatched += other.unwatched
         self.images += other.images
+        self.decoded += other.decoded
         self.fallen_back += other.fallen_back
         self.other_calls += other.other_calls
         self.fallbacks.update(other.fallbacks)
@@ -39,14 +43,15 @@ class Tally:
         if self.images:
             share = 100 * (self.images - self.fallen_back) // self.images
             lines.append(f"{share}% of {_count(self.images, 'image')} went from file to tensor in our C.")
-        elif self.other_calls:
+        if self.decoded:
+            lines.append(f"Our C decoded {_count(self.decoded, 'image')} for OpenCV, and did no later work on them.")
+        if not lines and self.other_calls:
             lines.append(
-                f"No image file was decoded. Our C ran {_count(self.other_calls, 'call')} on pixels from other code."
+                f"We saw no image file. Our C ran {_count(self.other_calls, 'call')} on pixels from other code."
             )
         if not lines:
-            lines.append(
-                f"Our C had nothing to do in {_count(self.batches, 'batch', 'es')}, and the code ran as it is."
-            )
+            watched = f"{self.batches - self.unwatched:,} of {_count(self.batches, 'batch', 'es')}"
+            lines.append(f"We watched {watched}, and saw no work for our C in the thread that loads them.")
         for (line, call, reason), count in self.fallbacks.most_common(MOST_LISTED):
             lines.append(f"  {line}: {call}, {_count(count, 'time')}: {reason}.")
         if (rest := len(self.fallbacks) - MOST_LISTED) > 0:

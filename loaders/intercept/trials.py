@@ -60,7 +60,7 @@ def doubt() -> str:
         files = list(map(_jpeg, SIZES))
     for name, trial in TRIALS.items():
         try:
-            ours = _outcomes(trial, files, Session(Tally(), is_alone=False))
+            ours = _outcomes(trial, files, Session(Tally()))
         except Exception as error:
             return f"our stand-ins fail with the installed Pillow or torchvision ({type(error).__name__}: {error})"
         if ours != _outcomes(trial, files, None):
@@ -76,7 +76,7 @@ def try_opencv(cv2: Any) -> None:
 
     with paused():
         files = list(map(_jpeg, SIZES))
-    if _outcomes(trial, files, Session(Tally(), is_alone=False)) != _outcomes(trial, files, None):
+    if _outcomes(trial, files, Session(Tally())) != _outcomes(trial, files, None):
         differing.add("opencv")
 
 

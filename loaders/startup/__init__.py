@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -64,40 +65,38 @@ def _patch(module: ModuleType) -> None:
     theirs = module.DataLoader._get_iterator
 
     def _get_iterator(loader: object) -> object:
-        module.DataLoader._get_iterator = theirs
+        """The user may wrap it, so it stays in its place."""
         try:
-            ours = importlib.import_module(f"{_package_name()}.dataloader.install")
+            ours = _import_install()
         except ImportError as error:  # a launcher has started another environment's Python
-            _reporting.add(os.getpid())
-            _print([f"{sys.executable} cannot import us, and loads as it is: {error}"])
+            if os.getpid() not in _reporting:
+                _reporting.add(os.getpid())
+                _print([f"{sys.executable} cannot import us, and loads as it is: {error}"])
             return theirs(loader)
-        ours.install()
-        _report_at_exit(ours)
+        ours.native.warn_if_missing()
         return ours.iterator_for(loader)
 
     module.DataLoader._get_iterator = _get_iterator
 
 
-def _package_name() -> str:
+@cache
+def _import_install() -> ModuleType:
     module = sys.modules.get("loaders")
     spec = getattr(module, "__spec__", None) if module else importlib.util.find_spec("loaders")
     is_ours = spec and spec.origin and os.path.dirname(os.path.realpath(spec.origin)) == os.path.realpath(PACKAGE)
-    return "loaders" if is_ours else PRIVATE_NAME
+    return importlib.import_module(f"{'loaders' if is_ours else PRIVATE_NAME}.dataloader.install")
 
 
-def _report_at_exit(ours: ModuleType) -> None:
+def report_at_exit(ours: ModuleType) -> None:
     """multiprocessing's exit handlers also run in its forked children, where atexit's do not."""
     from multiprocessing import util
 
-    def register(_: object = None) -> None:
+    if os.getpid() not in _reporting:
         _reporting.add(os.getpid())
         util.Finalize(None, lambda: _print(ours.summary()), exitpriority=0)
 
-    register()
-    util.register_after_fork(ours, register)
-
 
 def _print(lines: list[str]) -> None:
-    if os.environ.get(SETTING) != "quiet" and sys.stderr and not sys.stderr.closed:
+    if os.environ.get(SETTING) == "report" and sys.stderr and not sys.stderr.closed:
         name = f"loaders, rank {os.environ['RANK']}" if os.environ.get("RANK") else "loaders"
         sys.stderr.write("".join(f"{line}\n" if line.startswith(" ") else f"{name}: {line}\n" for line in lines))

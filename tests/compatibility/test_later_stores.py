@@ -71,7 +71,7 @@ def test_a_container_is_neither_indexed_nor_downloaded_again(name, bucket):
 def test_a_profile_keeps_its_figures():
     stored = read_json("profile/profile.json")
     profile = Profile.model_validate(stored)
-    (ours,), (theirs,) = json.loads(profile.model_dump_json())["loaders"], stored["loaders"]
+    (ours,), (theirs,) = json.loads(profile.model_dump_json(exclude_unset=True))["loaders"], stored["loaders"]
     assert theirs.items() <= ours.items() and theirs["images"] > 0
     assert report.document(profile)
 

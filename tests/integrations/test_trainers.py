@@ -85,4 +85,4 @@ def test_an_unedited_fine_tuning_has_the_same_losses_under_loaders(
     assert found[0] == found[1] and all(len(losses) >= 4 for each in found[0].values() for losses in each.values())
     for rank in range(ranks):
         log = (out / f"{rank}.log").read_text()
-        assert log.count(": 100% of") == summaries, log[-2000:]
+        assert log.count(": 100% of") + log.count(": Our C decoded") == summaries, log[-2000:]

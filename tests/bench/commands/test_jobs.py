@@ -28,7 +28,7 @@ def test_each_job_gives_torchs_batches(images, name):
     if outcome.missing:
         pytest.skip(f"it needs {outcome.missing}")
     assert (outcome.error, outcome.same_batches) == (None, True)
-    assert name == "text" or "Our C had nothing to do" not in outcome.explanation
+    assert name == "text" or "saw no work for our C" not in outcome.explanation
 
 
 def test_it_writes_reports_that_can_be_rebuilt(images, tmp_path):

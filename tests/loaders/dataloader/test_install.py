@@ -132,3 +132,20 @@ def test_it_reaches_a_spawned_rank_and_its_spawned_workers_and_reports(command, 
     done = command(source, "job/train.py", photos)
     assert done.returncode == 0, done.stderr
     assert "loaders: Photos at train.py:14: 100% of 21 images went from file to tensor in our C." in done.stderr
+
+
+@pytest.mark.slow
+def test_our_own_loader_is_reported_too_and_a_wrapper_of_torchs_method_stays(command):
+    source = """
+        import loaders
+        from torch.utils.data import DataLoader
+
+        theirs = DataLoader._get_iterator
+        DataLoader._get_iterator = lambda loader: print("epoch") or theirs(loader)
+        for _ in range(2):
+            list(DataLoader(range(3)))
+        list(loaders.DataLoader([1, 2]))
+    """
+    done = command(source, "job/train.py")
+    assert done.stdout == "epoch\n" * 2
+    assert [line.partition(": We watched ")[2][:6] for line in done.stderr.splitlines()] == ["6 of 6", "2 of 2"]

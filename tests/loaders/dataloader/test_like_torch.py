@@ -447,3 +447,9 @@ def test_a_subclass_keeps_its_own_names_and_iterator():
             return iter(())
 
     assert (len(list(Own(range(3)))), list(Empty(range(3)))) == (3, [])
+
+
+def test_a_tensor_in_shared_memory_stays_shared():
+    shared = torch.zeros(3).share_memory_()
+    next(iter(loaders.DataLoader([shared], None, num_workers=1))).add_(1)
+    assert shared.all()

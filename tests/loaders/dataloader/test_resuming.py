@@ -12,6 +12,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 import loaders
+from loaders import seeds
 
 CROP = v1.Compose([v1.RandomResizedCrop(6), v1.ToTensor()])
 
@@ -211,3 +212,28 @@ def test_a_user_who_looks_after_the_global_generator_is_followed(user):
     (second := loaders.DataLoader(range(20), 4, shuffle=True)).load_state_dict(state)
     torch.set_rng_state(generators if user.startswith("restores") else torch.get_rng_state())
     assert next_epoch(second) == expected
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("shuffle", [lambda: np.random.permutation(9).tolist(), lambda: random.sample(range(9), 9)])
+def test_a_sampler_that_shuffles_with_numpy_or_random_goes_on_to_new_orders(shuffle, workers):
+    class Order(list):
+        def __iter__(self):
+            return iter(shuffle())
+
+    def new():
+        seeds.seed_globals(1)
+        return loaders.DataLoader(range(9), 3, sampler=Order(range(9)), num_workers=workers)
+
+    list(first := new())
+    state, expected = saved(first), [torch.cat(list(first)).tolist() for _ in range(3)]
+    (second := new()).load_state_dict(state)
+    assert [torch.cat(list(second)).tolist() for _ in range(3)] == expected
+
+
+def test_a_data_set_that_draws_only_late_in_its_epoch_is_noticed():
+    data = td.ConcatDataset([[torch.zeros(4)] * 30, Noisy()])
+    list(islice(batches := iter(first := loaders.DataLoader(data)), 35))
+    state, expected = saved(first), torch.cat(list(batches))
+    (second := loaders.DataLoader(data)).load_state_dict(state)
+    assert torch.equal(torch.cat(list(second)), expected)

@@ -35,7 +35,7 @@ def test_opencv_gives_its_own_arrays_or_none(files, tmp_path, flags):  # noqa: F
         (path := tmp_path / name).write_bytes(data)
         tally = compare(lambda path: cv2.imread(path) if flags is None else cv2.imread(path, flags=flags), str(path))
         compare(lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), flags), data)
-        ours += [name] * (tally.images - tally.fallen_back)
+        ours += [name] * tally.decoded
     compare(lambda: cv2.imread(str(tmp_path / "missing.jpg")))
     assert flags not in (None, 1) or ours == ["jpeg", "small", "grey", "progressive"]
 

@@ -1,8 +1,10 @@
 """The stand-ins act only while a batch is loaded, say what happened, and keep no more than they must."""
 
+import gc
 import multiprocessing
 import threading
 import tracemalloc
+import weakref
 
 import numpy as np
 import psutil
@@ -12,6 +14,7 @@ from PIL import Image, ImageFile, ImageFilter
 from torch.utils import data as td
 from torchvision import transforms as T
 from torchvision.transforms import functional as F
+from torchvision.transforms import v2
 
 import loaders
 from loaders import seeds
@@ -235,3 +238,42 @@ def test_a_workers_memory_is_flat_over_20_epochs(paint, tmp_path):
     theirs, ours, batch = megabytes(td.DataLoader), megabytes(loaders.DataLoader), 8 * 3 * 224 * 224 * 4 / 1e6
     assert ours[-1] <= ours[4] + batch + 2  # a further buffer may come into use
     assert max(ours) <= max(theirs) + 8 * batch
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        T.Grayscale(),
+        T.RandomRotation(0),
+        T.RandomHorizontalFlip(),
+        T.Resize(70),
+        T.Pad(0),
+        T.RandAugment(1, 0),
+        v2.RandomCrop(70),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_compose_gives_the_image_itself_or_a_copy_as_the_original_does(photos, paint, mode, step):
+    image, steps = paint(70, 70).convert(mode), T.Compose([step])
+    both(Calls(photos, lambda _: steps(image) is image))
+
+
+def test_a_data_set_that_its_compose_refers_to_is_freed(photos):
+    data = Calls(photos, None)
+    data.call = T.Compose([T.Resize((9, 9)), T.Lambda(lambda image, own=data: image), T.ToTensor()])
+    list(loaders.DataLoader(data, 8))
+    kept = weakref.ref(data)
+    del data
+    gc.collect()
+    assert kept() is None
+
+
+def test_the_report_claims_no_more_than_we_saw_and_did(photos):
+    cv2 = pytest.importorskip("cv2")
+    data = Calls(photos, None)
+    arrays = loaders.DataLoader(list(map(str, data.paths)), collate_fn=lambda paths: cv2.imread(paths[0]))
+    numbers = loaders.DataLoader(range(40))
+    list(arrays), list(numbers)
+    assert arrays.explain().endswith("decoded 21 images for OpenCV, and did no later work on them.")
+    assert "We watched 17 of 40 batches" in numbers.explain()
