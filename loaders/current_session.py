@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 
 class _Thread(threading.local):
     session: Any = None  # an intercept.session.Session, while the thread loads a batch
@@ -23,3 +25,10 @@ def paused() -> Iterator[None]:
         yield
     finally:
         thread.session = session
+
+
+def empty_tensor(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """A dense one for our C to fill. In a worker, it may lie in the batch's buffer."""
+    if (session := thread.session) and session.empty_floats and dtype is torch.float32:
+        return session.empty_floats(shape, strides)
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")

@@ -3,7 +3,7 @@
 from . import cache_contents, devices, native
 from .checks import one_of, whole_number
 from .codecs import DECODERS
-from .codecs.jpeg import decode_only, is_decoded_natively
+from .codecs.pictures import decode_only, is_decoded_natively
 from .contracts import as_array
 from .cpus import cgroups, default_workers, usable_cpus
 from .create.loader import expect_missing_files

@@ -1,3 +1,4 @@
 """From a file's bytes to pixels. Nothing past this package knows the format."""
 
-DECODERS = ("pillow", "turbo", "native")  # of JPEGs: Pillow, libjpeg-turbo, and our C with libjpeg-turbo behind it
+# Pillow; libjpeg-turbo for JPEGs; and our own way with JPEG, PNG and WebP. Each has those before it to fall back on.
+DECODERS = ("pillow", "turbo", "native")

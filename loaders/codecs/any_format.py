@@ -35,10 +35,10 @@ _TURNS = {
 Image.init()
 
 
-def decode(name: str, data: bytes, step: Decode = UPRIGHT) -> Image.Image:
+def decode(name: str, data: bytes, step: Decode = UPRIGHT, decoder: str = "pillow") -> Image.Image:
     """The first frame in RGB."""
     with as_bad_file(name, data):
-        stored, turn = load(data, exif=step.exif)
+        stored, turn = load(data, exif=step.exif, decoder=decoder)
         return turned(to_rgb(name, stored, step), turn)
 
 
@@ -77,41 +77,44 @@ def orientation(data: bytes) -> int:
         return 0
 
 
-def load(data: bytes, *, exif: bool) -> tuple[Stored, int]:
+def load(data: bytes, *, exif: bool, decoder: str = "pillow") -> tuple[Stored, int]:
     """The picture, and the orientation to apply to it."""
     if data.startswith(tiff.SIGNATURES):
-        return tiff.load(data, partial(_check_size, data))
+        return tiff.load(data, partial(check_size, data))
     if data.startswith(jpeg_header.SIGNATURE):
         stored = Stored(_load_jpeg(data))
     elif data.startswith(png_chunks.SIGNATURE):
-        stored = _load_png(data)
+        stored = _load_png(data, decoder)
     else:
-        stored = _load_whole(data)
+        stored = _load_whole(data, decoder)
     assert stored.image
     return stored, orientation_of(stored.image) if exif else 1
 
 
-def _load_whole(data: bytes) -> Stored:
+def _load_whole(data: bytes, decoder: str) -> Stored:
     image = open_image(data)
-    _check_size(data, *image.size)
+    check_size(data, *image.size)
     read_values = values_reader(image, data)
-    loading.load(image, data)
+    if decoder == "native" and loading.load_bypassing(image, loading.bypass(image, data)):
+        image.load()  # which gives it its palette
+    else:
+        loading.load(image, data)
     return Stored(image, read_values)
 
 
-def _load_png(data: bytes) -> Stored:
+def _load_png(data: bytes, decoder: str) -> Stored:
     """Pillow refuses a whole picture for a large or damaged profile or text, so those go if it fails."""
     try:
-        return _load_whole(data)
+        return _load_whole(data, decoder)
     except (ValueError, SyntaxError):
         with suppress(ValueError, SyntaxError):
-            return _load_whole(png_chunks.without_metadata(data, keep_orientation_texts=True))
-        return _load_whole(png_chunks.without_metadata(data, keep_orientation_texts=False))
+            return _load_whole(png_chunks.without_metadata(data, keep_orientation_texts=True), decoder)
+        return _load_whole(png_chunks.without_metadata(data, keep_orientation_texts=False), decoder)
 
 
 def _load_jpeg(data: bytes) -> Image.Image:
     image = open_image(data)
-    _check_size(data, *image.size)
+    check_size(data, *image.size)
     if not loading.load_jpeg(image, data):
         image = open_image(whole := jpeg_scans.whole(data))
         image.decodermaxblock = len(whole)  # type: ignore[attr-defined]  # an arithmetic decoder cannot wait for more
@@ -135,7 +138,7 @@ def open_image(data: bytes) -> Image.Image:
         except ImportError:
             raise ValueError("HEIC files need the `heic` extra (pip install pi-heif)") from None
         heif = open_heif(io.BytesIO(data))
-        _check_size(data, *heif.size)
+        check_size(data, *heif.size)
         return heif.to_pillow()
     if data[8:12] in (b"avif", b"avis", b"WEBP"):
         raise ValueError(
@@ -144,7 +147,7 @@ def open_image(data: bytes) -> Image.Image:
     raise ValueError("it is not an image in a known format")
 
 
-def _check_size(data: bytes, width: int, height: int) -> None:
+def check_size(data: bytes, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"its {width} x {height} pixels are over the limit of {MAX_PIXELS:,}")
     if width * height > max(LARGE, MAX_PIXELS_IN_A_BYTE * len(data)):

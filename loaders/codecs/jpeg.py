@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 
 from .. import native
 from . import any_format, jpeg_header, jpeg_scans
-from .options import Decode
 
 MAX_SCRATCH_BYTES = 48 << 20  # a worker keeps a buffer for photos of up to 16 megapixels
 MAX_PIXELS_IN_A_BYTE = 8 * 64  # a block takes a bit or more
@@ -20,17 +18,28 @@ _scratch = threading.local()
 
 
 class Jpeg(NamedTuple):
+    """A pictures.Picture."""
+
     data: bytes
-    size: tuple[int, int]  # the height and width, as it is stored
-    orientation: int  # from 1 to 8
-    is_native: bool  # whether our C may take it, which only decoding it can settle
+    size: tuple[int, int]
+    orientation: int
+    is_native: bool
+    can_reduce: bool = True
+
+    def for_kernel(self, factor: int = 1) -> Any:
+        return self.data if self.is_native else self.decode(factor)
+
+    def fallback(self) -> Jpeg | None:
+        header = jpeg_header.read_header(self.data)
+        return self._replace(is_native=False) if header and plain_orientation(header, self.data, exif=False) else None
 
     def decode(self, factor: int = 1, *, to_keep: bool = False) -> np.ndarray | None:
-        """[H, W, 3] at 1/factor of the size, valid until this thread's next call; None at the least irregularity."""
         height, width = -(-self.size[0] // factor), -(-self.size[1] // factor)
         pixels = np.empty((height, width, 3), np.uint8) if to_keep else _reused_pixels(height, width)
-        if self.is_native and native.kernel.decode_jpeg(self.data, factor, pixels):
+        if self.is_native and native.kernel.decode(self.data, factor, pixels):
             return pixels
+        if self.is_native and not self.fallback():
+            return None
         smallest = {"min_height": height, "min_width": width} if factor > 1 else {}
         try:
             pixels = simplejpeg.decode_jpeg(self.data, buffer=pixels.ravel(), strict=True, **smallest)
@@ -45,43 +54,21 @@ def inspect(data: bytes, decoder: str, *, exif: bool) -> Jpeg | None:
     if ours and not (exif and ours[2]):
         return Jpeg(data, ours[:2], 1, True) if ours[0] * ours[1] <= any_format.MAX_PIXELS else None
     header = None if decoder == "pillow" else jpeg_header.read_header(data)
-    orientation = header and plain_orientation(header, data, exif=exif)
+    orientation = header and plain_orientation(header, data, exif=exif, checks_scans=not ours)
     return Jpeg(data, header[:2], orientation, bool(ours)) if header and orientation else None
 
 
-def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool) -> int:
+def plain_orientation(header: jpeg_header.Header, data: bytes, *, exif: bool, checks_scans: bool = True) -> int:
     """The orientation, from 1 to 8, of a JPEG that can bypass Pillow; 0 for one that cannot."""
     if (
         header.bits != 8
         or header.components not in (1, 3)
         or header.arithmetic  # libjpeg-turbo does not say when such a file runs out of data
         or not 0 < header.height * header.width <= min(any_format.MAX_PIXELS, MAX_PIXELS_IN_A_BYTE * len(data))
-        or (not header.one_scan and (jpeg_scans.too_many(data) or jpeg_scans.lacks_scans(data)))
+        or (checks_scans and not header.one_scan and (jpeg_scans.too_many(data) or jpeg_scans.lacks_scans(data)))
     ):
         return 0
     return any_format.orientation(data) if exif and header.may_be_turned else 1
-
-
-def upright_pixels(name: str, data: bytes, decoder: str, options: Decode) -> np.ndarray:
-    """Any file's whole picture as [H, W, 3] bytes, valid until this thread's next call."""
-    jpeg = inspect(data, decoder, exif=options.exif)
-    pixels = jpeg.decode() if jpeg and jpeg.orientation == 1 else None
-    return np.asarray(any_format.decode(name, data, options)) if pixels is None else pixels
-
-
-def decode_only(name: str, data: bytes, decoder: str, options: Decode) -> object:
-    """The least that a load at full size must do, for benchmarks to time: no turning, and no copy."""
-    if decoder == "native" and is_decoded_natively(data):
-        return None
-    jpeg = None if decoder == "pillow" else inspect(data, "turbo", exif=False)
-    pixels = jpeg.decode() if jpeg else None
-    return any_format.decode(name, data, replace(options, exif=False)) if pixels is None else pixels
-
-
-def is_decoded_natively(data: bytes) -> bool:
-    """Finding out costs a decode."""
-    jpeg = inspect(data, "native", exif=False)
-    return bool(jpeg and jpeg.is_native and native.kernel.decode_jpeg(data, 1, None))
 
 
 def _reused_pixels(height: int, width: int) -> np.ndarray:

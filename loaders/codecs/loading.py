@@ -6,15 +6,34 @@ from typing import Any
 
 from PIL import Image, ImageFile
 
-from . import jpeg_header, jpeg_scans, png_chunks
+from .. import native
+from ..current_session import paused
+from . import jpeg_header, jpeg_scans, png, png_chunks, webp
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
+MOST_COPIED_PIXELS = 16 << 20  # of a picture that we decode for Pillow, which for a moment is held twice
 _UNWRITTEN = 77  # any value would do. A pixel that really has it only costs a closer look
 
 
 def _is_short_for(image: Image.Image, data: bytes) -> bool:
     """Whether to check the file first, since a decoder could fill gigabytes before it finds that data is missing."""
     return image.width * image.height > max(4 << 20, 32 * len(data))
+
+
+def bypass(image: Any, data: bytes) -> png.Png | webp.WebP | None:
+    """For a file that Pillow has opened and not loaded, if its pixels need not go through Pillow's decoder."""
+    codec = {"PNG": png, "WEBP": webp}.get(image.format) if native.kernel else None
+    return codec.inspect(image, data) if codec else None
+
+
+def load_bypassing(image: Any, found: png.Png | webp.WebP | None) -> bool:
+    """Whether the image now has its pixels, in its own mode. If not, it is as it was."""
+    with paused():
+        core = found.core(image) if found and image.width * image.height <= MOST_COPIED_PIXELS else None
+    if found and core is not None:
+        image.im, image.readonly = core, 0
+        found.finish(image)
+    return core is not None
 
 
 def load(image: Any, data: bytes) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _NEEDED = (b"tRNS", b"eXIf")  # besides the critical chunks, whose names begin with a capital
 _ORIENTATION_TEXTS = (b"exif\0", b"Raw profile type exif\0", b"XML:com.adobe.xmp\0")
-_BANDS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+BANDS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 # The first column and row of each pass of an interlaced picture, and its steps across and down.
 _PASSES = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 _PIECE = 4096  # which inflates to 4 MB at most
@@ -18,7 +18,7 @@ _PIECE = 4096  # which inflates to 4 MB at most
 def without_metadata(data: bytes, *, keep_orientation_texts: bool) -> bytes:
     texts = _ORIENTATION_TEXTS if keep_orientation_texts else ()
     kept, stop = [SIGNATURE], len(SIGNATURE)
-    for kind, at, stop in _chunks(data):
+    for kind, at, stop in chunks(data):
         if kind[:1].isupper() or kind in _NEEDED or data.startswith(texts, at + 8) or stop > len(data):
             kept.append(data[at:stop])
     return b"".join([*kept, data[stop:]])
@@ -29,7 +29,7 @@ def has_right_checksums(data: bytes) -> bool:
     view = memoryview(data)
     return all(
         zlib.crc32(view[at + 4 : stop - 4]).to_bytes(4, "big") == data[stop - 4 : stop]
-        for kind, at, stop in _chunks(data)
+        for kind, at, stop in chunks(data)
         if kind == b"IDAT"
     )
 
@@ -39,8 +39,8 @@ def check_rows(data: bytes) -> None:
     width, height, bits, colours, _, _, interlaced = struct.unpack_from(">IIBBBBB", data, data.index(b"IHDR") + 4)
     passes = _PASSES if interlaced else [(0, 0, 1, 1)]
     sizes = [(len(range(left, width, across)), len(range(top, height, down))) for left, top, across, down in passes]
-    lacking = sum(rows * (1 + (columns * bits * _BANDS[colours] + 7) // 8) for columns, rows in sizes if columns)
-    packed = b"".join(data[at + 8 : stop - 4] for kind, at, stop in _chunks(data) if kind == b"IDAT")
+    lacking = sum(rows * (1 + (columns * bits * BANDS[colours] + 7) // 8) for columns, rows in sizes if columns)
+    packed = b"".join(data[at + 8 : stop - 4] for kind, at, stop in chunks(data) if kind == b"IDAT")
     inflater = zlib.decompressobj()
     for at in range(0, len(packed), _PIECE):
         try:
@@ -54,7 +54,7 @@ def check_rows(data: bytes) -> None:
         raise OSError("truncated")
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
     """Each one's kind, start and stop."""
     at = len(SIGNATURE)
     while (kind := data[at + 4 : at + 8]).isalpha():

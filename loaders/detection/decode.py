@@ -6,7 +6,7 @@ import math
 
 import cv2
 
-from ..codecs import jpeg
+from ..codecs import pictures
 from ..pipeline.preprocess import Preprocess
 from ..sources.source import Item
 from ..stores.pixel_store import PixelStore, Stored
@@ -27,7 +27,7 @@ class Pictures:
         return self.decode(item.name, item.read())
 
     def decode(self, name: str, data: bytes) -> Stored:
-        pixels = jpeg.upright_pixels(name, data, self._decoder, self._decode)
+        pixels = pictures.upright_pixels(name, data, self._decoder, self._decode)
         shape = pixels.shape[0], pixels.shape[1]
         method = cv2.INTER_CUBIC if self._preprocess.interpolation == "bicubic" else cv2.INTER_LINEAR
         # At an equal size this is a copy, which is needed: the decoder reuses its buffer.

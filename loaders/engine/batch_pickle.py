@@ -40,6 +40,12 @@ class SlotWriter:
         self._slot = slot
         self._used = 0
         self._spans: list[tuple[int, int]] = []
+        self.sources: list[int] = []  # the addresses of the large arrays that were packed
+
+    def room(self, size: int) -> np.ndarray | None:
+        """It keeps the very array of the slot alive."""
+        start = self._reserve(size)
+        return None if start is None else self._slot[start : start + size]
 
     def empty(
         self, shape: tuple[int, ...], dtype: torch.dtype, memory_format: torch.memory_format = torch.contiguous_format
@@ -48,7 +54,7 @@ class SlotWriter:
         like = torch.empty(shape, dtype=dtype, device="meta", memory_format=memory_format)
         if (start := self._reserve(like.nbytes)) is None:
             return torch.empty_like(like, device="cpu")
-        return _tensor(self._slot.data[start : start + like.nbytes], dtype, shape, like.stride())
+        return tensor_on(self._slot.data[start : start + like.nbytes], dtype, shape, like.stride())
 
     def pack(self, value: Any, *, as_torch_does: bool = False) -> PickledBatch:
         """`as_torch_does` is for what is not a plain tensor, such as one on a GPU."""
@@ -70,6 +76,7 @@ class SlotWriter:
         data = np.frombuffer(buffer.raw(), np.uint8)
         if len(data) < LARGE_BYTES:
             return True
+        self.sources.append(data.ctypes.data)
         start: int | None = data.ctypes.data - self._slot.ctypes.data
         if start is None or not 0 <= start < len(self._slot):
             if (start := self._reserve(len(data))) is None:
@@ -99,10 +106,10 @@ class _Pickler(pickle.Pickler):
         if value.stride() != torch.empty_like(value, device="meta").stride():
             value = value.clone()  # dense, and in the same memory format
         flat = value.as_strided([value.numel()], [1]).view(torch.uint8).numpy()
-        return _tensor, (pickle.PickleBuffer(flat), value.dtype, tuple(value.shape), value.stride())
+        return tensor_on, (pickle.PickleBuffer(flat), value.dtype, tuple(value.shape), value.stride())
 
 
-def _tensor(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+def tensor_on(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
     """Not a view, which some in-place methods refuse."""
     return torch.frombuffer(buffer, dtype=dtype).as_strided(shape, strides).data
 

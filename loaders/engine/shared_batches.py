@@ -22,10 +22,11 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import IterableDataset, _DatasetKind, get_worker_info
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate, default_collate_fn_map
 
-from .. import seeds
+from .. import native, seeds
 from ..intercept import Interception, Tally
 from .batch_pickle import PickledBatch, SlotWriter, is_plain
 from .buffers import LAZY_SHARING, SPARE, Memory, Slots
+from .placement import Placement
 
 SLOT_BYTES = (1 << 30) if LAZY_SHARING else 0  # of address space; only what is written takes memory
 
@@ -73,7 +74,7 @@ class SharedBatches:
     ) -> None:
         """`fetch` takes the place of torch's own way to fetch and collate."""
         self._collate_fn, self._fetch = collate_fn, fetch
-        self._interception = Interception()
+        self._is_collating = False  # by default_collate, for the last time in this batch
         self.sends_generators = True
         self._each = 2 * prefetch + SPARE  # slots of one worker: for those that it is ahead, and its share of the lent
         try:
@@ -90,7 +91,10 @@ class SharedBatches:
         """In a worker, whose torch is ours to change."""
         theirs, stack = _DatasetKind.create_fetcher, default_collate_fn_map[torch.Tensor]
 
-        collate = self._collate_fn if self._collate_fn is default_collate else self._collate
+        self._placement = Placement()
+        self._interception = Interception(empty_floats=self._placement.empty)
+        is_default = self._collate_fn is default_collate
+        collate = self._collate if not is_default else default_collate if self._fetch else self._collate_by_default
 
         def create_fetcher(kind: Any, dataset: Any, is_batched: bool, collate_fn: Any, drop_last: bool) -> Any:
             if collate_fn is not self:  # of a DataLoader within the user's data set
@@ -112,8 +116,11 @@ class SharedBatches:
         view = np.empty(0, np.uint8) if slot is None else self.slots.memory.slot(slot)
         writer = self._writing[threading.get_ident()] = SlotWriter(view)
         packed, tally = PickledBatch(b"", []), Tally()
+        self._placement.begin(writer)
         try:
             packed = writer.pack(self._interception.run(tally, fetch, index, collate, writer.empty), as_torch_does=True)
+            if self._placement.end():  # the training loop may write to its batch, which must not reach the data set
+                packed = SlotWriter(view[:0]).pack(packed.open(view), as_torch_does=True)
         except Exception as error:
             if isinstance(error, StopIteration) and isinstance(info.dataset, IterableDataset):
                 raise
@@ -127,6 +134,13 @@ class SharedBatches:
         generators = pickle.dumps(seeds.saved_globals()) if self.sends_generators else None
         return _Message(self._key, slot if packed.spans else None, Fetched(packed, worker, generators, tally))
 
+    def _collate_by_default(self, samples: Any) -> Any:
+        self._is_collating = True
+        try:
+            return default_collate(samples)
+        finally:
+            self._is_collating = False
+
     def _collate(self, samples: Any) -> Any:
         """The user's. What it stacks goes straight into the slot, which spares a copy."""
         stack = torch.stack
@@ -136,8 +150,9 @@ class SharedBatches:
             is_large = (
                 is_usual and tensors and type(first := tensors[0]) is torch.Tensor and first.ndim == 3 and first.is_cpu
             )
-            out = self._room_for(tensors) if is_large else None
-            return stack(tensors, *rest, **options) if out is None else stack(tensors, out=out)
+            if is_large and self._can_stack(tensors):
+                return self._stack_in_slot(tensors, stack)
+            return stack(tensors, *rest, **options)
 
         torch.stack = into_slot
         try:
@@ -147,17 +162,30 @@ class SharedBatches:
 
     def _stack(self, batch: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
         """For `default_collate`, which would allocate fresh shared memory."""
-        out = self._room_for(batch)
-        return collate_tensor_fn(batch, collate_fn_map=collate_fn_map) if out is None else torch.stack(batch, out=out)
+        if not self._can_stack(batch):
+            return collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+        ready = self._placement.stacked(batch) if self._is_collating else None
+        return self._stack_in_slot(batch, torch.stack) if ready is None else ready
 
-    def _room_for(self, tensors: Any) -> torch.Tensor | None:
-        if not (
-            (writer := self._writing.get(threading.get_ident()))
-            and tensors
-            and type(first := tensors[0]) is torch.Tensor
-        ):
-            return None
-        is_alike = all(
+    def _can_stack(self, tensors: Any) -> bool:
+        if not (threading.get_ident() in self._writing and tensors and type(first := tensors[0]) is torch.Tensor):
+            return False
+        return is_plain(first) and all(
             type(each) is torch.Tensor and each.dtype == first.dtype and not each.requires_grad for each in tensors
         )
-        return writer.empty((len(tensors), *first.shape), first.dtype) if is_alike and is_plain(first) else None
+
+    def _stack_in_slot(self, tensors: Any, stack: Callable[..., torch.Tensor]) -> torch.Tensor:
+        first = tensors[0]
+        out = self._writing[threading.get_ident()].empty((len(tensors), *first.shape), first.dtype)
+        if not (
+            native.kernel and first.dtype == torch.float32 and all(_has_whole_pixels(each, first) for each in tensors)
+        ):
+            return stack(tensors, out=out)
+        for tensor, planes in zip(tensors, out.numpy(), strict=True):  # torch would copy a value at a time
+            native.kernel.split_floats(tensor.numpy().transpose(1, 2, 0), planes)
+        return out
+
+
+def _has_whole_pixels(tensor: torch.Tensor, first: torch.Tensor) -> bool:
+    is_alike = tensor.shape == first.shape and tensor.ndim == 3 and len(tensor) == 3 and is_plain(tensor)
+    return is_alike and tensor.stride() == (1, 3 * tensor.shape[2], 3) and not tensor.is_neg()

@@ -26,6 +26,7 @@ from ..pipeline.source_image import SourceImage
 from ..pipeline.steps.base import ImageSpec
 from . import pillow
 from .deferred import Core
+from .files import PendingFile, PendingSource
 from .session import Session
 from .stand_ins import StandIn
 
@@ -127,7 +128,8 @@ class _Run:
         self._parts: list[_Part] = []
         self._generators = seeds.saved_globals() if may_be_idle else None
         self._image, self._core = image, core.branch()
-        self._source = SourceImage.of_pixels(self._core.pixels, _PILLOW_TYPES[core.mode])
+        source = PendingSource if type(self._core.pixels) is PendingFile else SourceImage.of_pixels
+        self._source = source(self._core.pixels, _PILLOW_TYPES[core.mode])
         self.lazy = LazyImage(self._source)
         self.lazy.operations += self._core.operations
         self.lazy.width, self.lazy.height = core.size

@@ -33,6 +33,7 @@ from ..pipeline.operations import (
 from ..pipeline.steps.colour import MAX_RADIUS
 from ..pipeline.steps.resizing import resize_as_pillow
 from ..pipeline.steps.warping import MAX_COEFFICIENT
+from .files import PendingFile
 from .session import OpenedFile, count_call
 
 MODES = ("RGB", "L")
@@ -63,7 +64,10 @@ class Core:
     def __init__(
         self, mode: str, size: tuple[int, int], pixels: Any, operations: Program = (), file: OpenedFile | None = None
     ) -> None:
-        """The size is Pillow's: width and height. `pixels` is [H, W, 3], with equal channels for a grey image."""
+        """The size is Pillow's: width and height. `pixels` is a PendingFile, or [H, W, 3] bytes.
+
+        A grey image has three equal channels.
+        """
         self._mode, self._size, self.pixels, self.operations, self.file = mode, size, pixels, operations, file
         self.real: Any = None
         self.colour: Colour | None = None  # of an image that has only one
@@ -86,7 +90,10 @@ class Core:
 
     def write(self, out: np.ndarray, levels: Levels = BYTES) -> None:
         """Into [1, 3, H, W]."""
-        native.kernel.run(((0, self.pixels, self.pixels.shape[:2], 1, (self.operations,)),), ((out, levels),))
+        if type(self.pixels) is PendingFile:
+            self.pixels.run(0, (self.operations,), ((out, levels),))
+        else:
+            native.kernel.run(((0, self.pixels, self.pixels.shape[:2], 1, (self.operations,)),), ((out, levels),))
 
     def settle(self, *, in_planes: bool = False) -> np.ndarray:
         """Run the operations. Returns Pillow's bytes of the image, or else its three planes."""
@@ -94,7 +101,9 @@ class Core:
         shape = (height, width) if is_grey else (3, height, width) if in_planes else (height, width, 3)
         strides = (width, 1, 0) if is_grey else (width, 1, height * width) if in_planes else (3 * width, 3, 1)
         with self._lock:
-            if self.operations or self.pixels.strides != strides:
+            if type(self.pixels) is PendingFile and not (self.operations or is_grey or in_planes):
+                return self.pixels.pixels()
+            if self.operations or type(self.pixels) is PendingFile or self.pixels.strides != strides:
                 pixels = np.ndarray((height, width, 3), np.uint8, np.empty(shape, np.uint8), 0, strides)
                 self.write(pixels.transpose(2, 0, 1)[None])
                 self.pixels, self.operations = pixels, ()
@@ -219,7 +228,7 @@ class Core:
             return self.in_pillow("convert", mode, *dither)
         if self.colour is not None and not operations:
             return Core.filled(mode, self._size, self.colour)
-        if mode == "L":  # ImageEnhance goes on to use both images
+        if mode == "L" and self.operations:  # ImageEnhance goes on to use both images
             self.settle()
         return self.then(*operations, mode=mode)
 

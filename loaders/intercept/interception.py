@@ -29,8 +29,9 @@ _STAND_INS = StandIns(
 class Interception:
     """For one worker's batches."""
 
-    def __init__(self, *, is_alone: bool = True) -> None:
-        """`is_alone` says that no other thread loads beside it."""
+    def __init__(self, *, is_alone: bool = True, empty_floats: Any = None) -> None:
+        """`is_alone` says that no other thread loads beside it. `empty_floats` takes a shape and strides."""
+        self._empty_floats = empty_floats
         self._is_alone = is_alone
         self._plans: Any = None
         self._idle = 0
@@ -47,7 +48,7 @@ class Interception:
                 return load(*arguments)
             if self._plans is None and self._is_alone:
                 self._plans = weakref.WeakKeyDictionary()
-            session = thread.session = Session(tally, self._plans)
+            session = thread.session = Session(tally, self._plans, self._empty_floats)
             before = tally.images + tally.decoded + tally.other_calls
             try:
                 return load(*arguments)

@@ -8,21 +8,25 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, JpegImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
-from ..codecs import jpeg
+from ..codecs import jpeg, loading
 from ..current_session import thread
 from ..pipeline.image_type import fits
 from ..pipeline.operations import ADJUSTMENTS, AS_PILLOW, Adjust, LookUp
 from ..pipeline.readers import patches
 from . import deferred
 from .deferred import DIFFERS, GREY, LACKING, LEAST_PIXELS, MODES, OTHER_ARGUMENTS, SMOOTH, Core, real_of
+from .files import IRREGULAR, PendingFile
 from .session import Session, count_call
 from .stand_ins import StandIn
 
 # Deferred work keeps the whole of its decoded file. After decoding this much, all that is still waiting is done.
 MOST_WAITING_BYTES = 16 << 20
 HAS_CORE_PROPERTY = isinstance(vars(Image.Image).get("im"), property)  # from Pillow 11 on
+
+_LOADING_AS_FILES = {JpegImagePlugin.JpegImageFile: "JPEG", PngImagePlugin.PngImageFile: "PNG"}
+_FORMATS = _LOADING_AS_FILES | {WebPImagePlugin.WebPImageFile: "WEBP"}
 
 # Pillow's functions that only call a core's methods, or hand it to those or to our stand-ins.
 _PASSING = {"Image.load", "Image.copy", "Image.crop", "Image.transpose", "Image.point", "Image.split", "blend", "merge"}
@@ -96,6 +100,17 @@ def core_of(image: Any) -> Core | None:
 
 def _load(theirs: Any) -> Any:
     def load(image: Any) -> Any:
+        if (session := thread.session) and image.format != "WEBP" and (reason := try_loading(image, session)):
+            session.fall_back(session.open_file(), reason, "decoding")
+        return theirs(image)
+
+    return load
+
+
+def _load_webp(theirs: Any) -> Any:
+    """Its class decodes before it calls that of all files."""
+
+    def load(image: Any) -> Any:
         if (session := thread.session) and (reason := try_loading(image, session)):
             session.fall_back(session.open_file(), reason, "decoding")
         return theirs(image)
@@ -104,43 +119,78 @@ def _load(theirs: Any) -> Any:
 
 
 def try_loading(image: Any, session: Session) -> str:
-    """Why the image's file is left to Pillow, or else nothing. If it is, the image stays as it was."""
-    if not (getattr(image, "tile", None) and image.fp is not None):
+    """Why the image's file is left to Pillow, or else nothing. If it is, the image stays as it was.
+
+    A bad file must raise here, so Pillow is the judge of any that is at all irregular.
+    """
+    is_unread_webp = type(image) is WebPImagePlugin.WebPImageFile and image._im is None
+    if not ((is_unread_webp or getattr(image, "tile", None)) and image.fp is not None):
         return ""
-    if isinstance(core := _decoded(image, session), str):
-        return core
-    core.file, image.im = session.open_file(), core
-    image.tile, image.readonly, image.map = [], 0, None
-    image.load_end()
+    if type(image) not in _FORMATS and type(image).__module__ != "PIL.MpoImagePlugin":
+        return f"Pillow decodes {image.format} files"
+    kind = _FORMATS.get(type(image), "JPEG")
+    is_own = LOAD_WEBP.is_in_place if is_unread_webp else not any("load" in vars(each) for each in _LOADING_AS_FILES)
+    if deferred.differing & {"load", f"load {kind}"} or not (is_own and LOAD.is_in_place):
+        return DIFFERS
+    if image._im is not None or "load_read" in vars(image) or patches.is_patch(getattr(type(image), "load_read", len)):
+        return IRREGULAR
+    if session.decoded_bytes > MOST_WAITING_BYTES:
+        session.decoded_bytes = 0
+        for core in (each._im for each in _deferred_images(session) if each._im.operations and not each._im.colour):
+            core.settle()
+    if reason := (_load_jpeg if kind == "JPEG" else _load_other)(image, session):
+        return reason
+    image.readonly, image.map = 0, None
     if image._exclusive_fp and image._close_exclusive_fp_after_loading:
         image.fp.close()
     image.fp = None
     return ""
 
 
-def _decoded(image: Any, session: Session) -> Core | str:
-    """It decodes at once, since a bad file must raise here. Pillow is the judge of any that is at all irregular."""
-    if image.format not in ("JPEG", "MPO") or not isinstance(image, JpegImagePlugin.JpegImageFile):
-        return f"Pillow decodes {image.format} files"
-    if "load" in deferred.differing or not LOAD.is_in_place or "load" in vars(JpegImagePlugin.JpegImageFile):
-        return DIFFERS
+def _load_jpeg(image: Any, session: Session) -> str:
     (_, _, offset, modes), *more = image.tile
-    is_own = type(image).__module__.startswith("PIL.") and "load_read" not in vars(image)
-    is_whole = not (more or offset or image._im is not None) and is_own and not patches.is_patch(type(image).load_read)
-    if not (is_whole and modes == (image.mode, "") and image.mode in MODES and image.layers == len(image.mode)):
+    if more or offset or modes != (image.mode, "") or image.mode not in MODES or image.layers != len(image.mode):
         return f"Pillow decodes this kind of JPEG, in mode {image.mode}"
-    if session.decoded_bytes > MOST_WAITING_BYTES:
-        session.decoded_bytes = 0
-        for core in (each._im for each in _deferred_images(session) if each._im.operations and not each._im.colour):
-            core.settle()
-    assert image.fp
+    factor = image.decoderconfig[0] if image.decoderconfig else 1
+    found = jpeg.inspect(_whole_file(image), "native", exif=False)
+    if not (
+        found and _defer(image, found.decode(factor, to_keep=True) if factor > 1 else PendingFile.of(found), session)
+    ):
+        return IRREGULAR
+    image.tile = []
+    image.load_end()
+    return ""
+
+
+def _load_other(image: Any, session: Session) -> str:
+    data = _whole_file(image)
+    if not (found := loading.bypass(image, data)):
+        return f"Pillow decodes this kind of {image.format}"
+    if image.mode not in MODES or getattr(found, "palette", b""):
+        if not loading.load_bypassing(image, found):
+            return IRREGULAR
+        session.open_file()
+    elif _defer(image, PendingFile.of(found), session):
+        found.finish(image)
+    else:
+        return IRREGULAR
+    return ""
+
+
+def _whole_file(image: Any) -> bytes:
     image.fp.seek(0)
-    found = jpeg.inspect(bytes(image.fp.read()), "native", exif=False)
-    pixels = found.decode(image.decoderconfig[0] if image.decoderconfig else 1, to_keep=True) if found else None
-    if pixels is None or pixels.shape[:2] != image.size[::-1] or not fits(*image.size):
-        return "the JPEG is damaged or unusual"
+    return bytes(image.fp.read())
+
+
+def _defer(image: Any, pixels: Any, session: Session) -> bool:
+    is_pending = type(pixels) is PendingFile
+    if pixels is None or (pixels.size if is_pending else pixels.shape[:2]) != image.size[::-1] or not fits(*image.size):
+        return False
     session.decoded_bytes += pixels.nbytes
-    return Core(image.mode, image.size, pixels)
+    image.im = Core(image.mode, image.size, pixels, file=session.open_file())
+    if is_pending:
+        pixels.counted_as = session.latest
+    return True
 
 
 def _to_bytes(theirs: Any) -> Any:
@@ -239,6 +289,7 @@ def _merge(theirs: Any) -> Any:
 
 
 LOAD = StandIn(ImageFile.ImageFile, "load", _load)
+LOAD_WEBP = StandIn(WebPImagePlugin.WebPImageFile, "load", _load_webp)
 TO_BYTES = StandIn(Image.Image, "tobytes", _to_bytes)
 # Without all of these, a deferred core could reach Pillow's C.
 NEEDED = (StandIn(Image.Image, "im", _core), StandIn(Image.core, "blend", _blend), StandIn(Image.core, "merge", _merge))
@@ -246,6 +297,7 @@ STAND_INS = (
     *NEEDED,
     TO_BYTES,
     LOAD,
+    LOAD_WEBP,
     StandIn(Image.Image, "frombytes", _from_bytes),
     StandIn(Image.core, "fill", _fill),
 )

@@ -19,12 +19,13 @@ class OpenedFile:
 
 
 class Session:
-    def __init__(self, tally: Tally, plans: Any = None) -> None:
+    def __init__(self, tally: Tally, plans: Any = None, empty_floats: Any = None) -> None:
         """`plans` keeps what is read of each Compose. Reading saves the global generators and puts them back, so a
         thread that loads beside others has none.
         """
         self.tally = tally
         self.plans = plans
+        self.empty_floats = empty_floats
         self.images: list[weakref.ref[Any]] = []  # that were given a deferred core
         self.decoded_bytes = 0  # since those were last settled
         self.latest: OpenedFile | None = None

@@ -13,7 +13,7 @@ from torchvision.transforms.v2 import functional as v2
 from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
 from .. import native
-from ..current_session import thread
+from ..current_session import empty_tensor, thread
 from ..pipeline.image_type import fits
 from ..pipeline.levels import SCALINGS, Levels
 from . import pillow
@@ -34,7 +34,7 @@ def _levels(scaling: int) -> Levels:
 def _floats(core: Core, scaling: int, *, is_interleaved: bool = False) -> torch.Tensor:
     (width, height), channels = core.size, core.bands
     strides = (1, width * channels, channels) if is_interleaved else (height * width, width, 1)
-    tensor = torch.empty_strided((channels, height, width), strides, dtype=torch.float32, device="cpu")
+    tensor = empty_tensor((channels, height, width), strides)
     core.write(tensor.expand(1, 3, height, width).numpy() if channels == 1 else tensor.numpy()[None], _levels(scaling))
     return tensor
 
@@ -97,7 +97,7 @@ def _normalize(theirs: Any) -> Any:
             if _is_image(given, torch.float32) and (means := _numbers(mean)) and (deviations := _numbers(std)):
                 is_interleaved = not given.is_contiguous()
                 if numbers := _repeated(means, deviations, len(given), is_interleaved):
-                    out = torch.empty_strided(given.shape, given.stride(), dtype=torch.float32, device="cpu")
+                    out = empty_tensor(tuple(given.shape), given.stride())
                     axes = (1, 2, 0) if is_interleaved else (0, 1, 2)
                     native.kernel.standardise(given.numpy().transpose(axes), out.numpy().transpose(axes), numbers)
                     count_call()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps, features
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
@@ -20,6 +20,7 @@ from .session import Session
 from .tally import Tally
 
 SIZES = ((83, 57), (52, 90))  # Pillow resizes a wide image and a tall one in different orders
+_FORMATS = {"PNG": ("RGB", "P"), "WEBP": ("RGB", "RGBA") * features.check("webp")}
 _MATRIX = (0.9, 0.3, -4.5, -0.2, 1.1, 3)
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Sharpness)
 _ADJUSTERS = (v2.adjust_brightness, v2.adjust_contrast, v2.adjust_saturation, v2.adjust_hue)
@@ -57,7 +58,7 @@ TRIALS: dict[str, Callable[[Any], list[Any]]] = {
 def doubt() -> str:
     """Why nothing can be intercepted, or else nothing. It fills `differing`. The stand-ins must be in place."""
     with paused():
-        files = list(map(_jpeg, SIZES))
+        files = list(map(_file, SIZES))
     for name, trial in TRIALS.items():
         try:
             ours = _outcomes(trial, files, Session(Tally()))
@@ -65,7 +66,19 @@ def doubt() -> str:
             return f"our stand-ins fail with the installed Pillow or torchvision ({type(error).__name__}: {error})"
         if ours != _outcomes(trial, files, None):
             differing.add(name)
+    for kind, modes in _FORMATS.items():
+        with paused():
+            files = [_file(SIZES[0], kind, mode) for mode in modes]
+        try:
+            is_same = _outcomes(_loaded, files, Session(Tally())) == _outcomes(_loaded, files, None)
+        except (AttributeError, TypeError, ValueError, OSError):
+            is_same = False
+        differing.update(() if is_same else [f"load {kind}"])
     return ""
+
+
+def _loaded(image: Any) -> list[Any]:
+    return [image, image.convert("RGB"), np.array(repr(sorted(image.info.items())))]
 
 
 def try_opencv(cv2: Any) -> None:
@@ -75,7 +88,7 @@ def try_opencv(cv2: Any) -> None:
         return [cv2.imdecode(np.frombuffer(image.fp.getvalue(), np.uint8), cv2.IMREAD_COLOR)]
 
     with paused():
-        files = list(map(_jpeg, SIZES))
+        files = list(map(_file, SIZES))
     if _outcomes(trial, files, Session(Tally())) != _outcomes(trial, files, None):
         differing.add("opencv")
 
@@ -93,7 +106,7 @@ def _outcomes(trial: Callable[[Any], list[Any]], files: list[bytes], session: Se
                 pillow.finish(session)
 
 
-def _jpeg(size: tuple[int, int]) -> bytes:
+def _file(size: tuple[int, int], kind: str = "JPEG", mode: str = "RGB") -> bytes:
     noise = np.random.RandomState(0).randint(9, 240, (*size[::-1], 3), np.uint8)
-    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=95)
+    Image.fromarray(noise).convert(mode).save(file := io.BytesIO(), kind, quality=95)
     return file.getvalue()

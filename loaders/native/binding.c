@@ -20,6 +20,26 @@ int get_header(PyObject *file, Header *header) {
     return read_header(header, (const uint8_t *)PyBytes_AsString(file), PyBytes_Size(file));
 }
 
+int get_png(PyObject *tuple, Png *png, Py_buffer *scanlines, int as_rgb) {
+    Py_ssize_t palette_bytes;
+    if (!PyTuple_Check(tuple)) return refuse("a PNG must be a tuple"); /* which keeps its palette alive */
+    if (!PyArg_ParseTuple(tuple, "y*(ii)iiy#", scanlines, &png->size.height, &png->size.width, &png->bits,
+                          &png->channels, &png->palette, &palette_bytes))
+        return 0;
+    png->scanlines = scanlines->buf, png->colours = palette_bytes / 3;
+    return png_fits(png, scanlines->len, as_rgb) ||
+           refuse("the PNG must be of a kind that we decode, with all its rows");
+}
+
+int get_file(PyObject *given, int factor, Encoded *file, Source *source) {
+    if (!check_factor(factor)) return 0;
+    if (PyBytes_Check(given))
+        return get_header(given, &file->header) ? (*source = jpeg_source(&file->header, factor), 1)
+                                                : refuse("the file must be a JPEG that we decode");
+    if (factor > 1) return refuse("only a JPEG can be reduced");
+    return get_png(given, &file->png, &file->scanlines, 1) && (*source = png_source(&file->png), 1);
+}
+
 PyObject *as_object(Outcome outcome) {
     return outcome == NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(outcome == DONE);
 }
@@ -40,7 +60,7 @@ Workspace *own_workspace(PyObject **owner) {
         return PyCapsule_GetPointer(*owner, WORKSPACE_KEY);
     }
     Workspace *workspace = calloc(1, sizeof *workspace);
-    if (!workspace || !(workspace->decoder = new_decoder())) return free(workspace), PyErr_NoMemory(), NULL;
+    if (!workspace || !make_decoders(&workspace->decoders)) return free_workspace(workspace), PyErr_NoMemory(), NULL;
     if (!(*owner = PyCapsule_New(workspace, WORKSPACE_KEY, drop_workspace))) return free_workspace(workspace), NULL;
     return PyDict_SetItemString(locals, WORKSPACE_KEY, *owner) ? NULL : workspace;
 }

@@ -42,7 +42,7 @@
 #define POISON(gap) ((void)0)
 #endif
 
-/* IRREGULAR is for a JPEG that we leave to libjpeg-turbo, whether it is damaged or only unusual. */
+/* IRREGULAR is for a file that we leave to libjpeg-turbo or Pillow, whether it is damaged or only unusual. */
 typedef enum { DONE, IRREGULAR, NO_MEMORY } Outcome;
 
 typedef struct Kernels Kernels;

@@ -7,7 +7,9 @@
 #include "jpeg/colour.h"
 #include "jpeg/entropy.h"
 #include "jpeg/idct.h"
+#include "jpeg/progressive.h"
 #include "md5/files.h"
+#include "png/filters.h"
 #include "resize.h"
 #include "steps/loops.h"
 
@@ -39,6 +41,9 @@ struct Kernels {
     const Loops *loops;
 
     Md5Blocks *md5_blocks;
+    /* One scan's part of a progressive JPEG's next row. Returns 0 if it is irregular. */
+    int (*run_scan)(const Progressive *, Scan *);
+    void (*unfilter)(const Scanlines *);
 };
 
 extern const Kernels PORTABLE, AVX2, AVX512, AVX512_VBMI, NEON;

@@ -5,14 +5,7 @@
 /* Not Py_RETURN_NONE: in some headers from 3.12 on it takes no reference, and that build would crash Python 3.11. */
 static PyObject *none(void) { return Py_NewRef(Py_None); }
 
-/* ---- JPEG ---- */
-
-static int get_picture(PyObject *array, const Header *h, int factor, Py_buffer *view) {
-    const Py_ssize_t shape[3] = {DIVIDE_UP(h->height, factor), DIVIDE_UP(h->width, factor), 3};
-    if (PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) < 0) return 0;
-    return (view->ndim == 3 && view->itemsize == 1 && !memcmp(view->shape, shape, sizeof shape)) ||
-           refuse("the output must be [height, width, 3] bytes, of the picture's size");
-}
+/* ---- Files ---- */
 
 static PyObject *jpeg_header(PyObject *module, PyObject *file) {
     Header h;
@@ -20,21 +13,56 @@ static PyObject *jpeg_header(PyObject *module, PyObject *file) {
     return Py_BuildValue("iiO", h.height, h.width, h.has_metadata ? Py_True : Py_False);
 }
 
-static PyObject *decode_jpeg(PyObject *module, PyObject *args) {
-    PyObject *file, *to, *owner = NULL;
+static PyObject *jpeg_cannot_fail(PyObject *module, PyObject *file) {
+    Header h;
+    return PyBool_FromLong(PyBytes_Check(file) && get_header(file, &h) && cannot_fail(&h));
+}
+
+static int get_picture(PyObject *array, Size size, Py_buffer *view) {
+    const Py_ssize_t shape[3] = {size.height, size.width, 3};
+    if (PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) < 0) return 0;
+    return (view->ndim == 3 && view->itemsize == 1 && !memcmp(view->shape, shape, sizeof shape)) ||
+           refuse("the output must be [height, width, 3] bytes, of the picture's size");
+}
+
+static PyObject *decode(PyObject *module, PyObject *args) {
+    PyObject *given, *to, *owner = NULL;
     int factor;
     Py_buffer out = {0};
-    Header h;
+    Encoded file = {0};
+    Source source;
     Workspace *workspace;
     Outcome outcome = IRREGULAR;
     const Kernels *kernels = chosen;
-    if (PyArg_ParseTuple(args, "SiO", &file, &factor, &to) && check_factor(factor) && get_header(file, &h) &&
-        (to == Py_None || get_picture(to, &h, factor, &out)) && (workspace = own_workspace(&owner))) {
+    if (!PyArg_ParseTuple(args, "OiO", &given, &factor, &to) || !check_factor(factor)) return NULL;
+    if (PyBytes_Check(given) && !get_header(given, &file.header)) return as_object(outcome);
+    if (get_file(given, factor, &file, &source) && (to == Py_None || get_picture(to, source.size, &out)) &&
+        (workspace = own_workspace(&owner))) {
         PyThreadState *thread = PyEval_SaveThread();
-        outcome = decode_picture(workspace->decoder, &h, factor, out.buf, kernels);
+        outcome = decode_picture(&workspace->decoders, &source, out.buf, kernels);
         PyEval_RestoreThread(thread);
     }
-    PyBuffer_Release(&out);
+    PyBuffer_Release(&out), PyBuffer_Release(&file.scanlines);
+    Py_XDECREF(owner);
+    return PyErr_Occurred() ? NULL : as_object(outcome);
+}
+
+static PyObject *unfilter(PyObject *module, PyObject *args) {
+    PyObject *given, *owner = NULL;
+    Py_buffer scanlines = {0}, out;
+    Png png;
+    Workspace *workspace;
+    Outcome outcome = IRREGULAR;
+    const Kernels *kernels = chosen;
+    if (!PyArg_ParseTuple(args, "Ow*", &given, &out)) return NULL;
+    if (get_png(given, &png, &scanlines, 0) &&
+        (out.len >= scanlines.len - png.size.height || refuse("the output must have room for the rows")) &&
+        (workspace = own_workspace(&owner))) {
+        PyThreadState *thread = PyEval_SaveThread();
+        outcome = unfilter_png(workspace->decoders.png, &png, out.buf, kernels);
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&out), PyBuffer_Release(&scanlines);
     Py_XDECREF(owner);
     return PyErr_Occurred() ? NULL : as_object(outcome);
 }
@@ -56,6 +84,21 @@ static PyObject *standardise(PyObject *module, PyObject *args) {
     }
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&from), PyBuffer_Release(&to), PyBuffer_Release(&numbers);
+    return fits ? none() : NULL;
+}
+
+static PyObject *split_floats(PyObject *module, PyObject *args) {
+    Py_buffer from, to;
+    const Loops *loops = chosen->loops;
+    if (!PyArg_ParseTuple(args, "y*w*", &from, &to)) return NULL;
+    const Py_ssize_t n = from.len / sizeof(float) / 3;
+    float *planes = to.buf;
+    const int fits = (from.len == to.len && from.len == 3 * n * (Py_ssize_t)sizeof(float)) ||
+                     refuse("both must be the floats of as many pixels");
+    PyThreadState *thread = PyEval_SaveThread();
+    if (fits) loops->split_floats(from.buf, planes, planes + n, planes + 2 * n, n);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&from), PyBuffer_Release(&to);
     return fits ? none() : NULL;
 }
 
@@ -126,7 +169,11 @@ static PyObject *use(PyObject *module, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"jpeg_header", jpeg_header, METH_O, NULL},
-    {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
+    {"jpeg_cannot_fail", jpeg_cannot_fail, METH_O, NULL},
+    {"decode", decode, METH_VARARGS, NULL},
+    {"unfilter", unfilter, METH_VARARGS, NULL},
+    {"read_files", read_files, METH_VARARGS, NULL},
+    {"split_floats", split_floats, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
     {"standardise", standardise, METH_VARARGS, NULL},
     {"md5", md5, METH_VARARGS, NULL},

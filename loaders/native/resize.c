@@ -2,7 +2,8 @@
 
 typedef struct {
     const Source *source;
-    Decoder *decoder;
+    Decoders *decoders;
+    uint8_t *planes; /* four rows of them, if the picture becomes grey */
     Filter rows, columns;
     ptrdiff_t touched; /* bytes of an RGB row. Zero weights and wide loads read past its end, and the decoder writes
                           past it */
@@ -10,17 +11,27 @@ typedef struct {
     const Kernels *kernels;
 } Resizing;
 
-/* Row y in RGB, in `spare` if need be. NULL if the JPEG is irregular. */
-static const uint8_t *read_row(const Resizing *r, ptrdiff_t y, uint8_t *spare) {
+/* Row y in RGB, in `spare` if need be. NULL if the file is irregular. */
+static const uint8_t *source_row(const Resizing *r, ptrdiff_t y, uint8_t *spare) {
     const Source *source = r->source;
     const ptrdiff_t width = source->size.width, at = y * width;
-    if (source->header) return decode_row(r->decoder, y, spare) ? spare : NULL;
+    if (source->codec) return source->codec->row(r->decoders, y, spare) ? spare : NULL;
     if (!source->pixels)
         return r->kernels->loops->join(source->planes[0] + at, source->planes[1] + at, source->planes[2] + at, spare,
                                        width),
                spare;
     return r->touched <= 3 * (source->size.height - y) * width ? source->pixels + 3 * at
                                                                : memcpy(spare, source->pixels + 3 * at, 3 * width);
+}
+
+static const uint8_t *read_row(const Resizing *r, ptrdiff_t y, uint8_t *spare) {
+    const uint8_t *row = source_row(r, y, spare);
+    if (!row || !r->planes) return row;
+    const ptrdiff_t n = r->source->size.width;
+    uint8_t *const planes[3] = {r->planes, r->planes + n, r->planes + 2 * n}, *grey = r->planes + 3 * n;
+    r->kernels->loops->split(row, planes[0], planes[1], planes[2], n);
+    r->kernels->loops->grey(planes, grey, n, AS_PILLOW);
+    return r->kernels->loops->join(grey, grey, grey, spare, n), spare;
 }
 
 static void store_planar(const Resizing *r, ptrdiff_t y, const uint8_t *line, ptrdiff_t pitch) {
@@ -95,20 +106,21 @@ finish:
     return outcome;
 }
 
-Outcome resize(const Source *source, Decoder *decoder, const Layout *layout, const Output *out,
+Outcome resize(const Source *source, Decoders *decoders, const Layout *layout, const Output *out,
                const Kernels *kernels) {
-    Resizing r = {source, decoder, .out = out, .kernels = kernels};
+    Resizing r = {source, decoders, .out = out, .kernels = kernels};
     Outcome outcome = NO_MEMORY;
+    if (layout->is_grey && !(r.planes = malloc((size_t)4 * source->size.width))) return outcome;
     if (make_filter(&r.rows, &layout->rows, layout->kind, layout->arithmetic) &&
         make_filter(&r.columns, &layout->columns, layout->kind, layout->arithmetic)) {
         const Region region = {r.rows.first[0], r.rows.end, r.columns.first[0], r.columns.end};
         r.touched =
             ROUND_UP(3 * (ptrdiff_t)source->size.width + MAX(3 * r.columns.taps + WINDOW_BYTES, 3 * OVERRUN), 64);
         if (kernels->prepare) kernels->prepare(&r.columns);
-        outcome = source->header ? start_decoding(decoder, source->header, source->factor, region, kernels) : DONE;
+        outcome = source->codec ? source->codec->start(decoders, source, region, kernels) : DONE;
         if (outcome == DONE) outcome = layout->down_first ? down_then_across(&r) : across_then_down(&r);
-        if (source->header) outcome = finish_decoding(decoder, outcome);
+        if (source->codec) outcome = source->codec->finish(decoders, outcome);
     }
-    free_filter(&r.rows), free_filter(&r.columns);
+    free_filter(&r.rows), free_filter(&r.columns), free(r.planes);
     return outcome;
 }

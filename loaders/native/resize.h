@@ -5,9 +5,9 @@
  * The sums are in integers, and each pass rounds to levels, so the bytes are those of Pillow or torch.
  */
 #pragma once
+#include "codec.h"
 #include "filter.h"
 #include "output.h"
-#include "source.h"
 
 #define ROWS 4           /* that `across` takes at once */
 #define WINDOW_BYTES 128 /* the most that a pass loads at once */
@@ -17,7 +17,8 @@ typedef struct {
     int kind;
     Arithmetic arithmetic;
     int down_first; /* the order of the passes shows in the rounding */
+    int is_grey;    /* each row first becomes Pillow's grey */
 } Layout;
 
 /* Unless this returns DONE, the output may be partly written. */
-Outcome resize(const Source *, Decoder *, const Layout *, const Output *, const Kernels *);
+Outcome resize(const Source *, Decoders *, const Layout *, const Output *, const Kernels *);

@@ -114,7 +114,7 @@ static int get_batch(PyObject *pair, Batch *b, const Kernels *kernels) {
 /* One picture. Its programs and its outputs are one for each view. */
 typedef struct {
     Py_buffer pixels;
-    Header header;
+    Encoded file;
     Source source;
     Program *programs;
     Output *outputs;
@@ -135,29 +135,24 @@ static int get_pixels(PyObject *array, Request *r) {
            refuse("the pixels must be contiguous, or in contiguous planes");
 }
 
-static int get_source(PyObject *picture, Request *r) {
-    Source *source = &r->source;
-    if (!check_factor(source->factor)) return 0;
-    if (MIN(source->whole.height, source->whole.width) < 1 ||
-        MAX(source->whole.height, source->whole.width) >= MAX_NUMBER)
+static int get_source(PyObject *picture, Size whole, int factor, Request *r) {
+    if (MIN(whole.height, whole.width) < 1 || MAX(whole.height, whole.width) >= MAX_NUMBER)
         return refuse("the size must be within the limit");
-    if (!PyBytes_Check(picture)) return get_pixels(picture, r);
-    if (!get_header(picture, &r->header)) return refuse("the file must be a JPEG that we decode");
-    source->header = &r->header;
-    source->size = (Size){DIVIDE_UP(r->header.height, source->factor), DIVIDE_UP(r->header.width, source->factor)};
+    const int is_file = PyBytes_Check(picture) || PyTuple_Check(picture);
+    if (!check_factor(factor) || !(is_file ? get_file(picture, factor, &r->file, &r->source) : get_pixels(picture, r)))
+        return 0;
+    r->source.whole = whole, r->source.factor = factor;
     return 1;
 }
 
 static int get_request(PyObject *tuple, const Batch *batches, Py_ssize_t views, Request *r) {
     PyObject *picture, *programs;
     Py_ssize_t index;
-    int height, width;
+    int height, width, factor;
     if (!PyTuple_Check(tuple)) return refuse("each request must be a tuple"); /* which keeps its file alive */
-    if (!PyArg_ParseTuple(tuple, "nO(ii)iO!", &index, &picture, &height, &width, &r->source.factor, &PyTuple_Type,
-                          &programs))
+    if (!PyArg_ParseTuple(tuple, "nO(ii)iO!", &index, &picture, &height, &width, &factor, &PyTuple_Type, &programs))
         return 0;
-    r->source.whole = (Size){height, width};
-    if (!get_source(picture, r)) return 0;
+    if (!get_source(picture, (Size){height, width}, factor, r)) return 0;
     if (PyTuple_Size(programs) != views) return refuse("each request must have a program for each output");
     if (!(r->programs = allocate(views, sizeof *r->programs)) || !(r->outputs = allocate(views, sizeof *r->outputs)))
         return 0;
@@ -173,7 +168,7 @@ static int get_request(PyObject *tuple, const Batch *batches, Py_ssize_t views, 
 
 static void free_request(Request *r, Py_ssize_t views) {
     for (Py_ssize_t v = 0; r->programs && v < views; v++) free((void *)r->programs[v].operations);
-    free(r->programs), free(r->outputs), PyBuffer_Release(&r->pixels);
+    free(r->programs), free(r->outputs), PyBuffer_Release(&r->pixels), PyBuffer_Release(&r->file.scanlines);
 }
 
 PyObject *run(PyObject *module, PyObject *args) {

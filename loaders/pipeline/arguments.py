@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageFile
 from torchvision import tv_tensors
 
-from ..codecs import jpeg, jpeg_header, jpeg_scans, loading
+from ..codecs import jpeg_header, jpeg_scans, loading, pictures
 from ..codecs.options import Decode
 from .readers import patches
 from .source_image import SourceImage, pillow_opens, upright
@@ -30,9 +30,10 @@ def source_of(image: Any, decode: Decode, decoder: str) -> SourceImage:
     def open_image() -> Image.Image:
         return upright(_open_in_rgb(data, image)) if decode.exif else _open_in_rgb(data, image)
 
-    found = jpeg.inspect(data, "pillow" if patches.is_patch(Image.open) else decoder, exif=decode.exif)
+    decoder = "pillow" if patches.is_patch(Image.open) else decoder
+    found = pictures.inspect(data, decoder, exif=decode.exif, drops_alpha=True)
     if found and pillow_opens(found.size):
-        return SourceImage.of_jpeg(found, open_image, may_reduce=decode.draft)
+        return SourceImage.of_picture(found, open_image, may_reduce=decode.draft)
     return SourceImage.of_value(open_image())
 
 

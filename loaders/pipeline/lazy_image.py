@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from torchvision.transforms.functional import pil_to_tensor
 
 from ..contracts import as_array
+from ..current_session import empty_tensor
 from . import pillow_operations
 from .image_type import fits
 from .operations import ADJUSTMENTS, Adjust, Convolve, Crop, Operation, Pick, Program, Resize, Size, Warp, lies_within
@@ -108,7 +109,7 @@ class LazyImage:
     def empty(self) -> torch.Tensor:
         channels, height, width = shape = self.image_type.channels, self.height, self.width
         strides = (1, width * channels, channels) if self.is_interleaved else (height * width, width, 1)
-        return torch.empty_strided(shape, strides, dtype=self.image_type.dtype, device="cpu")
+        return empty_tensor(shape, strides, self.image_type.dtype)
 
     def pixels(self, *, in_planes: bool = False) -> np.ndarray:
         """The levels, as [H, W, 3] or [3, H, W] bytes."""

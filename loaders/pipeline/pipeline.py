@@ -84,7 +84,7 @@ class Pipeline:
 
     def record(self, source: SourceImage, draws: Draws, mask: Any = None) -> list[LazyImage]:
         """Each view, with its operations. The user's own steps, and all before them, have run."""
-        if len(self.views) > 1 and source.jpeg and not self.is_read:
+        if len(self.views) > 1 and source.picture and not self.is_read:
             source.pixels()
         images = []
         for steps in self.views:

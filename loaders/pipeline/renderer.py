@@ -13,11 +13,12 @@ import torch
 from PIL import Image
 
 from .. import native
-from ..codecs import any_format, jpeg
+from ..codecs import any_format, pictures
 from ..codecs.options import Decode
 from ..contracts import Progress, as_array
 from ..draws import Draws
 from ..errors import BadImageError, Skipped, skipped_for
+from ..sources import local
 from ..sources.source import Item
 from .image_type import PILLOW
 from .lazy_image import LazyImage, Patch, outputs_for, values, write, write_patches
@@ -79,7 +80,7 @@ class Renderer:
             except BadImageError as error:
                 bad[at] = skipped_for(error)
                 continue
-            own_work = source.size[0] * source.size[1] + (len(source.jpeg.data) if source.jpeg else 0)
+            own_work = source.size[0] * source.size[1] + (len(source.picture.data) if source.picture else 0)
             if waiting and work + own_work > MAX_WORK:
                 bad |= self._write_all(waiting, outputs, progress)
                 waiting, work = {}, 0
@@ -90,25 +91,29 @@ class Renderer:
 
     def open(self, name: str, data: bytes) -> SourceImage:
         open_image = partial(self._open_in_pillow, name, data)
-        found = jpeg.inspect(data, self.decoder, exif=self.decode.exif)
+        found = pictures.inspect(data, self.decoder, exif=self.decode.exif, drops_alpha=self._drops_alpha)
         if found and self._takes(found.size):
-            return SourceImage.of_jpeg(found, open_image, may_reduce=self.decode.draft)
+            return SourceImage.of_picture(found, open_image, may_reduce=self.decode.draft)
         source = SourceImage.of_value(open_image(), None if self.pipeline.has_originals else PILLOW)
         source.in_pillow = self.in_pillow
         return source
 
     def _open_in_pillow(self, name: str, data: bytes) -> Image.Image:
-        return any_format.decode(name, data, self.decode)
+        return any_format.decode(name, data, self.decode, self.decoder)
+
+    @property
+    def _drops_alpha(self) -> bool:
+        return self.decode.alpha == "drop"
 
     def _takes(self, size: Size) -> bool:
         """Whether `_open_in_pillow` would take an image of this size without a word."""
         return True
 
     def _sources(self, items: Sequence[Item]) -> Iterable[Callable[[], SourceImage]]:
-        return (partial(self._read, item) for item in items)
+        return (partial(self._read, item, data) for item, data in zip(items, local.read_together(items), strict=True))
 
-    def _read(self, item: Item) -> SourceImage:
-        return self.open(item.name, item.read())
+    def _read(self, item: Item, data: bytes | None) -> SourceImage:
+        return self.open(item.name, item.read() if data is None else data)
 
     def _record(self, source: SourceImage, draws: Draws, at: int, outputs: Sequence[np.ndarray]) -> _Recorded | None:
         """None for an image that cannot wait for others, and has been written at once."""
@@ -130,9 +135,15 @@ class Renderer:
         self, waiting: dict[int, tuple[SourceImage, _Recorded]], outputs: Sequence[np.ndarray], progress: Progress
     ) -> Bad:
         bad, targets = {}, outputs_for([end.image_type for end in self.pipeline.ends], outputs)
-        requests = tuple(source.request(at, recorded.programs) for at, (source, recorded) in waiting.items())
+        requests = {}
+        for at, (source, recorded) in waiting.items():
+            try:
+                requests[at] = source.request(at, recorded.programs)
+            except BadImageError as error:
+                bad[at] = skipped_for(error)
         progress(max(waiting, key=lambda at: waiting[at][0].size))  # the likeliest to be slow
-        for (at, (source, recorded)), done in zip(waiting.items(), native.kernel.run(requests, targets), strict=True):
+        for at, done in zip(requests, native.kernel.run(tuple(requests.values()), targets), strict=True):
+            source, recorded = waiting[at]
             if not done:
                 progress(at)
                 try:
@@ -146,6 +157,8 @@ class Renderer:
 
 class PillowRenderer(Renderer):
     """For other libraries' data sets, which start from `Image.open(file).convert("RGB")`."""
+
+    _drops_alpha = True
 
     def _open_in_pillow(self, name: str, data: bytes) -> Image.Image:
         try:

@@ -1,4 +1,4 @@
-"""What an image's operations start from: a JPEG, pixels, or whatever a user's step returned."""
+"""What an image's operations start from: a file, pixels, or whatever a user's step returned."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from .. import native
-from ..codecs import any_format
-from ..codecs.jpeg import Jpeg
+from ..codecs import any_format, loading
+from ..codecs.pictures import Picture
 from .image_type import PILLOW, ImageType, type_of
 from .levels import BYTES
 from .operations import TURNS, Program, Size, reduction
@@ -22,12 +22,12 @@ from .operations import TURNS, Program, Size, reduction
 class SourceImage:
     """`image_type` is None for a value that our steps cannot take. Pixels and images are made when they are needed."""
 
-    __slots__ = ("_open", "_pixels", "_value", "image_type", "in_pillow", "info", "jpeg", "may_reduce", "size")
+    __slots__ = ("_open", "_pixels", "_value", "image_type", "in_pillow", "info", "may_reduce", "picture", "size")
 
     def __init__(self, image_type: ImageType | None, size: Size) -> None:
         self.image_type = image_type
         self.size = size  # upright
-        self.jpeg: Jpeg | None = None
+        self.picture: Picture | None = None
         self.may_reduce = False
         self.in_pillow = False  # whether Pillow runs the operations, in place of our C
         # Pillow passes a file's EXIF and profile from each image to the next, and a user's step may read them.
@@ -60,21 +60,17 @@ class SourceImage:
         return source
 
     @classmethod
-    def of_jpeg(cls, jpeg: Jpeg, open_image: Callable[[], Image.Image], *, may_reduce: bool) -> SourceImage:
+    def of_picture(cls, picture: Picture, open_image: Callable[[], Image.Image], *, may_reduce: bool) -> SourceImage:
         """`open_image` gives it upright, through Pillow, which judges a file that turns out to be irregular."""
-        source = cls(PILLOW, jpeg.size[::-1] if jpeg.orientation > 4 else jpeg.size)
-        source.jpeg, source.may_reduce, source._open, source.info = (
-            jpeg,
-            may_reduce,
-            open_image,
-            partial(_info_of, jpeg),
-        )
+        source = cls(PILLOW, picture.size[::-1] if picture.orientation > 4 else picture.size)
+        source.picture, source.may_reduce = picture, may_reduce and picture.can_reduce
+        source._open, source.info = open_image, partial(_info_of, picture)
         return source
 
     @property
     def can_wait(self) -> bool:
         """Whether it may go to the C together with others. libjpeg-turbo's pixels last only until its next call."""
-        return not self.in_pillow and (self.jpeg is None or self.jpeg.is_native)
+        return not self.in_pillow and (self.picture is None or self.picture.is_native)
 
     @property
     def is_interleaved(self) -> bool:
@@ -88,13 +84,12 @@ class SourceImage:
 
     def request(self, index: int, programs: tuple[Program, ...]) -> tuple[Any, ...]:
         """For `kernel.run`."""
-        if jpeg := self.jpeg:
+        if picture := self.picture:
             factor = reduction(self.size, programs) if self.may_reduce else 1
-            image = jpeg.data if jpeg.is_native else jpeg.decode(factor)
-            if image is not None:
-                turn = TURNS[jpeg.orientation]
-                return index, image, jpeg.size, factor, tuple(turn + each for each in programs) if turn else programs
-            self.jpeg = None
+            if (file := picture.for_kernel(factor)) is not None:
+                turn = TURNS[picture.orientation]
+                return index, file, picture.size, factor, tuple(turn + each for each in programs) if turn else programs
+            self.picture = None
         return index, self.pixels(), self.size, 1, programs
 
     def run(
@@ -102,16 +97,16 @@ class SourceImage:
     ) -> None:
         """By itself, with each decoder in turn until one takes it."""
         if was_declined or not native.kernel.run((self.request(index, programs),), outputs)[0]:
-            assert self.jpeg
-            self.jpeg = self.jpeg._replace(is_native=False)
+            assert self.picture
+            self.picture = self.picture.fallback()
             native.kernel.run((self.request(index, programs),), outputs)
 
     def pixels(self) -> np.ndarray:
-        """Upright, as [H, W, 3] bytes. After this, the JPEG is not decoded again."""
-        if self.jpeg:
+        """Upright, as [H, W, 3] bytes. After this, the file is not decoded again."""
+        if self.picture:
             pixels = np.empty((1, *self.size, 3), np.uint8)
             self.run(0, ((),), ((pixels.transpose(0, 3, 1, 2), BYTES),))
-            self._pixels, self.jpeg = pixels[0], None
+            self._pixels, self.picture = pixels[0], None
         elif self._pixels is None:
             value = self.value()
             if isinstance(value, torch.Tensor):
@@ -141,9 +136,11 @@ def as_value(planes: np.ndarray, image_type: ImageType) -> Any:
     return Image.merge("RGB", bands) if image_type.channels == 3 else bands[0].copy()
 
 
-def _info_of(jpeg: Jpeg) -> dict[Any, Any]:
+def _info_of(picture: Picture) -> dict[Any, Any]:
     with suppress(Exception):  # Pillow raises many types for damaged metadata
-        pixel = Image.new("RGB", (1, 1))
-        pixel.info = any_format.open_image(jpeg.data).info
-        return any_format.turned(pixel, jpeg.orientation).info
+        pixel, image = Image.new("RGB", (1, 1)), any_format.open_image(picture.data)
+        if found := loading.bypass(image, picture.data):
+            found.finish(image)
+        pixel.info = image.info
+        return any_format.turned(pixel, picture.orientation).info
     return {}

@@ -6,15 +6,17 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .. import native
 from ..errors import BadImageError, is_shortage
 from . import stamps
-from .source import Stamp
+from .source import Item, Stamp
 
 MAX_FILE_BYTES = 2 << 30
+FILES_AT_ONCE, MAX_SMALL_BYTES = 8, 1 << 20
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOCTTY", 0)
 OPEN_AT_ONCE = _READ_BYTES | getattr(os, "O_NONBLOCK", 0)  # or opening a FIFO waits for a writer
 _NOT_A_FILE = "it is a pipe, device or socket, not a file"
@@ -36,6 +38,18 @@ class LocalFiles:
 
     def __getitem__(self, index: int) -> LocalFile:
         return LocalFile(self.names[index])
+
+
+def read_together(items: Sequence[Item]) -> Iterator[bytes | None]:
+    """Several small files in each call of our C. None is for any other item, and leaves errors to its own `read`."""
+    for start in range(0, len(items), FILES_AT_ONCE):
+        some = items[start : start + FILES_AT_ONCE]
+        try:
+            paths = tuple(os.fsencode(each.name) for each in some if type(each) is LocalFile)
+            found = native.kernel and len(paths) == len(some) > 1 and native.kernel.read_files(paths, MAX_SMALL_BYTES)
+        except ValueError:  # no file can have such a name
+            found = None
+        yield from found or [None] * len(some)
 
 
 def read(path: str, limit: int = MAX_FILE_BYTES) -> bytes:

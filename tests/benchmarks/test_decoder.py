@@ -79,7 +79,7 @@ def test_decoding_alone(benchmark, request, kind):
             if name == "libjpeg-turbo":
                 simplejpeg.decode_jpeg(file, buffer=buffer)
             else:
-                assert kernel.decode_jpeg(file, 1, out)
+                assert kernel.decode(file, 1, out)
         return time.perf_counter() - start
 
     def one_round():

@@ -20,7 +20,7 @@ from bench.results import busy
 from bench.results.schema import Window
 from bench.results.statistics import paired
 from bench.system.outside_load import OutsideLoad
-from loaders.codecs import any_format, jpeg
+from loaders.codecs import any_format, pictures
 from loaders.cpus import default_workers, usable_cpus
 from loaders.sources import local
 
@@ -145,7 +145,7 @@ def test_embedded_data_costs_what_photos_cost(benchmark, target, samples):
         for _ in range(5):
             for name, decode in (
                 ("pillow", any_format.decode),
-                ("turbo", lambda path, data: jpeg.decode_only(path, data, "turbo", any_format.UPRIGHT)),
+                ("turbo", lambda path, data: pictures.decode_only(path, data, "turbo", any_format.UPRIGHT)),
             ):
                 ratios[name].append(seconds(decode, sets[0]) / seconds(decode, sets[1]))
 

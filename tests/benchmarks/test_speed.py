@@ -11,7 +11,7 @@ from bench.encoders import EncoderSpec, build
 from bench.measure.build_loader import views_of
 from bench.peers import PEERS
 from loaders import devices
-from loaders.codecs import any_format, jpeg
+from loaders.codecs import any_format
 from loaders.cpus import default_workers
 from loaders.draws import GLOBAL
 from loaders.pipeline.image_type import PILLOW
@@ -108,7 +108,7 @@ def test_stage(benchmark, photos, device, stage):
     step = {
         "read": lambda at: local.read(paths[at]),
         "decode-pillow": lambda at: any_format.decode(paths[at], files[at]),
-        "decode-turbo": lambda at: jpeg.decode_only(paths[at], files[at], "turbo", any_format.UPRIGHT),
+        "decode-turbo": lambda at: pictures.decode_only(paths[at], files[at], "turbo", any_format.UPRIGHT),
         "resize-pillow": lambda at: resize(SourceImage.of_value(pictures[at]), in_pillow=True),
         "resize-turbo": lambda at: resize(SourceImage.of_pixels(arrays[at], PILLOW), in_pillow=False),
         "transfer": lambda at: host.to(device, non_blocking=True),

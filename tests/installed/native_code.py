@@ -21,7 +21,7 @@ expected = simplejpeg.decode_jpeg(file.getvalue())
 for name in (names := native.kernel.instruction_sets()):
     native.kernel.use(name)
     pixels = np.zeros_like(expected)
-    assert native.kernel.decode_jpeg(file.getvalue(), 1, pixels) and np.array_equal(pixels, expected), name
+    assert native.kernel.decode(file.getvalue(), 1, pixels) and np.array_equal(pixels, expected), name
 
 # Python 3.11 aborts here if a build with later headers hands out None without a reference.
 for _ in range(1_000_000):

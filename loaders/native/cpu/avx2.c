@@ -22,6 +22,16 @@ INLINE Vector load_as_words(const uint8_t *from) {
 }
 INLINE Vector load_widened(const uint8_t *from) { return _mm256_cvtepu8_epi16(load_part(from)); }
 
+/* For each byte: a <= b ? yes : no. */
+INLINE Vector choose8(Vector a, Vector b, Vector yes, Vector no) {
+    return _mm256_blendv_epi8(no, yes, _mm256_cmpeq_epi8(least8(a, b), a));
+}
+
+/* Each element moves up by one, across the parts too. The first comes from `first`, all of whose are equal. */
+INLINE Vector shift_in32(Vector v, Vector first) {
+    return _mm256_blend_epi32(_mm256_permutevar8x32_epi32(v, _mm256_setr_epi32(0, 0, 1, 2, 3, 4, 5, 6)), first, 1);
+}
+
 INLINE Vector load_parts(const uint8_t *const from[PARTS], ptrdiff_t offset) {
     return _mm256_inserti128_si256(_mm256_castsi128_si256(load_part(from[0] + offset)), load_part(from[1] + offset), 1);
 }
@@ -61,6 +71,6 @@ INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
 
 #include "../vector/all.h"
 
-const Kernels AVX2 = {"avx2", runs_here, run_lanes,     idct,    to_rgb, NULL,      across,
-                      down,   floats,    finish_floats, look_up, &LOOPS, md5_blocks};
+const Kernels AVX2 = {"avx2", runs_here,     run_lanes, idct,   to_rgb,     NULL,     across,  down,
+                      floats, finish_floats, look_up,   &LOOPS, md5_blocks, run_scan, unfilter};
 #endif

@@ -24,6 +24,11 @@ INLINE Vector load_widened(const uint8_t *from) {
     return _mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)from));
 }
 
+INLINE Vector choose8(Vector a, Vector b, Vector yes, Vector no) {
+    return _mm512_mask_blend_epi8(_mm512_cmple_epu8_mask(a, b), no, yes);
+}
+INLINE Vector shift_in32(Vector v, Vector first) { return _mm512_alignr_epi32(v, first, 15); }
+
 INLINE Vector load_parts(const uint8_t *const from[PARTS], ptrdiff_t offset) {
     Vector v = _mm512_castsi128_si512(load_part(from[0] + offset));
     v = _mm512_inserti32x4(v, load_part(from[1] + offset), 1);
@@ -60,8 +65,9 @@ INLINE void load_blocks(const int16_t *const blocks[PARTS], Vector out[8]) {
 #include "../vector/all.h"
 #include "avx512_vbmi.h"
 
-const Kernels AVX512 = {"avx512", runs_here, run_lanes,     idct,    to_rgb, NULL,      across,
-                        down,     floats,    finish_floats, look_up, &LOOPS, md5_blocks};
-const Kernels AVX512_VBMI = {"avx512-vbmi", has_vbmi, run_lanes,     idct,         to_rgb, make_groups, across_vbmi,
-                             down_vnni,     floats,   finish_floats, look_up_vbmi, &LOOPS, md5_blocks};
+const Kernels AVX512 = {"avx512", runs_here,     run_lanes, idct,   to_rgb,     NULL,     across,  down,
+                        floats,   finish_floats, look_up,   &LOOPS, md5_blocks, run_scan, unfilter};
+const Kernels AVX512_VBMI = {"avx512-vbmi", has_vbmi,    run_lanes,  idct,     to_rgb,
+                             make_groups,   across_vbmi, down_vnni,  floats,   finish_floats,
+                             look_up_vbmi,  &LOOPS,      md5_blocks, run_scan, unfilter};
 #endif

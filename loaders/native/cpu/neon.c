@@ -44,6 +44,16 @@ INLINE Vector shift_right16(Vector v, int bits) {
 }
 INLINE Vector shift_right32(Vector v, int bits) { return from32(vshlq_s32(as32(v), vdupq_n_s32(-bits))); }
 
+INLINE Vector add8(Vector a, Vector b) { return from8(vaddq_u8(as8(a), as8(b))); }
+INLINE Vector least8(Vector a, Vector b) { return from8(vminq_u8(as8(a), as8(b))); }
+INLINE Vector most8(Vector a, Vector b) { return from8(vmaxq_u8(as8(a), as8(b))); }
+INLINE Vector excess8(Vector a, Vector b) { return from8(vqsubq_u8(as8(a), as8(b))); }
+INLINE Vector mean8(Vector a, Vector b) { return from8(vhaddq_u8(as8(a), as8(b))); }
+INLINE Vector choose8(Vector a, Vector b, Vector yes, Vector no) {
+    return from8(vbslq_u8(vcleq_u8(as8(a), as8(b)), as8(yes), as8(no)));
+}
+INLINE Vector shift_in32(Vector v, Vector first) { return from32(vextq_s32(as32(first), as32(v), 3)); }
+
 INLINE Vector multiply_add16(Vector a, Vector b) {
     return from32(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
 }
@@ -94,6 +104,6 @@ static void floats(const uint8_t *levels, float *out, ptrdiff_t n, const Formula
 
 #include "../vector/all.h"
 
-const Kernels NEON = {"neon", runs_here, run_lanes, idct,    to_rgb, NULL,      across,
-                      down,   floats,    NULL,      look_up, &LOOPS, md5_blocks};
+const Kernels NEON = {"neon", runs_here, run_lanes, idct,   to_rgb,     NULL,     across,  down,
+                      floats, NULL,      look_up,   &LOOPS, md5_blocks, run_scan, unfilter};
 #endif

@@ -1,10 +1,13 @@
 /* Every kernel in plain C. These say what the vector code must compute, and they serve any other CPU. */
-#include "../jpeg/lanes.h"
+#include "../jpeg/scan_loops.h"
 #include "../kernels.h"
 
 static int runs_here(void) { return 1; }
 
 static void run_lanes(Entropy *e, int count, size_t rounds) { run_any_lanes(e, count, rounds); }
+
+static int run_scan(const Progressive *p, Scan *s) { return run_any_scan(p, s); }
+static void unfilter(const Scanlines *s) { unfilter_plainly(s); }
 
 /* ---- The inverse DCT ---- */
 
@@ -107,5 +110,5 @@ static void look_up(uint8_t *levels, const uint8_t table[256], ptrdiff_t n) {
 #include "../md5/blocks.h"
 #include "../steps/plain_loops.h"
 
-const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct,    to_rgb, NULL,      across,
-                          down,       NULL,      NULL,      look_up, &LOOPS, md5_blocks};
+const Kernels PORTABLE = {"portable", runs_here, run_lanes, idct,   to_rgb,     NULL,     across,  down,
+                          NULL,       NULL,      look_up,   &LOOPS, md5_blocks, run_scan, unfilter};

@@ -18,6 +18,15 @@ INLINE Vector scale16(Vector a, Vector b) { return OP(mulhrs_epi16)(a, b); }    
 INLINE Vector shift_right16(Vector v, int bits) { return OP(srli_epi16)(v, bits); } /* unsigned */
 INLINE Vector shift_right32(Vector v, int bits) { return OP(srai_epi32)(v, bits); } /* signed */
 
+/* Of unsigned bytes. The excess of a over b is never negative, and the mean is rounded down. */
+INLINE Vector add8(Vector a, Vector b) { return OP(add_epi8)(a, b); }
+INLINE Vector least8(Vector a, Vector b) { return OP(min_epu8)(a, b); }
+INLINE Vector most8(Vector a, Vector b) { return OP(max_epu8)(a, b); }
+INLINE Vector excess8(Vector a, Vector b) { return OP(subs_epu8)(a, b); }
+INLINE Vector mean8(Vector a, Vector b) {
+    return subtract8(OP(avg_epu8)(a, b), both(WHOLE(xor)(a, b), splat16(0x101)));
+}
+
 /* In each part: a's elements and then b's, saturated to half the bits. */
 INLINE Vector pack16(Vector a, Vector b) { return OP(packs_epi32)(a, b); }
 INLINE Vector pack_bytes(Vector a, Vector b) { return OP(packus_epi16)(a, b); }

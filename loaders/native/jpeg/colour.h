@@ -1,8 +1,6 @@
 /* One row of Y, Cb and Cr samples to RGB, with libjpeg's interpolation of chroma and its rounding. */
 #pragma once
-#include "../common.h"
-
-#define OVERRUN 64
+#include "../codec.h"
 
 /* Where chroma has half the resolution, a pixel takes 3/4 of the nearer sample and 1/4 of the farther, on each axis. */
 typedef struct {

@@ -15,13 +15,14 @@ typedef struct {
     int16_t steps[64];       /* in the order of ZIGZAG_INDEX */
 } Band;
 
-struct Decoder {
+struct JpegDecoder {
     Entropy entropy;
+    Progressive progressive;
     const Header *header;
     const Kernels *kernels;
-    Buffer memory; /* for the bands and the spare rows */
+    Buffer memory; /* for the bands and the widened rows */
     Band bands[3];
-    uint8_t *widened[2], *spare_rgb;
+    uint8_t *widened[2];
     Region region;
     Region mcus;                               /* those that the region needs */
     size_t next_row;                           /* of MCUs */
@@ -29,10 +30,11 @@ struct Decoder {
     int is_plain;                              /* it has so few bits that looking for flat blocks pays */
 };
 
-Decoder *new_decoder(void) { return calloc(1, sizeof(Decoder)); }
+JpegDecoder *new_jpeg_decoder(void) { return calloc(1, sizeof(JpegDecoder)); }
 
-void free_decoder(Decoder *d) {
+void free_jpeg_decoder(JpegDecoder *d) {
     if (d) discard(&d->entropy.data), discard(&d->entropy.ends), discard(&d->memory);
+    if (d) discard(&d->progressive.data), discard(&d->progressive.scans), discard(&d->progressive.row);
     free(d);
 }
 
@@ -66,13 +68,13 @@ static int are_flat(const Blocks *blocks) {
     return 1;
 }
 
-static int to_samples(const Decoder *d, const Blocks *blocks, int size) {
+static int to_samples(const JpegDecoder *d, const Blocks *blocks, int size) {
     if (size == 1) return means(blocks, 1);
     if (!d->is_plain || !are_flat(blocks)) return d->kernels->idct(blocks, size);
     return size == 8 ? means(blocks, 8) : size == 4 ? means(blocks, 4) : means(blocks, 2);
 }
 
-static int transform(Decoder *d, const int16_t *mcus, size_t column, size_t count) {
+static int transform(JpegDecoder *d, const int16_t *mcus, size_t column, size_t count) {
     for (int c = 0; c < d->header->components; c++) {
         const Component *component = d->header->component + c;
         const Band *band = d->bands + c;
@@ -92,7 +94,7 @@ static int transform(Decoder *d, const int16_t *mcus, size_t column, size_t coun
 }
 
 /* Interpolation takes a row's first and last samples for their own neighbours. */
-static void repeat_edges(Decoder *d) {
+static void repeat_edges(JpegDecoder *d) {
     for (int c = 1; c < 3; c++) {
         const Band *band = d->bands + c;
         const ptrdiff_t rows = band->size * d->header->component[c].down;
@@ -103,14 +105,26 @@ static void repeat_edges(Decoder *d) {
     }
 }
 
-static int decode_mcu_row(Decoder *d) {
-    const int shows = d->mcus.top <= (ptrdiff_t)d->next_row && (ptrdiff_t)d->next_row < d->mcus.bottom;
-    const size_t columns = d->header->mcu_columns, left = shows ? (size_t)d->mcus.left : columns, right = d->mcus.right;
+/* These two transform the MCUs of the next row from `left` to `right`. */
+static int decode_sequentially(JpegDecoder *d, size_t left, size_t right) {
+    const size_t columns = d->header->mcu_columns;
     for (size_t column = 0, count; column < columns; column += count) {
         count = MIN((column < left ? left : column < right ? right : columns) - column, MCUS_AT_ONCE);
         const int16_t *mcus = next_mcus(&d->entropy, &count);
         if (!mcus || (left <= column && column < right && !transform(d, mcus, column, count))) return 0;
     }
+    return 1;
+}
+
+static int decode_progressively(JpegDecoder *d, size_t left, size_t right) {
+    const int16_t *mcus = next_mcu_row(&d->progressive, left, right, d->kernels);
+    return mcus && (left == right || transform(d, mcus + 64 * d->header->blocks * left, left, right - left));
+}
+
+static int decode_mcu_row(JpegDecoder *d) {
+    const int shows = d->mcus.top <= (ptrdiff_t)d->next_row && (ptrdiff_t)d->next_row < d->mcus.bottom;
+    const size_t left = shows ? d->mcus.left : 0, right = shows ? d->mcus.right : 0;
+    if (!(d->header->is_progressive ? decode_progressively : decode_sequentially)(d, left, right)) return 0;
     if (shows && d->half_width) repeat_edges(d);
     d->next_row++;
     return 1;
@@ -118,7 +132,8 @@ static int decode_mcu_row(Decoder *d) {
 
 /* ---- Samples to rows ---- */
 
-int decode_row(Decoder *d, ptrdiff_t y, uint8_t *rgb) {
+static int rgb_row(Decoders *decoders, ptrdiff_t y, uint8_t *rgb) {
+    JpegDecoder *d = decoders->jpeg;
     const int colour = d->header->components == 3, between_rows = d->half_height && d->interpolates;
     const ptrdiff_t nearer = y >> d->half_height;
     const ptrdiff_t farther = between_rows ? MAX(0, MIN(nearer + (y & 1 ? 1 : -1), d->bands[1].height - 1)) : nearer;
@@ -149,7 +164,7 @@ int decode_row(Decoder *d, ptrdiff_t y, uint8_t *rgb) {
 
 /* ---- One picture ---- */
 
-static void size_bands(Decoder *d, int factor) {
+static void size_bands(JpegDecoder *d, int factor) {
     const Header *h = d->header;
     const Component *luma = h->component, *chroma = h->component + h->components - 1;
     /* At a reduced size, libjpeg-turbo gives 4:2:0's chroma a larger transform instead of interpolating it. */
@@ -171,7 +186,10 @@ static void size_bands(Decoder *d, int factor) {
     d->interpolates = factor < 8 && !(d->half_width && d->bands[1].width <= 2);
 }
 
-Outcome start_decoding(Decoder *d, const Header *h, int factor, Region region, const Kernels *kernels) {
+static Outcome start(Decoders *decoders, const Source *source, Region region, const Kernels *kernels) {
+    JpegDecoder *d = decoders->jpeg;
+    const Header *h = source->file;
+    const int factor = source->factor;
     d->header = h, d->kernels = kernels, d->region = region, d->next_row = 0;
     d->is_plain = (size_t)(h->end - h->scan) < 2 * h->mcu_rows * h->mcu_columns * h->blocks;
     size_bands(d, factor);
@@ -182,36 +200,27 @@ Outcome start_decoding(Decoder *d, const Header *h, int factor, Region region, c
         MAX(region.left - beside, 0) / wide, MIN(DIVIDE_UP(region.right + beside, wide), (ptrdiff_t)h->mcu_columns)};
 
     const size_t line = d->bands[0].pitch;
-    size_t bytes = 64 + 5 * line;
+    size_t bytes = 64 + 2 * line;
     for (int c = 0; c < h->components; c++) bytes += d->bands[c].rows * d->bands[c].pitch;
     uint8_t *next = reserve(&d->memory, bytes);
     if (!next) return NO_MEMORY;
     next += -(uintptr_t)next % 64;
-    d->widened[0] = next, d->widened[1] = next + line, d->spare_rgb = next + 2 * line, next += 5 * line;
+    d->widened[0] = next, d->widened[1] = next + line, next += 2 * line;
     for (int c = 0; c < h->components; c++)
         d->bands[c].samples = next + EDGE, next += d->bands[c].rows * d->bands[c].pitch;
-    return start_entropy(&d->entropy, h, kernels);
+    return h->is_progressive ? start_progressive(&d->progressive, h) : start_entropy(&d->entropy, h, kernels);
 }
 
-Outcome finish_decoding(Decoder *d, Outcome outcome) {
+static Outcome finish(Decoders *decoders, Outcome outcome) {
+    JpegDecoder *d = decoders->jpeg;
     d->mcus.bottom = 0;
     while (outcome == DONE && d->next_row < d->header->mcu_rows)
         if (!decode_mcu_row(d)) outcome = IRREGULAR;
-    if (outcome == DONE && !ends_here(&d->entropy)) outcome = IRREGULAR;
+    if (outcome == DONE && !d->header->is_progressive && !ends_here(&d->entropy)) outcome = IRREGULAR;
     stop_entropy(&d->entropy);
+    if (d->progressive.data.size > KEPT_BYTES) discard(&d->progressive.data);
     if (d->entropy.data.size + d->entropy.ends.size > KEPT_BYTES) discard(&d->entropy.data), discard(&d->entropy.ends);
     return outcome;
 }
 
-Outcome decode_picture(Decoder *d, const Header *h, int factor, uint8_t *pixels, const Kernels *kernels) {
-    const ptrdiff_t height = DIVIDE_UP(h->height, factor), width = DIVIDE_UP(h->width, factor);
-    Outcome outcome = start_decoding(d, h, factor, (Region){0, height, 0, width}, kernels);
-    for (ptrdiff_t y = 0; outcome == DONE && y < height; y++) {
-        const int in_place = pixels && (height - 1 - y) * width >= OVERRUN;
-        if (!decode_row(d, y, in_place ? pixels + 3 * y * width : d->spare_rgb))
-            outcome = IRREGULAR;
-        else if (pixels && !in_place)
-            memcpy(pixels + 3 * y * width, d->spare_rgb, 3 * width);
-    }
-    return finish_decoding(d, outcome);
-}
+const Codec JPEG_CODEC = {start, rgb_row, finish};

@@ -1,5 +1,6 @@
 #include "../kernels.h"
 #include "lanes.h"
+#include "stuffing.h"
 
 #define MARGIN ROUND_UP(ROUND_BITS + 8, 8) /* from where a lane stops to a bit that it must not reach */
 #define PADDING 32                         /* bytes that may be read past the data */
@@ -12,27 +13,28 @@ static const size_t CHECKPOINT_BITS[CHECKPOINTS] = {8 * 160, 8 * 480, 8 * 1600};
 
 /* ---- The bits ---- */
 
-/* Copy the scan without the zero that follows each 0xFF, and note where its restart intervals end. */
-static Outcome remove_stuffing(Entropy *e) {
-    const uint8_t *from = e->header->scan, *end = e->header->end;
-    uint8_t *const data = reserve(&e->data, end - from + PADDING), *to = data;
-    uint32_t *ends = reserve(&e->ends, e->intervals * sizeof *ends);
-    if (!data || !ends) return NO_MEMORY;
-    for (size_t interval = 0; interval < e->intervals;) {
-        const uint8_t *found = memchr(from, 0xFF, end - from);
-        if (!found || found + 1 == end) return IRREGULAR;
-        memcpy(to, from, found + 1 - from);
-        to += found - from, from = found + 2;
-        if (found[1] == 0) {
-            to++;
-            continue;
-        }
-        const int expected = interval + 1 < e->intervals ? 0xD0 + (int)(interval % 8) : 0xD9; /* RSTn, or EOI */
-        if (found[1] != expected) return IRREGULAR;
-        ends[interval++] = (uint32_t)(8 * (to - data));
+static size_t intervals_of(const Header *h) { return DIVIDE_UP(h->mcu_rows * h->mcu_columns, h->interval); }
+
+/* Whether the scan has just the markers that it should. With `data`, copy it there without the stuffed bytes, and note
+ * where each restart interval ends. */
+static int read_intervals(const Header *h, uint8_t *data, uint32_t *ends) {
+    const uint8_t *from = h->scan;
+    uint8_t *to = data;
+    for (size_t interval = 0, count = intervals_of(h); interval < count; interval++, from += 2) {
+        const size_t expected = interval + 1 < count ? FIRST_RESTART + interval % 8 : END_OF_IMAGE;
+        if (!(from = next_marker(from, h->end, data ? &to : NULL)) || from[1] != expected) return 0;
+        if (data) ends[interval] = (uint32_t)(8 * (to - data));
     }
-    memset(to, 0, PADDING);
-    return DONE;
+    if (data) memset(to, 0, PADDING);
+    return 1;
+}
+
+int cannot_fail(const Header *h) {
+    Code code;
+    if (h->is_progressive) return 0;
+    for (int c = 0; c < h->components; c++)
+        if (!read_code(&code, h->component[c].dc, 1) || !read_code(&code, h->component[c].ac, 0)) return 0;
+    return read_intervals(h, NULL, NULL);
 }
 
 /* ---- The queue of segments ---- */
@@ -257,11 +259,12 @@ Outcome start_entropy(Entropy *e, const Header *header, const Kernels *kernels) 
     POISON(e->after_lanes), POISON(e->after_coefficients), POISON(e->after_queue);
     e->header = header, e->kernels = kernels;
     e->mcus_left = header->mcu_rows * header->mcu_columns;
-    e->intervals = DIVIDE_UP(e->mcus_left, header->interval);
+    e->intervals = intervals_of(header);
     e->next_start = e->next_interval = e->mcus_left_in_interval = e->handed_out = 0;
     if (!build_huffman(&e->huffman, header)) return IRREGULAR;
-    const Outcome outcome = remove_stuffing(e);
-    if (outcome != DONE) return outcome;
+    if (!reserve(&e->data, header->end - header->scan + PADDING) || !reserve(&e->ends, e->intervals * sizeof(uint32_t)))
+        return NO_MEMORY;
+    if (!read_intervals(header, e->data.memory, e->ends.memory)) return IRREGULAR;
     /* As many segments for each lane, so that the lanes finish together. */
     const size_t bits = ((const uint32_t *)e->ends.memory)[e->intervals - 1];
     const size_t segments = ROUND_UP(DIVIDE_UP(e->mcus_left * header->blocks, SEGMENT_BLOCKS), LANES);

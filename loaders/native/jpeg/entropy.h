@@ -68,3 +68,7 @@ const int16_t *next_mcus(Entropy *, size_t *count);
 /* After the last MCU: whether the scan ends exactly there. */
 int ends_here(Entropy *);
 void stop_entropy(Entropy *);
+
+/* Whether libjpeg-turbo is sure to give a picture, which is known without decoding: with valid tables and the right
+ * markers, it only warns of whatever is wrong with the bits of a sequential scan. */
+int cannot_fail(const Header *);

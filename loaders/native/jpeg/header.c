@@ -6,6 +6,7 @@
 enum {
     SOF0 = 0xC0,
     SOF1 = 0xC1,
+    SOF2 = 0xC2,
     DHT = 0xC4,
     SOS = 0xDA,
     DQT = 0xDB,
@@ -17,15 +18,6 @@ enum {
     APP15 = 0xEF,
     COM = 0xFE,
 };
-
-/* What the segments so far have defined. Each pointer is to bytes whose length has been checked. */
-typedef struct {
-    const uint8_t *frame, *quantisation[4], *huffman[2][4];
-    size_t interval;
-    int jfif, adobe, adobe_transform, has_metadata;
-    int profile_parts, profile_parts_seen;
-    size_t profile_bytes;
-} Definitions;
 
 static int two_bytes(const uint8_t *at) { return at[0] << 8 | at[1]; }
 
@@ -60,8 +52,9 @@ static int define(Definitions *d, int marker, const uint8_t *at, size_t size) {
     switch (marker) {
     case SOF0:
     case SOF1:
+    case SOF2:
         if (d->frame || size < 6 || size != 6 + 3 * (size_t)at[5]) return 0;
-        d->frame = at;
+        d->frame = at, d->is_progressive = marker == SOF2;
         return 1;
     case DQT: return define_quantisation(d, at, size);
     case DHT: return define_huffman(d, at, size);
@@ -89,32 +82,26 @@ static int is_ycbcr(const Definitions *d) {
     return d->adobe ? d->adobe_transform == 1 : !(first == 'R' && second == 'G' && third == 'B');
 }
 
-/* `framed` is the component's three bytes in the frame's header, and `scanned` its two in the scan's. */
-static int read_component(Component *c, const Definitions *d, const uint8_t *framed, const uint8_t *scanned) {
-    if (framed[0] != scanned[0] || framed[2] > 3 || scanned[1] & ~0x33) return 0;
-    const uint8_t *table = d->quantisation[framed[2]];
+/* `framed` is the component's three bytes in the frame's header. */
+static int read_component(Component *c, const Definitions *d, const uint8_t *framed) {
+    const uint8_t *table = framed[2] > 3 ? NULL : d->quantisation[framed[2]];
     c->across = framed[1] >> 4, c->down = framed[1] & 15;
-    c->dc = d->huffman[0][scanned[1] >> 4], c->ac = d->huffman[1][scanned[1] & 3];
-    if (!table || !c->dc || !c->ac || c->across < 1 || c->across > 2 || c->down < 1 || c->down > 2) return 0;
+    if (!table || c->across < 1 || c->across > 2 || c->down < 1 || c->down > 2) return 0;
     int any = 0;
     for (int k = 0; k < 64; k++)
         any |= c->steps[k] = (uint16_t)(table[0] & 0x10 ? two_bytes(table + 1 + 2 * k) : table[1 + k]);
     return any <= INT16_MAX;
 }
 
-static int read_scan_header(Header *h, const Definitions *d, const uint8_t *at, size_t size) {
+static int read_frame(Header *h, const Definitions *d) {
     if (!d->frame || d->frame[0] != 8) return 0;
     if (d->profile_parts_seen != d->profile_parts || (d->profile_parts && !d->profile_bytes)) return 0;
     h->height = two_bytes(d->frame + 1), h->width = two_bytes(d->frame + 3), h->components = d->frame[5];
     if (MIN(h->height, h->width) < 1 || MAX(h->height, h->width) > MAX_SIDE) return 0;
     if (h->components != 1 && !(h->components == 3 && is_ycbcr(d))) return 0;
-    /* One scan, with every component and all of each coefficient. */
-    if (size != 4 + 2 * (size_t)h->components || at[0] != h->components || memcmp(at + size - 3, "\0\x3F\0", 3))
-        return 0;
-
     Component *luma = h->component, *blue = luma + 1, *red = luma + 2;
     for (int c = 0; c < h->components; c++)
-        if (!read_component(h->component + c, d, d->frame + 6 + 3 * c, at + 1 + 2 * c)) return 0;
+        if (!read_component(h->component + c, d, d->frame + 6 + 3 * c)) return 0;
     if (h->components == 1) {
         h->blocks = luma->across = luma->down = 1; /* a sole component is never interleaved */
     } else {
@@ -126,21 +113,63 @@ static int read_scan_header(Header *h, const Definitions *d, const uint8_t *at, 
     h->mcu_rows = DIVIDE_UP(h->height, 8 * luma->down), h->mcu_columns = DIVIDE_UP(h->width, 8 * luma->across);
     const size_t mcus = h->mcu_rows * h->mcu_columns;
     h->interval = d->interval ? MIN(d->interval, mcus) : mcus;
-    h->has_metadata = d->has_metadata;
-    h->scan = at + size;
-    /* A block takes two bits or more, so a small file cannot claim much time or memory. */
-    return mcus * h->blocks / 4 + 2 * ((mcus - 1) / h->interval) < (size_t)(h->end - h->scan);
+    h->has_metadata = d->has_metadata, h->is_progressive = d->is_progressive;
+    return 1;
 }
 
-int read_header(Header *h, const uint8_t *file, size_t size) {
-    if (size < 2 || size > MAX_FILE_BYTES || two_bytes(file) != 0xFFD8) return 0;
-    Definitions definitions = {0};
-    h->end = file + size;
-    for (const uint8_t *at = file + 2; h->end - at >= 4 && at[0] == 0xFF; at += 2 + two_bytes(at + 2)) {
-        const ptrdiff_t length = two_bytes(at + 2) - 2;
-        if (length < 0 || length > h->end - at - 4) return 0;
-        if (at[1] == SOS) return read_scan_header(h, &definitions, at + 4, length);
-        if (!define(&definitions, at[1], at + 4, length)) return 0;
+/* The bytes of the segment at `at` that follow its length, or -1 unless the file holds it. */
+static ptrdiff_t segment_size(const Header *h, const uint8_t *at) {
+    const ptrdiff_t size = h->end - at >= 4 && at[0] == 0xFF ? two_bytes(at + 2) - 2 : -1;
+    return size <= h->end - at - 4 ? MAX(size, -1) : -1;
+}
+
+static int read_scan(ScanHeader *s, const Header *h, const Definitions *d, const uint8_t *at, size_t size) {
+    if (size < 6 || size != 4 + 2 * (size_t)at[0]) return 0;
+    *s = (ScanHeader){
+        at[0],    .first = at[size - 3], .last = at[size - 2], at[size - 1] >> 4, at[size - 1] & 15, d->interval,
+        at + size};
+    for (int i = 0, c = 0; i < s->components; i++, c++) {
+        const int name = at[1 + 2 * i], tables = at[2 + 2 * i];
+        while (c < h->components && d->frame[6 + 3 * c] != name) c++;
+        if (c >= h->components || tables & ~0x33) return 0;
+        s->component[i] = c, s->tables[i] = s->first ? d->huffman[1][tables & 3] : d->huffman[0][tables >> 4];
+    }
+    return 1;
+}
+
+/* With every component, and all of each coefficient. */
+static int read_only_scan(Header *h, const Definitions *d, const uint8_t *at, size_t size) {
+    ScanHeader s;
+    if (!read_scan(&s, h, d, at, size) || s.components != h->components || s.first || s.last != 63 || s.high || s.low)
+        return 0;
+    for (int c = 0; c < h->components; c++)
+        if (!(h->component[c].dc = s.tables[c]) || !(h->component[c].ac = d->huffman[1][at[2 + 2 * c] & 3])) return 0;
+    h->scan = s.data;
+    return 1;
+}
+
+int read_progressive_scan(ScanHeader *s, const Header *h, Definitions *d, const uint8_t *at) {
+    for (ptrdiff_t size; (size = segment_size(h, at)) >= 0; at += 4 + size) {
+        if (at[1] == SOS)
+            return read_scan(s, h, d, at + 4, size) && s->low <= 13 && (!s->high || s->high == s->low + 1) &&
+                   (s->first ? s->first <= s->last && s->last <= 63 && s->components == 1 : !s->last);
+        if (!(at[1] == DHT || at[1] == DRI || at[1] == COM) || !define(d, at[1], at + 4, size)) return 0;
     }
     return 0;
+}
+
+int read_header(Header *h, const uint8_t *file, size_t bytes) {
+    if (bytes < 2 || bytes > MAX_FILE_BYTES || two_bytes(file) != 0xFFD8) return 0;
+    Definitions *d = &h->definitions;
+    const uint8_t *at = file + 2;
+    ptrdiff_t size;
+    *d = (Definitions){0}, h->end = file + bytes;
+    for (; (size = segment_size(h, at)) >= 0 && at[1] != SOS; at += 4 + size)
+        if (!define(d, at[1], at + 4, size)) return 0;
+    h->scan = at;
+    if (size < 0 || !read_frame(h, d) || !(h->is_progressive || read_only_scan(h, d, at + 4, size))) return 0;
+    /* A block takes two bits or more, or one in a progressive file, so a small file cannot claim much time or memory.
+     */
+    const size_t mcus = h->mcu_rows * h->mcu_columns;
+    return mcus * h->blocks / (4 << h->is_progressive) + 2 * ((mcus - 1) / h->interval) < (size_t)(h->end - h->scan);
 }

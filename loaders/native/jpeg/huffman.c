@@ -17,7 +17,7 @@ typedef struct {
     const Code *then; /* for the symbols after the first; NULL for one symbol in each entry */
 } Table;
 
-static int read_code(Code *code, const uint8_t *table, int is_dc) {
+int read_code(Code *code, const uint8_t *table, int is_dc) {
     *code = (Code){.counts = table, .symbols = table + 16, .is_dc = is_dc};
     int32_t next = 0, symbols = 0;
     for (int length = 1; length <= 16; length++, next *= 2) {

@@ -61,7 +61,8 @@ typedef struct {
     size_t period; /* of `table_for`: the coefficients in an MCU */
 } Huffman;
 
-/* Returns 0 if a table is not valid. */
+/* These return 0 if a table is not valid. */
+int read_code(Code *, const uint8_t *table, int is_dc);
 int build_huffman(Huffman *, const Header *);
 
 /* The entry whose last symbol is `symbol`. `codes` is its `length` bits before the value, as a number, and `slot`

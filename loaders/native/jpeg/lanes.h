@@ -16,12 +16,13 @@ ALWAYS_INLINE int trailing_zeros(uint64_t bits) {
 #endif
 }
 
-/* A window has the next 56 bits or more at its top. Below them is a single 1, whose position counts the bits used. */
-ALWAYS_INLINE uint64_t load_window(const uint8_t *b, size_t offset) {
-    const uint64_t bits = (uint64_t)b[0] << 56 | (uint64_t)b[1] << 48 | (uint64_t)b[2] << 40 | (uint64_t)b[3] << 32 |
-                          (uint64_t)b[4] << 24 | (uint64_t)b[5] << 16 | (uint64_t)b[6] << 8 | b[7];
-    return (bits | 1) << offset;
+ALWAYS_INLINE uint64_t load_big_endian(const uint8_t *b) {
+    return (uint64_t)b[0] << 56 | (uint64_t)b[1] << 48 | (uint64_t)b[2] << 40 | (uint64_t)b[3] << 32 |
+           (uint64_t)b[4] << 24 | (uint64_t)b[5] << 16 | (uint64_t)b[6] << 8 | b[7];
 }
+
+/* A window has the next 56 bits or more at its top. Below them is a single 1, whose position counts the bits used. */
+ALWAYS_INLINE uint64_t load_window(const uint8_t *b, size_t offset) { return (load_big_endian(b) | 1) << offset; }
 
 ALWAYS_INLINE uint64_t refill(Lane *lane, uint64_t window) {
     const size_t used = (size_t)(unsigned)trailing_zeros(window);

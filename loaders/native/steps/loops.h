@@ -40,6 +40,8 @@ typedef struct {
 typedef struct {
     void (*split)(const uint8_t *rgb, uint8_t *red, uint8_t *green, uint8_t *blue, ptrdiff_t n);
     void (*join)(const uint8_t *red, const uint8_t *green, const uint8_t *blue, uint8_t *rgb, ptrdiff_t n);
+    void (*drop_alpha)(const uint8_t *pixels, int channels /* 2 or 4 */, uint8_t *rgb, ptrdiff_t n);
+    void (*split_floats)(const float *rgb, float *red, float *green, float *blue, ptrdiff_t n);
     void (*reverse)(const uint8_t *from, uint8_t *to, ptrdiff_t n);
     void (*warp)(const WarpedRow *, uint8_t *const out[3], int n);
 

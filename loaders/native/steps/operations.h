@@ -2,7 +2,7 @@
  * means. */
 #pragma once
 #include "../filter.h"
-#include "../source.h"
+#include "../codec.h"
 
 enum { CONSTANT, EDGE, REFLECT, SYMMETRIC }; /* what lies beyond the picture, as NumPy's pad names it */
 

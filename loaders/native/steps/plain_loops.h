@@ -16,6 +16,17 @@ static TARGET void join(const uint8_t *red, const uint8_t *green, const uint8_t 
     for (ptrdiff_t i = 0; i < n; i++) rgb[3 * i] = red[i], rgb[3 * i + 1] = green[i], rgb[3 * i + 2] = blue[i];
 }
 
+static TARGET void drop_alpha(const uint8_t *restrict pixels, int channels, uint8_t *restrict rgb, ptrdiff_t n) {
+    for (ptrdiff_t i = 0; channels == 2 && i < n; i++) rgb[3 * i] = rgb[3 * i + 1] = rgb[3 * i + 2] = pixels[2 * i];
+    for (ptrdiff_t i = 0; channels == 4 && i < n; i++)
+        rgb[3 * i] = pixels[4 * i], rgb[3 * i + 1] = pixels[4 * i + 1], rgb[3 * i + 2] = pixels[4 * i + 2];
+}
+
+static TARGET void split_floats(const float *restrict rgb, float *restrict red, float *restrict green,
+                                float *restrict blue, ptrdiff_t n) {
+    for (ptrdiff_t i = 0; i < n; i++) red[i] = rgb[3 * i], green[i] = rgb[3 * i + 1], blue[i] = rgb[3 * i + 2];
+}
+
 static TARGET void reverse(const uint8_t *restrict from, uint8_t *restrict to, ptrdiff_t n) {
     for (ptrdiff_t i = 0; i < n; i++) to[i] = from[n - 1 - i];
 }
@@ -286,6 +297,6 @@ static TARGET void box(const uint8_t *const *taps, int count, uint32_t inner, ui
         out[x] = (uint8_t)((sums[x] * inner + (uint32_t)(first[x] + last[x]) * outer + (1u << 23)) >> 24);
 }
 
-static const Loops LOOPS = {split,  join,       reverse, warp_row,   extremes,      grey,
-                            blend,  blend_back, to_hsv,  from_hsv,   turn_hue,      standardise,
-                            smooth, to_floats,  blur,    round_sums, blur_in_order, box};
+static const Loops LOOPS = {split,  join,      drop_alpha, split_floats, reverse,       warp_row, extremes,
+                            grey,   blend,     blend_back, to_hsv,       from_hsv,      turn_hue, standardise,
+                            smooth, to_floats, blur,       round_sums,   blur_in_order, box};

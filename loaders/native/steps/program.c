@@ -53,7 +53,7 @@ static void discard_larger(Workspace *w, size_t bytes) {
 }
 
 void free_workspace(Workspace *w) {
-    if (w) discard_larger(w, 0), free_decoder(w->decoder);
+    if (w) discard_larger(w, 0), free_decoders(&w->decoders);
     free(w);
 }
 
@@ -106,12 +106,15 @@ static void add_resize(View *view, const Resize *op) {
 }
 
 /* Returns 0, and changes nothing, if the operation needs more than a view. */
-static int add_to_view(View *view, const Operation *op) {
+static int add_to_view(View *view, const Operation *op, const Operation *end) {
     const Crop *crop = &op->as.crop;
     switch (op->kind) {
     case FLIP: *mirroring_of(view, !op->as.flip.is_vertical) ^= 1; return 1;
     case TRANSPOSE: view->is_transposed ^= 1; return 1;
     case RESIZE: return !view->is_resized && (add_resize(view, &op->as.resize), 1);
+    case ADJUST:
+        if (op->as.adjust.kind != GREYSCALE || op->as.adjust.arithmetic != AS_PILLOW) return 0;
+        return !view->is_resized && op + 1 < end && op[1].kind == RESIZE && (view->layout.is_grey = 1);
     case CROP:
         if (MIN(crop->top, crop->left) < 0 || crop->top > span_of(view, 0)->count - crop->size.height ||
             crop->left > span_of(view, 1)->count - crop->size.width)
@@ -137,21 +140,20 @@ static Outcome copy_rows(const Source *source, const Layout *layout, const Outpu
     uint8_t *line = reserve(&w->scratch, 3 * (width + source->size.width + OVERRUN));
     if (!line) return NO_MEMORY;
     uint8_t *decoded = line + 3 * width;
-    Outcome outcome = DONE;
-    if (source->header)
-        outcome = start_decoding(w->decoder, source->header, 1, (Region){top, top + out->height, left, left + width},
-                                 kernels);
+    const Codec *codec = source->codec;
+    const Region region = {top, top + out->height, left, left + width};
+    Outcome outcome = codec ? codec->start(&w->decoders, source, region, kernels) : DONE;
     for (ptrdiff_t y = 0; y < out->height && outcome == DONE; y++) {
         const ptrdiff_t at = (top + y) * source->size.width + left;
         const uint8_t *lines[3];
-        if (source->header && !decode_row(w->decoder, top + y, decoded)) outcome = IRREGULAR;
+        if (codec && !codec->row(&w->decoders, top + y, decoded)) outcome = IRREGULAR;
         if (!source->planes[0])
-            kernels->loops->split(source->header ? decoded + 3 * left : source->pixels + 3 * at, line, line + width,
+            kernels->loops->split(codec ? decoded + 3 * left : source->pixels + 3 * at, line, line + width,
                                   line + 2 * width, width);
         for (int c = 0; c < 3; c++) lines[c] = source->planes[0] ? source->planes[c] + at : line + c * width;
         store_row(out, y, lines, kernels);
     }
-    return source->header ? finish_decoding(w->decoder, outcome) : outcome;
+    return codec ? codec->finish(&w->decoders, outcome) : outcome;
 }
 
 static Outcome render_view(const Source *source, const View *view, Output out, Workspace *w, const Kernels *kernels) {
@@ -169,7 +171,7 @@ static Outcome render_view(const Source *source, const View *view, Output out, W
     } else if (!view->is_resized) {
         return copy_rows(source, &layout, &out, w, kernels);
     }
-    return resize(source, w->decoder, &layout, &out, kernels);
+    return resize(source, &w->decoders, &layout, &out, kernels);
 }
 
 /* ---- Programs ---- */
@@ -214,7 +216,7 @@ static Outcome run_program(Source source, const Program *program, const Output *
     const Planes *now = &canvas.now;
     for (;;) {
         View view = {{whole_span(source.whole.height), whole_span(source.whole.width), BILINEAR}};
-        while (op < end && add_to_view(&view, op)) op++;
+        while (op < end && add_to_view(&view, op, end)) op++;
         /* Rows that become columns are written a byte at a time, which is slow anywhere but in the cache. */
         if (op == end && !view.is_transposed) return render_view(&source, &view, *out, w, kernels);
         if (!replace_planes(&canvas, span_of(&view, 0)->count, span_of(&view, 1)->count)) return NO_MEMORY;
@@ -235,10 +237,10 @@ Outcome run_programs(const Source *given, const Program *programs, const Output 
                      const Kernels *kernels) {
     Source source = *given;
     Outcome outcome = DONE;
-    if (source.header && views > 1) {
+    if (source.codec && views > 1) {
         uint8_t *pixels = reserve(&w->decoded, (size_t)3 * source.size.height * source.size.width);
-        outcome = pixels ? decode_picture(w->decoder, source.header, source.factor, pixels, kernels) : NO_MEMORY;
-        source.pixels = pixels, source.header = NULL;
+        outcome = pixels ? decode_picture(&w->decoders, &source, pixels, kernels) : NO_MEMORY;
+        source.pixels = pixels, source.codec = NULL;
     }
     for (ptrdiff_t i = 0; i < views && outcome == DONE; i++)
         outcome = run_program(source, programs + i, outputs + i, w, kernels);

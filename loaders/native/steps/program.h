@@ -1,6 +1,6 @@
 /* Run a list of operations, whose random parameters have been drawn, on one picture.
  *
- *   JPEG or pixels --leading crops, flips, turns and a resize, in one pass--> three planes of bytes --the rest--> the
+ *   file or pixels --leading crops, flips, turns and a resize, in one pass--> three planes of bytes --the rest--> the
  * batch
  *
  * The planes stay in the cache, and the batch is written once.
@@ -15,7 +15,7 @@
 
 /* What one thread keeps from picture to picture. */
 typedef struct {
-    Decoder *decoder;
+    Decoders decoders;
     Buffer planes[2], padded, scratch, decoded;
 } Workspace;
 

@@ -3,7 +3,7 @@
  * A Vector is PARTS parts of 128 bits, and nearly every operation keeps within a part. So the loops are written for
  * 128 bits, and a wider vector works on more blocks, or more rows, at once. A name's number is the bits in one element.
  */
-#include "../jpeg/lanes.h"
+#include "../jpeg/scan_loops.h"
 
 #define VECTOR_BYTES (16 * PARTS)
 
@@ -25,5 +25,7 @@ INLINE void transpose32(Vector v[4]) {
 #include "idct.h"
 #include "look_up.h"
 #include "resize.h"
+#include "unfilter.h"
 
 static TARGET void run_lanes(Entropy *e, int count, size_t rounds) { run_any_lanes(e, count, rounds); }
+static TARGET int run_scan(const Progressive *p, Scan *s) { return run_any_scan(p, s); }

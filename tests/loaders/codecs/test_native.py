@@ -13,7 +13,7 @@ from PIL import Image
 
 import loaders
 from loaders import Augment, BadImageError, ImageDataset, Preprocess, native
-from loaders.codecs import any_format, jpeg
+from loaders.codecs import any_format, jpeg, pictures
 from loaders.contracts import as_array
 from loaders.draws import SeededDraws
 from loaders.pipeline.readers.preprocess import pipeline_of
@@ -127,9 +127,9 @@ def test_it_is_the_default_and_needs_no_other_decoder(make, name, kind, tmp_path
 @pytest.mark.parametrize("exif", [True, False])
 def test_whole_pictures_are_turbos(orientation, exif):
     file, options = turned(GOOD, orientation), Preprocess(8, exif=exif)._decode_with()
-    expected = jpeg.upright_pixels("a.jpg", file, "turbo", options).copy()
+    expected = pictures.upright_pixels("a.jpg", file, "turbo", options).copy()
     jpeg._reused_pixels(150, 200).fill(0)
-    assert np.array_equal(jpeg.upright_pixels("a.jpg", file, "native", options), expected)
+    assert np.array_equal(pictures.upright_pixels("a.jpg", file, "native", options), expected)
 
 
 def test_the_two_decoders_share_cached_pixels(create, small, tmp_path):
@@ -191,7 +191,7 @@ def test_a_program_may_end_while_another_thread_decodes(python, tmp_path):
         file, started = pathlib.Path(sys.argv[1]).read_bytes(), threading.Event()
 
         def decode():
-            while kernel.decode_jpeg(file, 1, None):
+            while kernel.decode(file, 1, None):
                 started.set()
 
         threading.Thread(target=decode, daemon=True).start()

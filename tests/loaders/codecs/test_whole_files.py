@@ -14,7 +14,7 @@ from torchvision.transforms import PILToTensor
 import loaders
 from loaders import BadImageError, ImageDataset, Preprocess
 from loaders.codecs import any_format, jpeg_scans
-from loaders.codecs.jpeg import upright_pixels
+from loaders.codecs.pictures import upright_pixels
 
 BYTES = Preprocess(24, dtype=torch.uint8)
 END, SCAN = b"\xff\xd9", b"\xff\xda"

@@ -174,7 +174,7 @@ def test_a_data_set_that_replaces_bad_files_gets_torchs_batches(photos, tmp_path
     data = Skipping(photos, recipe())
     (tmp_path / "cut.jpg").write_bytes(data.paths[9].read_bytes()[:-400])
     data.paths[9] = tmp_path / "cut.jpg"
-    assert "decoding, 2 times: the JPEG is damaged or unusual" in both(data)
+    assert "decoding, 2 times: the file is damaged or unusual" in both(data)
 
 
 def test_a_call_that_the_installed_pillow_runs_otherwise_is_left_to_it(photos, monkeypatch):

@@ -28,7 +28,7 @@ def ours(file, factor=1):
     """In a block of exactly its size, so that the sanitizer sees a write past either end. None if we decline."""
     if header := kernel.jpeg_header(file):
         pixels = np.empty((-(-header[0] // factor), -(-header[1] // factor), 3), np.uint8)
-        return pixels if kernel.decode_jpeg(file, factor, pixels) else None
+        return pixels if kernel.decode(file, factor, pixels) else None
     return None
 
 
@@ -247,9 +247,9 @@ def test_every_beginning_of_a_file_is_declined():
 )
 def test_arguments_that_do_not_fit_are_refused(change):
     good = {"file": GOOD, "factor": 1, "out": np.zeros((150, 200, 3), np.uint8)}
-    assert kernel.decode_jpeg(*good.values())
+    assert kernel.decode(*good.values())
     with pytest.raises((ValueError, TypeError), match=r"must|contiguous"):
-        kernel.decode_jpeg(*{**good, **change}.values())
+        kernel.decode(*{**good, **change}.values())
 
 
 def test_threads_share_nothing():

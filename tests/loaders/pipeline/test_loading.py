@@ -107,7 +107,7 @@ def test_a_transform_that_is_swapped_between_epochs_takes_effect(make, strategy,
 def test_the_pixel_cache_reads_no_file_twice_and_keeps_only_what_is_fixed(make, photos, tmp_path, name):
     loader = make("pixel-cache", ImageDataset(photos, transform=loaders.compile(RECIPES[name]())), cache_dir=tmp_path)
     list(loader)
-    with mock.patch.object(renderer.SourceImage, "of_jpeg", side_effect=AssertionError):
+    with mock.patch.object(renderer.SourceImage, "of_picture", side_effect=AssertionError):
         assert len(flat(loader)) == 21
     sizes = [Image.open(path).size for path in loader.dataset.paths]
     kept = [30 * (30 * max(size) // min(size)) if name == "resized first" else size[0] * size[1] for size in sizes]

@@ -129,7 +129,7 @@ def test_views_differ_and_share_one_decode(photo):
     assert (first.shape, third.shape) == ((3, 16, 16), (3, 8, 8))
     assert not torch.equal(first, second)
     given_files = [call for call in kernel.run.call_args_list if isinstance(call.args[0][0][1], bytes)]
-    assert len(given_files) + kernel.decode_jpeg.call_count == 1
+    assert len(given_files) + kernel.decode.call_count == 1
 
 
 @pytest.mark.parametrize(
