@@ -73,7 +73,7 @@ integrations: $(VENV)/.dev $(VENV)/.peers ## Test with the real Lightning, Accel
 lint: $(VENV)/.dev ## Run ruff and clang-format on all code, and mypy and the import linter on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(KERNEL)) tests/fuzz/*.c
+	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(KERNEL)) tests/fuzz/*.[ch]
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
@@ -81,7 +81,7 @@ asan: $(VENV)/.dev ## Run the C code's tests under AddressSanitizer
 	bash tests/asan.sh $(BIN)/python
 
 FUZZ_SECONDS ?= 1200
-fuzz: $(VENV)/.dev ## Fuzz the JPEG decoder and the operations for FUZZ_SECONDS; needs clang
+fuzz: $(VENV)/.dev ## Fuzz the decoders and the operations for FUZZ_SECONDS; needs clang
 	bash tests/fuzz/fuzz.sh $(BIN)/python $(FUZZ_SECONDS) $(ARGS)
 
 neon: $(VENV)/.dev ## Check the Arm code under qemu-user; needs a cross compiler

@@ -49,6 +49,16 @@ def read_header(data: bytes) -> Header | None:
     return None
 
 
+def metadata(data: bytes) -> bytes:
+    """The APP1 segments, which hold EXIF and XMP, of a file whose header `read_header` has taken."""
+    at, found = 2, []
+    while data[at + 1] != _SCAN:
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        found += [data[at:end]] if data[at + 1] == _APP1 else []
+        at = end
+    return b"".join(found)
+
+
 def _may_turn(data: bytes, start: int, end: int) -> bool:
     """Most photos' metadata says "upright" or nothing, and that is seen far sooner than Pillow can open the file."""
     if not data.startswith(_EXIF, start):

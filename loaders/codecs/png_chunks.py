@@ -6,7 +6,10 @@ import struct
 import zlib
 from collections.abc import Iterator
 
+from isal import isal_zlib
+
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+END = b"\0\0\0\0IEND\xaeB`\x82"
 _NEEDED = (b"tRNS", b"eXIf")  # besides the critical chunks, whose names begin with a capital
 _ORIENTATION_TEXTS = (b"exif\0", b"Raw profile type exif\0", b"XML:com.adobe.xmp\0")
 BANDS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
@@ -24,13 +27,13 @@ def without_metadata(data: bytes, *, keep_orientation_texts: bool) -> bytes:
     return b"".join([*kept, data[stop:]])
 
 
-def has_right_checksums(data: bytes) -> bool:
-    """Those of the picture's data, which Pillow passes over."""
+def has_right_checksums(data: bytes, *, every: bool = False) -> bool:
+    """Those of the picture's data, which Pillow passes over, or of every chunk."""
     view = memoryview(data)
     return all(
-        zlib.crc32(view[at + 4 : stop - 4]).to_bytes(4, "big") == data[stop - 4 : stop]
+        isal_zlib.crc32(view[at + 4 : stop - 4]).to_bytes(4, "big") == data[stop - 4 : stop]
         for kind, at, stop in chunks(data)
-        if kind == b"IDAT"
+        if every or kind == b"IDAT"
     )
 
 

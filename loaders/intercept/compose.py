@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from functools import lru_cache, reduce
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from ..codecs import any_format
 from ..current_session import paused, thread
 from ..draws import GLOBAL
 from ..pipeline import readers
-from ..pipeline.image_type import ImageType
+from ..pipeline.image_type import PILLOW, ImageType
 from ..pipeline.lazy_image import LazyImage
 from ..pipeline.operations import Crop
 from ..pipeline.pipeline import Pipeline, flattened
@@ -81,6 +83,8 @@ class _Plan:
 
     def __init__(self) -> None:
         self.parts: list[_Part] | None = None
+        self.steps: list[Any] | None = None  # where they all are ours, from an RGB image to a tensor
+        self._checked_in: weakref.ref[Session] | None = None
         self._calls_to_wait = self._patience = CALLS_BEFORE_READING
 
     def update(self, compose: Any, session: Session) -> None:
@@ -91,14 +95,21 @@ class _Plan:
         if self.parts is None and self._calls_to_wait < 0:
             with paused():
                 self.parts = [_Part(step) for each in compose.transforms for step in flattened(readers.read(each))]
+                self.steps = _native_steps(self.parts)
             held = list({id(each): each for each in _changeable(compose.transforms)}.values())
             self._transforms, self._installed = compose.transforms, (session.installed, torch.get_default_dtype())
-            self._containers = [each for each in held if not isinstance(each, torch.Tensor | np.ndarray)]
+            self._classes = [each for each in held if isinstance(each, MappingProxyType)]
+            self._class_copies = [each.copy() for each in self._classes]
+            self._containers = [each for each in held if isinstance(each, list | dict)]
             self._arrays = [each for each in held if isinstance(each, torch.Tensor | np.ndarray)]
             self._copies = [each.copy() for each in self._containers], [each.tolist() for each in self._arrays]
 
     def _is_current(self, compose: Any, session: Session) -> bool:
         try:
+            if not (self._checked_in and self._checked_in() is session):  # as other patches are, once in a batch
+                if self._classes != self._class_copies:
+                    return False
+                self._checked_in = weakref.ref(session)
             now = self._containers, [each.tolist() for each in self._arrays]
             return (
                 compose.transforms is self._transforms
@@ -107,6 +118,15 @@ class _Plan:
             )
         except (RuntimeError, ValueError):  # from comparing an array that was replaced
             return False
+
+
+def _native_steps(parts: list[_Part]) -> list[Any] | None:
+    steps = [part.step for part in parts]
+    pipeline = Pipeline([tuple(steps)], ImageSpec(frozenset([PILLOW])))
+    is_first_tensor = [part.gives(PILLOW) is torch.Tensor for part in parts]
+    if not (pipeline.is_read and any(is_first_tensor) and len(pipeline.infos[0]) == len(parts)):
+        return None
+    return steps if all(step.name in _ON_TENSORS for step in steps[is_first_tensor.index(True) :][1:]) else None
 
 
 def _changeable(value: Any) -> Iterator[Any]:
@@ -121,6 +141,14 @@ def _changeable(value: Any) -> Iterator[Any]:
         yield from _changeable(vars(value))
 
 
+def _lazy_image(core: Core) -> LazyImage:
+    source = PendingSource if type(core.pixels) is PendingFile else SourceImage.of_pixels
+    lazy = LazyImage(source(core.pixels, _PILLOW_TYPES[core.mode]))
+    lazy.operations += core.operations
+    lazy.width, lazy.height = core.size
+    return lazy
+
+
 class _Run:
     """Native steps that follow each other, from one Pillow image."""
 
@@ -128,11 +156,8 @@ class _Run:
         self._parts: list[_Part] = []
         self._generators = seeds.saved_globals() if may_be_idle else None
         self._image, self._core = image, core.branch()
-        source = PendingSource if type(self._core.pixels) is PendingFile else SourceImage.of_pixels
-        self._source = source(self._core.pixels, _PILLOW_TYPES[core.mode])
-        self.lazy = LazyImage(self._source)
-        self.lazy.operations += self._core.operations
-        self.lazy.width, self.lazy.height = core.size
+        self.lazy = _lazy_image(self._core)
+        self._source = self.lazy.source
 
     def apply(self, part: _Part) -> None:
         self._parts.append(part)
@@ -221,6 +246,11 @@ def _call(theirs: Any) -> Any:
         if len(inputs) == 1 and session.plans is not None:
             plan = session.plans.get(compose) or session.plans.setdefault(compose, _Plan())
             plan.update(compose, session)
+            if plan.parts and plan.steps and (core := pillow.deferred_rgb(inputs[0])):  # the usual case, in few calls
+                lazy = _lazy_image(core.branch())
+                for step in plan.steps:
+                    step.apply(lazy, GLOBAL)
+                return lazy.value()
             if plan.parts:
                 return _apply(plan.parts, inputs[0], session)
         return theirs(compose, *inputs)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 from .. import native
 from ..current_session import thread
-from . import compose, decoders, kernels, pillow, tensors, trials
+from . import albumentations, compose, decoders, kernels, opencv, pillow, processors, tensors, trials
 from .session import Session
 from .stand_ins import StandIns
 from .tally import Tally
@@ -24,6 +24,14 @@ T = TypeVar("T")
 _STAND_INS = StandIns(
     *pillow.STAND_INS, *tensors.STAND_INS, *kernels.STAND_INS, *decoders.STAND_INS, *compose.STAND_INS
 )
+# A script gets these only once it has imported the module. With each is an attribute that the module sets late.
+_OPTIONAL = {
+    "cv2": ("imdecode", opencv.stand_ins_for),
+    "albumentations": ("Normalize", albumentations.stand_ins_for),
+    "transformers.image_processing_utils": ("BaseImageProcessor", processors.stand_ins_for_functions),
+    "transformers.image_processing_backends": ("PilBackend", processors.stand_ins_for_backends),
+}
+_COPYING = StandIns(opencv.COPYING)
 
 
 class Interception:
@@ -42,7 +50,7 @@ class Interception:
         if thread.session or (self._idle > IDLE_BATCHES and self._idle % TRIED_EVERY) or _lacking():
             tally.unwatched += 1
             return load(*arguments)
-        with _STAND_INS, _for_opencv():
+        with _STAND_INS, _for_imported():
             if _doubt():
                 tally.unwatched += 1
                 return load(*arguments)
@@ -76,16 +84,24 @@ def why_not() -> str:
         return _doubt()
 
 
-def _for_opencv() -> AbstractContextManager[None]:
-    cv2 = sys.modules.get("cv2")
-    return _checked_for(cv2) if hasattr(cv2, "imdecode") else nullcontext()
+@contextmanager
+def _for_imported() -> Iterator[None]:
+    modules = {name: sys.modules.get(name) for name in _OPTIONAL}
+    found = {name: _made_for(name, each) for name, each in modules.items() if hasattr(each, _OPTIONAL[name][0])}
+    with ExitStack() as stack:
+        for each in found.values():
+            stack.enter_context(each)
+        if "cv2" in found and "numba" not in sys.modules:
+            stack.enter_context(_COPYING)
+        yield
 
 
 @cache
-def _checked_for(cv2: Any) -> StandIns:
-    stand_ins = StandIns(*decoders.for_opencv(cv2))
-    with stand_ins:
-        trials.try_opencv(cv2)
+def _made_for(name: str, module: Any) -> StandIns:
+    stand_ins = StandIns(*_OPTIONAL[name][1](module))
+    if name == "cv2":
+        with stand_ins:
+            trials.try_opencv(module)
     return stand_ins
 
 

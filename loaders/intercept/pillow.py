@@ -25,6 +25,7 @@ from .stand_ins import StandIn
 MOST_WAITING_BYTES = 16 << 20
 HAS_CORE_PROPERTY = isinstance(vars(Image.Image).get("im"), property)  # from Pillow 11 on
 
+_BYTE = np.dtype(np.uint8)
 _LOADING_AS_FILES = {JpegImagePlugin.JpegImageFile: "JPEG", PngImagePlugin.PngImageFile: "PNG"}
 _FORMATS = _LOADING_AS_FILES | {WebPImagePlugin.WebPImageFile: "WEBP"}
 
@@ -96,6 +97,13 @@ def core_of(image: Any) -> Core | None:
     return (
         core if core.mode in MODES and (core.mode, core.size) == (image.mode, image.size) and fits(*core.size) else None
     )
+
+
+def deferred_rgb(image: Any) -> Core | None:
+    """The core of a plain image that is known to have nothing to load."""
+    if type(image) is Image.Image and type(core := image._im) is Core and core.real is None and not image.palette:
+        return core if (core.mode, core.size) == ("RGB", image._size) == (image._mode, image._size) else None
+    return None
 
 
 def _load(theirs: Any) -> Any:
@@ -225,6 +233,22 @@ def _from_bytes(theirs: Any) -> Any:
     return frombytes
 
 
+def _from_array(theirs: Any) -> Any:
+    def fromarray(obj: Any, *arguments: Any, **options: Any) -> Any:
+        """For a small image, Pillow's own way here takes as long as a whole recipe in our C."""
+        is_pixels = type(obj) is np.ndarray and obj.dtype == _BYTE and obj.shape[2:] == (3,)
+        is_taken = thread.session and is_pixels and not (arguments or options) and fits(*obj.shape[:2])
+        if is_taken and "fromarray" not in deferred.differing and thread.session.installed.is_untouched:
+            count_call()
+            image = Image.Image()
+            image._mode, image._size = "RGB", obj.shape[1::-1]
+            image.im = Core("RGB", image._size, obj.copy())  # type: ignore[assignment]
+            return image
+        return theirs(obj, *arguments, **options)
+
+    return fromarray
+
+
 def _fill(theirs: Any) -> Any:
     def fill(*arguments: Any) -> Any:
         if thread.session and len(arguments) == 3 and sys._getframe(1).f_globals is vars(Image):
@@ -299,5 +323,6 @@ STAND_INS = (
     LOAD,
     LOAD_WEBP,
     StandIn(Image.Image, "frombytes", _from_bytes),
+    StandIn(Image, "fromarray", _from_array),
     StandIn(Image.core, "fill", _fill),
 )

@@ -17,8 +17,9 @@ Make = Callable[[Any], Any]  # from the library's function to ours
 class StandIn:
     """For an attribute of a module or class, or an item of a dict. What the user has patched stays theirs."""
 
-    def __init__(self, owner: Any, name: Any, make: Make) -> None:
-        self._owner, self._name, self._make = owner, name, make
+    def __init__(self, owner: Any, name: Any, make: Make, library: str = "") -> None:
+        """`library` names the function's package, unless that is one of `patches.LIBRARIES`."""
+        self._owner, self._name, self._make, self._library = owner, name, make, library
         self._names = owner if isinstance(owner, dict) else vars(owner)
         self._original: Any = None
         self._ours: Any = None
@@ -31,7 +32,7 @@ class StandIn:
     def put(self) -> None:
         found = self._names.get(self._name)
         if found is not self._original:
-            if found is None or id(found) in patches.ORIGINALS or patches.is_patch(found):
+            if found is None or id(found) in patches.ORIGINALS or self._is_patch(found):
                 return
             self._original, self._ours = found, self._make(found)
             if isinstance(self._ours, FunctionType):
@@ -45,6 +46,11 @@ class StandIn:
     def take_out(self) -> None:
         if self.is_in_place:
             self._set(self._original)
+
+    def _is_patch(self, found: Any) -> bool:
+        if not self._library:
+            return patches.is_patch(found)
+        return not (isinstance(found, FunctionType) and found.__globals__["__name__"].startswith(f"{self._library}."))
 
     def _set(self, value: Any) -> None:
         if self._names is self._owner:

@@ -44,7 +44,8 @@ class Tally:
             share = 100 * (self.images - self.fallen_back) // self.images
             lines.append(f"{share}% of {_count(self.images, 'image')} went from file to tensor in our C.")
         if self.decoded:
-            lines.append(f"Our C decoded {_count(self.decoded, 'image')} for OpenCV, and did no later work on them.")
+            calls = _count(self.other_calls, "call")
+            lines.append(f"Our C decoded {_count(self.decoded, 'image')} for OpenCV, and ran {calls} on arrays.")
         if not lines and self.other_calls:
             lines.append(
                 f"We saw no image file. Our C ran {_count(self.other_calls, 'call')} on pixels from other code."

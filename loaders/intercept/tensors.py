@@ -96,7 +96,7 @@ def _normalize(theirs: Any) -> Any:
             given = plain(image) if "image" in theirs.__name__ else image
             if _is_image(given, torch.float32) and (means := _numbers(mean)) and (deviations := _numbers(std)):
                 is_interleaved = not given.is_contiguous()
-                if numbers := _repeated(means, deviations, len(given), is_interleaved):
+                if numbers := repeated(means, deviations, len(given), is_interleaved):
                     out = empty_tensor(tuple(given.shape), given.stride())
                     axes = (1, 2, 0) if is_interleaved else (0, 1, 2)
                     native.kernel.standardise(given.numpy().transpose(axes), out.numpy().transpose(axes), numbers)
@@ -123,7 +123,7 @@ def _numbers(given: Any) -> tuple[float, ...] | None:
 
 
 @lru_cache(maxsize=64)
-def _repeated(means: tuple[float, ...], deviations: tuple[float, ...], channels: int, is_interleaved: bool) -> bytes:
+def repeated(means: tuple[float, ...], deviations: tuple[float, ...], channels: int, is_interleaved: bool) -> bytes:
     """For `kernel.standardise`. Empty where the original may raise an error."""
     if {len(means), len(deviations)} - {1, channels} or not all(1e-30 < each < 1e30 for each in deviations):
         return b""

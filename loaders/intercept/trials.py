@@ -29,6 +29,7 @@ _NORMAL = [0.4, 0.5, 0.6], [0.2, 0.3, 0.7]
 TRIALS: dict[str, Callable[[Any], list[Any]]] = {
     "load": lambda image: [image],
     "fill": lambda image: [Image.new("RGB", image.size, 9).copy()],
+    "fromarray": lambda image: [each := Image.fromarray(np.asarray(image)), np.array(repr(sorted(vars(each))))],
     "crop": lambda image: [image.crop((-3, 2, 40, 99))],
     "transpose": lambda image: [image.transpose(method) for method in Image.Transpose],
     "resize": lambda image: [image.resize((41, 33), method) for method in range(6)],
@@ -85,10 +86,11 @@ def try_opencv(cv2: Any) -> None:
     """Its stand-ins must be in place."""
 
     def trial(image: Any) -> list[Any]:
-        return [cv2.imdecode(np.frombuffer(image.fp.getvalue(), np.uint8), cv2.IMREAD_COLOR)]
+        pixels = cv2.imdecode(np.frombuffer(image.fp.getvalue(), np.uint8), cv2.IMREAD_COLOR)
+        return [pixels, cv2.LUT(pixels, np.arange(256, dtype=np.uint8)[::-1].copy())]
 
     with paused():
-        files = list(map(_file, SIZES))
+        files = [*map(_file, SIZES), _file(SIZES[0], "PNG")]
     if _outcomes(trial, files, Session(Tally())) != _outcomes(trial, files, None):
         differing.add("opencv")
 

@@ -33,6 +33,9 @@ def run(requests: tuple[Request, ...], outputs: tuple[tuple[np.ndarray, object],
 def standardise(floats: np.ndarray, out: np.ndarray, numbers: bytes, /) -> None:
     """(x - mean) / deviation. `numbers` has 48 means and 48 deviations, which repeat, for each equal part."""
 
+def look_up(levels: np.ndarray, table: bytes, /) -> None:
+    """In place."""
+
 def md5(files: tuple[bytes, ...], /) -> list[bytes]:
     """Their digests. It works on eight at a time, and is quickest with the longest first."""
 

@@ -26,6 +26,7 @@ typedef struct {
     Size size;                 /* of those, or of what the file decodes to */
     Size whole;                /* of the picture that they stand for, in whose pixels the operations count */
     int factor;                /* above 1, each pixel is the mean of a block with sides of this length */
+    int is_grey;               /* its three channels are known to be equal */
 } Source;
 
 typedef struct Codec {

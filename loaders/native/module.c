@@ -102,6 +102,20 @@ static PyObject *split_floats(PyObject *module, PyObject *args) {
     return fits ? none() : NULL;
 }
 
+/* ---- Bytes ---- */
+
+static PyObject *look_up(PyObject *module, PyObject *args) {
+    Py_buffer levels, table;
+    const Kernels *kernels = chosen;
+    if (!PyArg_ParseTuple(args, "w*y*", &levels, &table)) return NULL;
+    const int fits = table.len == 256 || refuse("the table must be 256 bytes");
+    PyThreadState *thread = PyEval_SaveThread();
+    if (fits) kernels->look_up(levels.buf, table.buf, levels.len);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&levels), PyBuffer_Release(&table);
+    return fits ? none() : NULL;
+}
+
 /* ---- MD5 ---- */
 
 static PyObject *md5(PyObject *module, PyObject *args) {
@@ -176,6 +190,7 @@ static PyMethodDef methods[] = {
     {"split_floats", split_floats, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
     {"standardise", standardise, METH_VARARGS, NULL},
+    {"look_up", look_up, METH_VARARGS, NULL},
     {"md5", md5, METH_VARARGS, NULL},
     {"twister", twister, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},

@@ -2,21 +2,23 @@
 
 #define CHUNK 480 /* pixels at once; a multiple of PERIOD */
 
-static void set_element(Formula *formula, int at, double gain, float mean, float deviation) {
+/* Every `step`th element, from `first` on. */
+static void set_elements(Formula *formula, int first, int step, double gain, float mean, double deviation) {
+    const float high = (float)(1.0 / deviation), low = (float)(1.0 / deviation - high);
     formula->gain_high = (float)gain, formula->gain_low = (float)(gain - formula->gain_high);
-    formula->mean[at] = mean;
-    formula->high[at] = (float)(1.0 / deviation), formula->low[at] = (float)(1.0 / deviation - formula->high[at]);
+    for (int at = first; at < PERIOD; at += step)
+        formula->mean[at] = mean, formula->high[at] = high, formula->low[at] = low;
 }
 
-void try_formulas(Values *values, double gain, const float means[3], const float deviations[3],
+void try_formulas(Values *values, double gain, const float means[3], const double deviations[3],
                   const Kernels *kernels) {
     uint8_t levels[256];
     float found[3][256];
     if (!kernels->floats) return;
     for (int level = 0; level < 256; level++) levels[level] = (uint8_t)level;
     for (int c = 0; c < 3; c++) {
-        for (int at = 0; at < PERIOD; at++) set_element(values->channels + c, at, gain, means[c], deviations[c]);
-        for (int at = c; at < PERIOD; at += 3) set_element(&values->interleaved, at, gain, means[c], deviations[c]);
+        set_elements(values->channels + c, 0, 1, gain, means[c], deviations[c]);
+        set_elements(&values->interleaved, c, 3, gain, means[c], deviations[c]);
         kernels->floats(levels, found[c], 256, values->channels + c);
     }
     values->has_formulas = !memcmp(found, values->table, sizeof found);
@@ -40,6 +42,8 @@ static void store_from_table(const Output *out, int c, const uint8_t *line, char
 static ptrdiff_t store_vectors(const Output *out, const uint8_t *const lines[3], char *to, ptrdiff_t step, ptrdiff_t n,
                                const Kernels *kernels) {
     const int bytes = out->value_bytes, is_interleaved = step == 3 * bytes && out->strides[0] == bytes;
+    if (bytes == 1 && step == 3 && out->strides[0] == -1) /* BGR */
+        return kernels->loops->join(lines[2], lines[1], lines[0], (uint8_t *)to - 2, n), n;
     if (!(bytes == 1 || (bytes == 4 && out->values->has_formulas)) || !(is_interleaved || step == bytes)) return 0;
     if (bytes == 4) n -= n % 16;
     if (is_interleaved) {
@@ -48,7 +52,7 @@ static ptrdiff_t store_vectors(const Output *out, const uint8_t *const lines[3],
         if (bytes == 4) kernels->floats(joined, (float *)to, 3 * n, &out->values->interleaved);
         return n;
     }
-    for (int c = 0; c < 3; c++, to += out->strides[0]) {
+    for (int c = out->strides[0] ? 0 : 2; c < 3; c++, to += out->strides[0]) {
         if (bytes == 1)
             memcpy(to, lines[c], n);
         else

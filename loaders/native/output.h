@@ -25,7 +25,7 @@ typedef struct {
 } Output;
 
 /* For a table of floats. The formulas are used only if they turn out to give it. */
-void try_formulas(Values *, double gain, const float means[3], const float deviations[3], const Kernels *);
+void try_formulas(Values *, double gain, const float means[3], const double deviations[3], const Kernels *);
 
 /* Call the kernels' `finish_floats` after the last row. */
 void store_row(const Output *, ptrdiff_t y, const uint8_t *const lines[3], const Kernels *);

@@ -3,7 +3,7 @@
 typedef struct {
     const Source *source;
     Decoders *decoders;
-    uint8_t *planes; /* four rows of them, if the picture becomes grey */
+    uint8_t *planes; /* six rows of them, if the picture is or becomes grey */
     Filter rows, columns;
     ptrdiff_t touched; /* bytes of an RGB row. Zero weights and wide loads read past its end, and the decoder writes
                           past it */
@@ -24,47 +24,68 @@ static const uint8_t *source_row(const Resizing *r, ptrdiff_t y, uint8_t *spare)
                                                                : memcpy(spare, source->pixels + 3 * at, 3 * width);
 }
 
-static const uint8_t *read_row(const Resizing *r, ptrdiff_t y, uint8_t *spare) {
+/* Into `to`, if need be. */
+static const uint8_t *grey_row(const Resizing *r, ptrdiff_t y, uint8_t *spare, uint8_t *to) {
+    const Source *source = r->source;
+    const ptrdiff_t n = source->size.width;
+    if (source->planes[0] && source->is_grey) return source->planes[0] + y * n;
     const uint8_t *row = source_row(r, y, spare);
-    if (!row || !r->planes) return row;
-    const ptrdiff_t n = r->source->size.width;
-    uint8_t *const planes[3] = {r->planes, r->planes + n, r->planes + 2 * n}, *grey = r->planes + 3 * n;
+    if (!row) return NULL;
+    uint8_t *const planes[3] = {source->is_grey ? to : r->planes, r->planes + n, r->planes + 2 * n};
     r->kernels->loops->split(row, planes[0], planes[1], planes[2], n);
-    r->kernels->loops->grey(planes, grey, n, AS_PILLOW);
-    return r->kernels->loops->join(grey, grey, grey, spare, n), spare;
+    if (!source->is_grey) r->kernels->loops->grey(planes, to, n, AS_PILLOW);
+    return to;
+}
+
+/* The rows from `y` on, as the three channels of one row. With a `count` of 1, they are all row `y`. */
+static const uint8_t *read_rows(const Resizing *r, ptrdiff_t y, int count, uint8_t *spare) {
+    if (!r->planes || (count == 1 && r->source->is_grey)) return source_row(r, y, spare);
+    const ptrdiff_t n = r->source->size.width;
+    const uint8_t *grey[3] = {NULL};
+    for (int c = 0; c < 3; c++)
+        if (!(grey[c] =
+                  c < count && y + c < r->rows.end ? grey_row(r, y + c, spare, r->planes + (3 + c) * n) : grey[0]))
+            return NULL;
+    return r->kernels->loops->join(grey[0], grey[1], grey[2], spare, n), spare;
 }
 
 static void store_planar(const Resizing *r, ptrdiff_t y, const uint8_t *line, ptrdiff_t pitch) {
     store_row(r->out, y, (const uint8_t *const[]){line, line + pitch, line + 2 * pitch}, r->kernels);
 }
 
-static Outcome across_then_down(const Resizing *r) {
+/* Three rows of a grey picture go across together, in the place of one row's three channels. */
+ALWAYS_INLINE Outcome across_then_down(const Resizing *r, int together) {
     const Filter *fy = &r->rows, *fx = &r->columns;
-    const ptrdiff_t pitch = ROUND_UP(fx->count, GROUP), planar = ROUND_UP(3 * pitch, 64), depth = fy->taps + ROWS;
+    const ptrdiff_t pitch = ROUND_UP(fx->count, GROUP), planar = ROUND_UP(3 * pitch, 64), top = fy->first[0];
+    const ptrdiff_t depth = DIVIDE_UP(fy->taps + together - 1, together) + ROWS;
     uint8_t *memory = calloc(64 + (depth + 1) * planar + ROWS * r->touched, 1);
     const uint8_t **rows = malloc(fy->taps * sizeof *rows);
     if (!memory || !rows) return free(memory), free((void *)rows), NO_MEMORY;
     uint8_t *ring = memory + -(uintptr_t)memory % 64, *line = ring + depth * planar, *spare = line + planar;
 
     Outcome outcome = IRREGULAR;
-    ptrdiff_t next = 0; /* the first source row that is not yet in the ring */
+    ptrdiff_t next = 0; /* the first entry that is not yet in the ring. Each holds `together` rows, from the top */
     for (ptrdiff_t y = 0; y < fy->count; y++) {
-        for (next = MAX(next, fy->first[y]); next < MIN(fy->first[y] + fy->taps, fy->end); next += ROWS) {
+        const ptrdiff_t first = (fy->first[y] - top) / together, stop = MIN(fy->first[y] + fy->taps, fy->end);
+        for (next = MAX(next, first); top + next * together < stop; next += ROWS) {
             const uint8_t *from[ROWS];
             uint8_t *to[ROWS];
             for (ptrdiff_t k = 0, at = (uint32_t)next % (uint32_t)depth; k < ROWS;
                  k++, at = at + 1 < depth ? at + 1 : 0) {
-                from[k] = next + k < fy->end ? read_row(r, next + k, spare + k * r->touched) : from[0];
+                const ptrdiff_t row = top + (next + k) * together;
+                from[k] = row < fy->end ? read_rows(r, row, together, spare + k * r->touched) : from[0];
                 if (!from[k]) goto finish;
                 to[k] = ring + at * planar;
             }
             r->kernels->across(fx, from, to, pitch);
         }
-        for (ptrdiff_t t = 0, at = (uint32_t)fy->first[y] % (uint32_t)depth; t < fy->taps;
-             t++, at = at + 1 < depth ? at + 1 : 0)
-            rows[t] = ring + at * planar;
-        r->kernels->down(fy, y, rows, line, planar);
-        store_planar(r, y, line, pitch);
+        ptrdiff_t at = (uint32_t)first % (uint32_t)depth, c = (fy->first[y] - top) % together;
+        for (ptrdiff_t t = 0; t < fy->taps; t++) {
+            rows[t] = ring + at * planar + c * pitch;
+            if (++c == together) c = 0, at = at + 1 < depth ? at + 1 : 0;
+        }
+        r->kernels->down(fy, y, rows, line, together > 1 ? ROUND_UP(pitch, 64) : planar);
+        store_planar(r, y, line, together > 1 ? 0 : pitch);
     }
     outcome = DONE;
 finish:
@@ -91,7 +112,7 @@ static Outcome down_then_across(const Resizing *r) {
         for (ptrdiff_t k = 0, i = y; k < count; k++, i++) {
             for (next = MAX(next, fy->first[i]); next < MIN(fy->first[i] + taps, fy->end); next++) {
                 const ptrdiff_t at = (uint32_t)next % (uint32_t)taps;
-                const uint8_t *row = read_row(r, next, memory + at * touched);
+                const uint8_t *row = read_rows(r, next, 1, memory + at * touched);
                 if (!row) goto finish;
                 ring[at] = ring[at + taps] = row + left;
             }
@@ -110,7 +131,7 @@ Outcome resize(const Source *source, Decoders *decoders, const Layout *layout, c
                const Kernels *kernels) {
     Resizing r = {source, decoders, .out = out, .kernels = kernels};
     Outcome outcome = NO_MEMORY;
-    if (layout->is_grey && !(r.planes = malloc((size_t)4 * source->size.width))) return outcome;
+    if ((layout->is_grey || source->is_grey) && !(r.planes = malloc((size_t)6 * source->size.width))) return outcome;
     if (make_filter(&r.rows, &layout->rows, layout->kind, layout->arithmetic) &&
         make_filter(&r.columns, &layout->columns, layout->kind, layout->arithmetic)) {
         const Region region = {r.rows.first[0], r.rows.end, r.columns.first[0], r.columns.end};
@@ -118,7 +139,10 @@ Outcome resize(const Source *source, Decoders *decoders, const Layout *layout, c
             ROUND_UP(3 * (ptrdiff_t)source->size.width + MAX(3 * r.columns.taps + WINDOW_BYTES, 3 * OVERRUN), 64);
         if (kernels->prepare) kernels->prepare(&r.columns);
         outcome = source->codec ? source->codec->start(decoders, source, region, kernels) : DONE;
-        if (outcome == DONE) outcome = layout->down_first ? down_then_across(&r) : across_then_down(&r);
+        if (outcome == DONE)
+            outcome = layout->down_first ? down_then_across(&r)
+                      : r.planes         ? across_then_down(&r, 3)
+                                         : across_then_down(&r, 1);
         if (source->codec) outcome = source->codec->finish(decoders, outcome);
     }
     free_filter(&r.rows), free_filter(&r.columns), free(r.planes);

@@ -90,8 +90,8 @@ typedef struct {
 
 static int get_batch(PyObject *pair, Batch *b, const Kernels *kernels) {
     PyObject *array, *formula;
-    double divisor, factor;
-    float means[3], deviations[3];
+    double divisor, factor, deviations[3];
+    float means[3];
     if (!PyArg_Parse(pair, "(O(y*O))", &array, &b->table, &formula) ||
         PyObject_GetBuffer(array, &b->array, PyBUF_STRIDED) < 0)
         return 0;
@@ -102,10 +102,13 @@ static int get_batch(PyObject *pair, Batch *b, const Kernels *kernels) {
     b->values.table = b->table.buf;
     b->first = (Output){b->array.buf, shape[2], shape[3], {strides[1], strides[2], strides[3]}, (int)size, &b->values};
     if (size != 4 || formula == Py_None) return 1;
-    if (!PyArg_Parse(formula, "(dd(fff)(fff))", &divisor, &factor, means, means + 1, means + 2, deviations,
+    if (!PyArg_Parse(formula, "(dd(fff)(ddd))", &divisor, &factor, means, means + 1, means + 2, deviations,
                      deviations + 1, deviations + 2))
         return 0;
-    try_formulas(&b->values, factor / divisor, means, deviations, kernels);
+    /* A deviation is either a float, as torch rounds it, or the reciprocal of one. */
+    const double rounded[3] = {(float)deviations[0], (float)deviations[1], (float)deviations[2]};
+    try_formulas(&b->values, factor / divisor, means, rounded, kernels);
+    if (!b->values.has_formulas) try_formulas(&b->values, factor / divisor, means, deviations, kernels);
     return 1;
 }
 
@@ -129,6 +132,7 @@ static int get_pixels(PyObject *array, Request *r) {
         return refuse("the pixels must be [height, width, 3] bytes");
     r->source.size = (Size){(int32_t)view->shape[0], (int32_t)view->shape[1]};
     if (PyBuffer_IsContiguous(view, 'C')) return r->source.pixels = view->buf, 1;
+    r->source.is_grey = view->strides[2] == 0;
     for (int c = 0; c < 3; c++) r->source.planes[c] = (const uint8_t *)view->buf + c * view->strides[2];
     return ((view->shape[1] == 1 || view->strides[1] == 1) &&
             (view->shape[0] == 1 || view->strides[0] == view->shape[1])) ||

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -15,6 +16,7 @@ from .. import current_sample, native
 from ..checks import one_of
 from ..codecs.options import Decode
 from . import arguments, readers
+from .albumentations import CompiledAlbumentations, is_from_albumentations
 from .explanation import explain
 from .lazy_image import values
 from .pipeline import START, Pipeline, flattened
@@ -39,6 +41,7 @@ def compile(
     Args:
         transform: a torchvision (v1 or v2) or timm pipeline, or any other callable on a Pillow image. A list of them
             gives a list of views from one decode. Its settings are read now, and later changes to it do not count.
+            Albumentations' Compose is taken too, and is then called as before.
         exif: whether to turn each image upright first, as its EXIF orientation says. Without it, an ImageDataset
             decides, and an image that you pass yourself stays as it is stored.
         draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size before a resize. Faster, and no longer exact.
@@ -51,9 +54,24 @@ def compile(
         "memory_format": one_of("memory_format", memory_format, (torch.contiguous_format, torch.channels_last)),
     }
     options = {name: value for name, value in given.items() if value != _DEFAULTS[name]}
+    if isinstance(transform, CompiledAlbumentations) or is_from_albumentations(transform):
+        return _compile_albumentations(transform, options)
     if isinstance(transform, CompiledTransform):
         return CompiledTransform(transform._original, transform._options | options) if options else transform
     return CompiledTransform(transform, options)
+
+
+def _compile_albumentations(transform: Any, options: dict[str, Any]) -> Any:
+    if isinstance(transform, CompiledAlbumentations):
+        return _compile_albumentations(transform.original, options) if options else transform
+    decode = Decode(options.get("exif", False), draft=False)
+    decoder = "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
+
+    def read(image: Any) -> np.ndarray:
+        source = arguments.source_of(image, decode, decoder)
+        return source.pixels() if source.picture else np.array(source.value())
+
+    return CompiledAlbumentations(transform, read, arguments.FILES, partial(compile, **options) if options else compile)
 
 
 class CompiledTransform:

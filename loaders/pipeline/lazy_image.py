@@ -104,7 +104,13 @@ class LazyImage:
             self._start(SourceImage.of_value(value), mask)
 
     def value(self) -> Any:
-        return values([self])[0]
+        if self.source.in_pillow or self.is_untouched or self.image_type[:2] != (torch.Tensor, 3):
+            return values([self])[0]
+        batch = as_array(tensor := self.empty())[None]  # the usual case, in the fewest calls
+        self.source.run(0, (self.program,), ((batch, self.image_type.levels),))
+        if self.patches:
+            write_patches(0, [self.patches], [batch])
+        return tensor
 
     def empty(self) -> torch.Tensor:
         channels, height, width = shape = self.image_type.channels, self.height, self.width

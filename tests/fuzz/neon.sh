@@ -10,10 +10,10 @@ command -v aarch64-linux-gnu-gcc qemu-aarch64 | wc -l | grep -q 2 || {
 }
 mkdir -p build/fuzz/seeds
 
-build=(-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -I loaders/native loaders/native/{filter.c,output.c,resize.c,*/*.c} tests/fuzz/{target,replay}.c -lm)
+build=(-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -I loaders/native loaders/native/{codec.c,filter.c,output.c,resize.c,*/*.c} tests/fuzz/{target,references,replay}.c -lm)
 aarch64-linux-gnu-gcc -static "${build[@]}" -o build/fuzz/arm
 cc "${build[@]}" -o build/fuzz/here
-"$1" tests/loaders/native/jpegs.py build/fuzz/seeds
+"$1" -m tests.fuzz.seeds build/fuzz/seeds
 files=(build/fuzz/{seeds,corpus}/* "${@:2}")
 arm=$(qemu-aarch64 build/fuzz/arm "${files[@]}") && echo "$arm"
 here=$(build/fuzz/here "${files[@]}") && echo "$here"

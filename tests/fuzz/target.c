@@ -1,20 +1,17 @@
-/* One check of one file, for libFuzzer and for replay.c. It aborts unless:
+/* One check of one file, for libFuzzer and for replay.c. A file that is no JPEG describes a PNG. It aborts unless:
  *
  * - every instruction set accepts or declines the file alike, and gives the same bytes;
- * - with WITH_TURBO, libjpeg-turbo decodes whatever we accept, with no warning and to those bytes;
+ * - with WITH_REFERENCES, libjpeg-turbo or libpng decodes whatever we accept, with no warning and to those bytes;
+ * - libjpeg-turbo gives a picture for any file that we say cannot fail;
  * - a program of operations, which the file chooses, gives the same from the file as from its decoded pixels;
  * - the decoder is left ready for the next file.
  */
 #include <stdio.h>
 
+#include "check.h"
 #include "steps/program.h"
-#ifdef WITH_TURBO
-#include <turbojpeg.h>
-#endif
 
 #define MOST_PIXELS (1 << 20) /* larger pictures only slow the search */
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), abort()))
 
 uint64_t checksum; /* of all that was decoded, for comparing machines */
 size_t accepted;
@@ -75,27 +72,10 @@ static Operation some_operation(uint64_t *state, Size *size) {
     return op;
 }
 
-static void compare_with_turbo(const uint8_t *file, size_t size, const Header *h, int factor, const uint8_t *pixels) {
-#ifdef WITH_TURBO
-    if (factor > 1 && MAX(h->height, h->width) < 8) return; /* it is told a size, which then leaves the scale open */
-    const int height = DIVIDE_UP(h->height, factor), width = DIVIDE_UP(h->width, factor);
-    if (factor > 1 && height == DIVIDE_UP(h->height * (8 / factor + 1), 8) &&
-        width == DIVIDE_UP(h->width * (8 / factor + 1), 8))
-        return;
-    uint8_t *theirs = malloc(3 * height * width);
-    tjhandle turbo = tjInitDecompress();
-    CHECK(tjDecompress2(turbo, file, size, theirs, width, 0, height, TJPF_RGB, TJFLAG_STOPONWARNING) == 0);
-    CHECK(!memcmp(pixels, theirs, 3 * height * width));
-    tjDestroy(turbo), free(theirs);
-#endif
-}
-
-int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
-    Header h;
-    if (!read_header(&h, file, size) || (size_t)h.height * h.width > MOST_PIXELS) return 0;
-    uint64_t state = mix(0, file, size); /* the file chooses the scale and the program too */
-    const int factor = 1 << MAX(0, (int)(state >> 40 & 7) - 4);
-    const Size whole = {h.height, h.width}, reduced = {DIVIDE_UP(h.height, factor), DIVIDE_UP(h.width, factor)};
+/* `file` is a JPEG's, and NULL for a PNG. */
+static void check_source(const Source from_file, uint64_t state, const uint8_t *file, size_t size) {
+    const Size whole = from_file.whole, reduced = from_file.size;
+    const int factor = from_file.factor;
     Size result = some_size(&state);
     Operation operations[5] = {{RESIZE, {.resize = {result, BILINEAR}}}}; /* which keeps the others quick */
     const Program program = {operations, 1 + below(&state, 5)};
@@ -106,11 +86,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
                       left = (int32_t)below(&state, whole.width - part.width + 1);
         operations[at++] = operations[0], operations[0] = (Operation){CROP, {.crop = {part, top, left}}};
     }
+    if (at + 1 == program.count && below(&state, 2)) /* it becomes grey on its way into the resize */
+        operations[at] = operations[at - 1], operations[at - 1] = (Operation){ADJUST, {.adjust = {GREYSCALE}}}, at++;
     while (at < program.count) operations[at++] = some_operation(&state, &result);
 
     static float table[3][256];
-    const float means[3] = {0, 1, 2}, deviations[3] = {1, 2, 4};
-    for (int i = 0; i < 3 * 256; i++) table[i / 256][i % 256] = (i % 256 - means[i / 256]) / deviations[i / 256];
+    const float means[3] = {0, 1, 2};
+    const double deviations[3] = {1, 2, 4};
+    for (int i = 0; i < 3 * 256; i++) table[i / 256][i % 256] = (i % 256 - means[i / 256]) / (float)deviations[i / 256];
     Values values = {table};
     const ptrdiff_t value = below(&state, 2) ? 4 : 1, row = result.width * value, plane = result.height * row;
     Output out = {NULL, result.height, result.width, {plane, row, value}, (int)value, &values};
@@ -118,16 +101,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
     const size_t bytes = (size_t)3 * reduced.height * reduced.width, out_bytes = 3 * plane;
     uint8_t *first = malloc(bytes), *pixels = malloc(bytes);
     char *expected = malloc(out_bytes), *found = malloc(out_bytes);
-    const Source from_file = {&h, .size = reduced, .whole = whole, .factor = factor};
     const Source from_pixels = {.pixels = first, .size = reduced, .whole = whole, .factor = factor};
     CHECK(program_fits(&program, &from_file, &out));
 
     Workspace *workspace =
         calloc(1, sizeof *workspace); /* a new one's buffers have exactly the size that it asks for */
-    Decoder *decoder = workspace->decoder = new_decoder();
-    const Outcome outcome = decode_picture(decoder, &h, factor, first, &PORTABLE);
+    Decoders *decoders = &workspace->decoders;
+    CHECK(make_decoders(decoders));
+    const Outcome outcome = decode_picture(decoders, &from_file, first, &PORTABLE);
     if (outcome == DONE) {
-        compare_with_turbo(file, size, &h, factor, first);
+        file ? compare_with_turbo(file, size, &from_file, first) : compare_with_libpng(from_file.file, first, 1);
         out.start = expected;
         CHECK(run_programs(&from_pixels, &program, &out, 1, workspace, &PORTABLE) == DONE);
         checksum = mix(mix(checksum, first, bytes), expected, out_bytes), accepted++;
@@ -136,7 +119,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
     for (const Kernels *const *each = ALL_KERNELS; *each; each++) {
         if (!(*each)->runs_here()) continue;
         if (*each != &PORTABLE) {
-            CHECK(decode_picture(decoder, &h, factor, pixels, *each) == outcome);
+            CHECK(decode_picture(decoders, &from_file, pixels, *each) == outcome);
             CHECK(outcome != DONE || !memcmp(pixels, first, bytes));
         }
         values.has_formulas = 0;
@@ -146,7 +129,40 @@ int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
         CHECK(outcome != DONE || (part == DONE && !memcmp(found, expected, out_bytes)));
     }
     static const Entropy unused;
-    CHECK(!memcmp(((const Entropy *)decoder)->coefficients, unused.coefficients, sizeof unused.coefficients));
+    CHECK(!memcmp(((const Entropy *)decoders->jpeg)->coefficients, unused.coefficients, sizeof unused.coefficients));
     free_workspace(workspace), free(first), free(pixels), free(expected), free(found);
+}
+
+/* Five bytes give its kind, and the rest are repeated to fill its palette and its scanlines. */
+static void check_png(const uint8_t *file, size_t size, uint64_t state) {
+    Png png = {.size = {1 + file[0] % 70, 1 + file[1]}, 1 << file[2] % 5, 1 + file[3] % 4};
+    const size_t row = png_row_bytes(&png, png.size.width), bytes = png.size.height * (1 + row);
+    png.colours = png.channels == 1 && png.bits < 16 && file[4] ? MIN(1 + file[4], 1 << png.bits) : 0;
+    if (!png_fits(&png, bytes, 0)) return;
+    uint8_t *scanlines = malloc(bytes), *palette = malloc(3 * png.colours + 1);
+    for (size_t i = 0; i < bytes; i++) scanlines[i] = file[5 + i % (size - 5)];
+    for (size_t i = 0; i < bytes; i += 1 + row) scanlines[i] %= file[3] < 250 ? PAETH + 1 : PAETH + 2;
+    for (ptrdiff_t i = 0; i < 3 * png.colours; i++) palette[i] = (uint8_t)(file[i % size] + i);
+    png.scanlines = scanlines, png.palette = palette;
+
+    uint8_t *first = malloc(bytes - png.size.height), *rows = malloc(bytes - png.size.height);
+    PngDecoder *decoder = new_png_decoder();
+    const Outcome outcome = unfilter_png(decoder, &png, first, &PORTABLE);
+    if (outcome == DONE) compare_with_libpng(&png, first, 0), checksum = mix(checksum, first, bytes - png.size.height);
+    for (const Kernels *const *each = ALL_KERNELS; *each; each++)
+        if ((*each)->runs_here())
+            CHECK(unfilter_png(decoder, &png, rows, *each) == outcome &&
+                  (outcome != DONE || !memcmp(rows, first, bytes - png.size.height)));
+    if (png_fits(&png, bytes, 1)) check_source(png_source(&png), state, NULL, 0);
+    free_png_decoder(decoder), free(first), free(rows), free(scanlines), free(palette);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *file, size_t size) {
+    const uint64_t state = mix(0, file, size); /* the file chooses the scale and the program too */
+    Header h;
+    if (size > 5 && file[0] != 0xFF) check_png(file, size, state);
+    if (!read_header(&h, file, size) || (size_t)h.height * h.width > MOST_PIXELS) return 0;
+    if (cannot_fail(&h)) check_that_turbo_gives_a_picture(file, size);
+    check_source(jpeg_source(&h, 1 << MAX(0, (int)(state >> 40 & 7) - 4)), state, file, size);
     return 0;
 }

@@ -16,5 +16,6 @@ void free_jpeg_decoder(JpegDecoder *);
 /* The picture at 1/`factor` of its size, rounded up, where `factor` is 1, 2, 4 or 8. It points to the header. */
 static inline Source jpeg_source(const Header *h, int factor) {
     const Size reduced = {DIVIDE_UP(h->height, factor), DIVIDE_UP(h->width, factor)};
-    return (Source){&JPEG_CODEC, h, .size = reduced, .whole = {h->height, h->width}, .factor = factor};
+    return (Source){&JPEG_CODEC,       h, .size = reduced, .whole = {h->height, h->width}, .factor = factor,
+                    h->components == 1};
 }

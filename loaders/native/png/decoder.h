@@ -23,7 +23,8 @@ static inline ptrdiff_t png_row_bytes(const Png *png, ptrdiff_t width) {
 int png_fits(const Png *, size_t bytes, int as_rgb);
 
 static inline Source png_source(const Png *png) {
-    return (Source){&PNG_CODEC, png, .size = png->size, .whole = png->size, .factor = 1};
+    return (Source){&PNG_CODEC,         png,         .size = png->size,
+                    .whole = png->size, .factor = 1, png->channels < 3 && !png->colours};
 }
 
 /* The rows as the file holds them, one after another. `rows` may be the scanlines themselves. */

@@ -36,6 +36,7 @@ class Installed:
     def __init__(self, namespaces: list[Any], values: list[Any]) -> None:
         self._namespaces, self._values = namespaces, values
         self._patched = {name for each in namespaces for name, value in each.items() if is_patch(value)}
+        self.is_untouched = not self._patched
         self.seen = values  # as they last were, perhaps with our stand-ins among them
         self.verdicts: dict[object, str] = {}  # of the comparisons with them
 

@@ -115,9 +115,10 @@ def _check_reflection(image: LazyImage, rows: int, columns: int, border: Border)
 def _crop(image: LazyImage, top: int, left: int, size: Size, border: Border) -> None:
     """What reaches past the image is padded."""
     height, width = image.height, image.width
-    outside = [max(side, 0) for side in (-left, -top, left + size[1] - width, top + size[0] - height)]
+    outside = [max(-left, 0), max(-top, 0), max(left + size[1] - width, 0), max(top + size[0] - height, 0)]
     if any(outside):
-        _check_reflection(image, max(outside[1::2]), max(outside[::2]), border)
+        if border.mode != "constant":
+            _check_reflection(image, max(outside[1::2]), max(outside[::2]), border)
         if image.image_type.dtype != torch.uint8:  # the padding's zero may be no level's value
             raise UnsupportedSize
     image.add_within_limits(Crop(size, top, left, BORDERS.index(border.mode), border.colour))

@@ -2,8 +2,6 @@
 
 import bisect
 import struct
-import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -154,11 +152,10 @@ def assorted():
     for number, sampling in enumerate(USUAL):
         yield f"tiny-{sampling}", saved(picture(3, 1 + number, number), sampling)
         yield f"grainy-{sampling}", saved(picture(70, 101, number), sampling, 98, optimise=True)
+        yield (
+            f"progressive-{sampling}",
+            saved(picture(40, 75, number), sampling, 90, 3 * (number % 2), progressive=True),
+        )
         yield f"plain-{sampling}", saved(picture(330, 401, 2 * number + 1, 2), sampling, 30, restart=500 * (number % 2))
         yield f"flat-{sampling}", saved(np.full((420, 640, 3), 40 * number, np.uint8), sampling, optimise=True)
     yield "large-tables", saved(picture(150, 170, 0, 90), "444", 100, optimise=True)
-
-
-if __name__ == "__main__":
-    for name, file in assorted():
-        Path(sys.argv[1], f"{name}.jpg").write_bytes(file)

@@ -179,7 +179,6 @@ RESTARTING = saved(picture(150, 200, 0), "420", 95, restart=5)
 IRREGULAR = {
     "empty": b"",
     "png": pillows("RGB").replace(b"\xff\xd8", b"\x89P", 1),
-    "progressive": saved(picture(40, 50, 0), progressive=True),
     "cmyk": pillows("CMYK"),
     "rgb": pillows("RGB", keep_rgb=True),
     "4:1:1": saved(picture(40, 50, 0), "411"),
