@@ -93,7 +93,7 @@ def choose(paths: Sequence[str], data: Data, *, most: int | None, seconds: float
     if decodes_jpeg and (declined := [path for path, taken in good.items() if not taken]):
         notes += [
             f"The native decoder declines {len(declined):,} of the {len(good):,} images, such as "
-            f"{os.path.basename(declined[0])}. It takes only regular, sequential JPEGs; the others load more slowly."
+            f"{os.path.basename(declined[0])}. It takes regular JPEG, PNG and WebP files; the others load more slowly."
         ]
     sizes = {"used": len(good), "mean_bytes": fmean(size_of.values()), "left_out": left_out}
     return Sample(tuple(good), data.model_copy(update=sizes), notes, value_range)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from .. import native
 from ..errors import is_shortage
-from . import any_format, jpeg, jpeg_header, loading, png_chunks, rgb
+from . import any_format, jpeg, jpeg_header, loading, png_chunks, rgb, webp
 from .options import Decode
 
 
@@ -90,5 +90,7 @@ def decode_only(name: str, data: bytes, decoder: str, options: Decode) -> object
 def is_decoded_natively(data: bytes) -> bool:
     """Finding out costs a decode."""
     found = inspect(data, "native", exif=False)
+    if isinstance(found, webp.WebP):
+        return found.decode() is not None
     file = found and found.is_native and found.for_kernel()
     return bool(file and native.kernel.decode(file, 1, None))

@@ -56,7 +56,7 @@ def test_drop_in(benchmark, target, saved_again, kind):
     theirs, ours = (torch.manual_seed(0) and list(map(digest_of, loader)) for loader in both)
     assert theirs == ours
     ratio = median_ratio(benchmark, ("torch's img/s", "our img/s"), both)
-    target("over torch's DataLoader", ratio, least=FORMATS[name][0] if kind is Listed else None)
+    target("over torch's DataLoader", ratio, least=FORMATS[name][0])
 
 
 def decoders_of(name):
@@ -108,9 +108,10 @@ def test_decoding_alone(benchmark, saved_again):
 @pytest.mark.parametrize("name", FORMATS)
 def test_memory_for_48_megapixels(benchmark, target, tmp_path, name):
     """How far one synthetic photo raises a process's peak, the file's own bytes included."""
-    files, options = (tmp_path / "small", tmp_path / "large"), FORMATS[name][1] | {"compress_level": 1, "method": 0}
+    files, options = (tmp_path / "small", tmp_path / "large"), FORMATS[name][1] | {"compress_level": 1}
     Image.fromarray(picture(300, 400, 0)).save(files[0], **options)
-    Image.fromarray(np.tile(picture(1500, 2000, 0, 12), (4, 4, 1))).save(files[1], **options)
+    grain = 3 if name == "WebP" else 12  # with more, its headers outgrow what WebP allows
+    Image.fromarray(np.tile(picture(1500, 2000, 0, grain), (4, 4, 1))).save(files[1], **options)
     benchmark.extra_info["the file, MiB"] = files[1].stat().st_size / 2**20
 
     def peak(decoder):

@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import time
+import warnings
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -73,6 +74,7 @@ def is_small(file):
 
 def main(seconds, folder):
     files, draw, tried, taken = originals(), random.Random(), Counter(), Counter()
+    warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the C libraries complain of each file
     sys.stderr, end = sys.stdout, time.monotonic() + seconds
     while time.monotonic() < end:

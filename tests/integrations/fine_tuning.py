@@ -3,6 +3,7 @@
 Usage: fine_tuning.py PHOTOS OUT FRAMEWORK...
 """
 
+import hashlib
 import json
 import os
 import random
@@ -113,12 +114,19 @@ def in_lightning():
 
 def in_ultralytics():
     from ultralytics.cfg import get_cfg
-    from ultralytics.data import build_dataloader, build_yolo_dataset
+    from ultralytics.data import ClassificationDataset, build_dataloader, build_yolo_dataset
 
     described = {"names": {0: "thing"}, "nc": 1, "channels": 3}
-    data = build_yolo_dataset(get_cfg(overrides={"imgsz": 64}), str(PHOTOS.parent / "images"), 4, described)
-    for batch in build_dataloader(data, 4, 1):
-        losses.append([batch["img"].double().square().sum().item(), batch["bboxes"].tolist()])
+    detection, segmentation = (get_cfg(overrides={"imgsz": 128, "task": task}) for task in ("detect", "segment"))
+    images = str(PHOTOS.parent / "images")
+    for data in (
+        build_yolo_dataset(detection, images, 4, described),
+        build_yolo_dataset(segmentation, images, 4, described),
+        ClassificationDataset(str(PHOTOS), detection, augment=True),
+    ):
+        for batch in build_dataloader(data, 4, 1):
+            tensors = [value for value in batch.values() if torch.is_tensor(value)]
+            losses.append([hashlib.md5(each.numpy().tobytes()).hexdigest() for each in tensors])
 
 
 if __name__ == "__main__":

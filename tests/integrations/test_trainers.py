@@ -66,7 +66,7 @@ def test_three_epochs_and_a_resume_have_torchs_indices(framework, ranks, photos,
 
 @pytest.mark.parametrize(
     ("frameworks", "ranks", "summaries"),
-    [("timm trainer accelerate webdataset ultralytics", 1, 5), ("timm trainer", 2, 2), ("lightning", 1, 2)],
+    [("timm trainer accelerate webdataset ultralytics", 1, 7), ("timm trainer", 2, 2), ("lightning", 1, 2)],
 )
 def test_an_unedited_fine_tuning_has_the_same_losses_under_loaders(
     frameworks, ranks, summaries, photos, tmp_path, monkeypatch
@@ -76,7 +76,7 @@ def test_an_unedited_fine_tuning_has_the_same_losses_under_loaders(
     (tmp_path / "images").mkdir(), (tmp_path / "labels").mkdir()
     for path in photos.rglob("*.jpg"):
         (tmp_path / "images" / path.name).write_bytes(path.read_bytes())
-        (tmp_path / "labels" / f"{path.stem}.txt").write_text("0 0.5 0.5 0.6 0.6")
+        (tmp_path / "labels" / f"{path.stem}.txt").write_text("0 0.2 0.2 0.8 0.3 0.7 0.8 0.3 0.7")
     found = []
     for name, prefix in (("plain", []), ("ours", ["-m", "loaders"])):
         (out := tmp_path / name).mkdir()

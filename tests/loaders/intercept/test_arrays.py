@@ -1,6 +1,7 @@
 """OpenCV's and torchvision's decoders, and v2 on tensors, give what they give without us."""
 
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -37,7 +38,51 @@ def test_opencv_gives_its_own_arrays_or_none(files, tmp_path, flags):  # noqa: F
         compare(lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), flags), data)
         ours += [name] * tally.decoded
     compare(lambda: cv2.imread(str(tmp_path / "missing.jpg")))
-    assert flags not in (None, 1) or ours == ["jpeg", "small", "grey", "progressive"]
+    assert flags not in (None, 1) or ours == [
+        *("jpeg", "turned", "small", "grey", "progressive"),
+        *(f"{mode} png" for mode in ("RGB", "L", "P", "RGBA", "LA")),
+    ]
+
+
+@pytest.mark.parametrize("orientation", range(10))
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_opencv_turns_a_photo_by_its_own_rule(paint, kind, orientation):
+    cv2 = pytest.importorskip("cv2")
+    (exif := Image.Exif())[0x0112] = orientation
+    xmp = b'<x:xmpmeta tiff:Orientation="%d"/>' % orientation  # which Pillow follows, and OpenCV does not
+    for mode, options in (("RGB", {"exif": exif}), ("L", {"exif": exif}), ("RGB", {"xmp": xmp})):
+        paint(50, 30).convert(mode).save(file := io.BytesIO(), kind, **options)
+        data = np.frombuffer(file.getvalue(), np.uint8)
+        tallies = [compare(lambda *given: cv2.imdecode(*given), data, flags) for flags in (1, 0, -1, 129)]
+        assert kind == "PNG" or tallies[0].decoded == 1
+
+
+steps = st.sampled_from([1, 1, -1, 2])
+
+
+@settings(max_examples=300)
+@given(axes=st.permutations(range(3)), steps=st.tuples(steps, steps, steps), start=st.sampled_from([None, 5]))
+def test_numpy_gives_its_own_copy_of_any_view(axes, steps, start):
+    pytest.importorskip("cv2")
+    whole = np.random.default_rng(0).integers(0, 256, (140, 150, 3), np.uint8)
+    view = whole[start:, start:][:: steps[0], :: steps[1], :: steps[2]].transpose(axes)
+    compare(lambda: np.ascontiguousarray(view))
+
+
+@pytest.mark.parametrize("shape", [(70, 90), (70, 90, 3), (70, 90, 1), (70, 90, 4), (9000,), (0, 0)])
+@pytest.mark.parametrize("table", [(256,), (1, 256), (256, 1, 3), (255,)])
+def test_opencv_gives_its_own_look_ups(shape, table):
+    cv2 = pytest.importorskip("cv2")
+    image, levels = (np.random.default_rng(0).integers(0, 256, each, np.uint8) for each in (shape, table))
+    compare(lambda: cv2.LUT(image[::-1], levels))
+
+
+def test_numba_never_sees_a_stand_in_for_numpy(monkeypatch):
+    pytest.importorskip("cv2")
+    theirs = np.ascontiguousarray
+    assert Interception().run(Tally(), lambda: np.ascontiguousarray) is not theirs
+    monkeypatch.setitem(sys.modules, "numba", object())
+    assert Interception().run(Tally(), lambda: np.ascontiguousarray) is theirs
 
 
 @pytest.mark.parametrize("exif", [False, True])

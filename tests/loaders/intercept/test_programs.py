@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import warnings
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps, ImageStat
+from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps, ImageStat, features
 from torchvision import transforms as T
 from torchvision.transforms import functional as F
 from torchvision.transforms import v2
@@ -46,6 +47,8 @@ def files(paint):
             "cmyk": saved("CMYK"),
             **{f"{mode} png": saved(mode, "PNG") for mode in ("RGB", "L", "P", "RGBA", "LA", "1", "I;16")},
             "transparent png": saved("RGB", "PNG", transparency=(1, 2, 3)),
+            **{f"{mode} webp": saved(mode, "WEBP") for mode in ("RGB", "RGBA") if features.check("webp")},
+            "too few bits": good[:-400] + good[-2:],
             "gif": saved("P", "GIF"),
             "cut": good[:-500],
             "without its end": good[:-2],
@@ -210,6 +213,8 @@ def described(value):
         return type(value), value.dtype, value.shape, strides, value.numpy().tobytes()
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.strides, value.flags.writeable, value.tobytes()
+    if isinstance(value, Mapping):
+        return {name: described(each) for name, each in value.items()}
     return list(map(described, value)) if isinstance(value, tuple | list) and len(value) < 9 else value
 
 

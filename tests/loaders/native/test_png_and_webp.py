@@ -144,6 +144,19 @@ def test_animated_and_cut_webps_are_left_to_pillow():
     assert not any(map(check, [moving, as_webp(30, 40)[:-99], as_webp(30, 40) + b"more"]))
 
 
+@needs_webp
+def test_a_short_webp_does_not_read_on_into_its_exif():
+    file = as_webp(30, 40, lossless=True, exif=bytes(999))
+    size = int.from_bytes(file[34:38], "little")
+    short = (
+        file[:34]
+        + (size // 2 * 2 - 8).to_bytes(4, "little")
+        + file[38 : 30 + size // 2 * 2]
+        + file[38 + size + size % 2 :]
+    )
+    assert check(file) and not check(short[:4] + (len(short) - 8).to_bytes(4, "little") + short[8:])
+
+
 def test_real_files_have_pillows_bytes(each_instruction_set, samples):
     paths = [path for path in samples.rglob("*") if path.suffix in (".png", ".webp", ".jpg")]
     paths = [path for path in paths if path.relative_to(samples).parts[0] in ("formats", "cases")]
