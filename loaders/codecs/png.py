@@ -9,7 +9,7 @@ import struct
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 from PIL import Image
 
 from .. import native
@@ -57,7 +57,7 @@ class Png(NamedTuple):
                             scanlines[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
                             done, rest = done + len(piece), inflater.unconsumed_tail
                 scanlines = scanlines[:total]
-        except isal_zlib.error:
+        except igzip_lib.IsalError:
             return None
         return (
             (scanlines, self.size, self.bits, self.channels, self.palette) if done == total and inflater.eof else None

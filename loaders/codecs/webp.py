@@ -54,7 +54,8 @@ class WebP(NamedTuple):
 
 def inspect(image: Any, data: bytes) -> WebP | None:
     """Of a file that Pillow has opened and not loaded. None for an animation, or a file with unusual chunks."""
-    kinds, starts = [], [12]
+    kinds: list[bytes] = []
+    starts = [12]
     while starts[-1] + 8 <= len(data) and len(kinds) < MOST_CHUNKS:
         at = starts[-1]
         size = int.from_bytes(data[at + 4 : at + 8], "little")

@@ -69,8 +69,7 @@ def _tiny_jpeg() -> tuple[bytes, dict[object, int]]:
     with paused():
         Image.frombytes("L", (3, 2), bytes(range(0, 256, 50))).save(file := io.BytesIO(), "JPEG", quality=100)
     plain = _decoded_by_opencv(file.getvalue())
-    turns = plain, plain[:, ::-1], plain[::-1, ::-1], plain[::-1]
-    turns += plain.T, plain.T[:, ::-1], plain.T[::-1, ::-1], plain.T[::-1]
+    turns = [turn for each in (plain, plain.T) for turn in (each, each[:, ::-1], each[::-1, ::-1], each[::-1])]
     return file.getvalue(), {(each.shape, each.tobytes()): number for number, each in enumerate(turns, 1)}
 
 

@@ -174,7 +174,7 @@ def _load_other(image: Any, session: Session) -> str:
     data = _whole_file(image)
     if not (found := loading.bypass(image, data)):
         return f"Pillow decodes this kind of {image.format}"
-    if image.mode not in MODES or getattr(found, "palette", b""):
+    if image.mode not in MODES or getattr(found, "palette", None):
         if not loading.load_bypassing(image, found):
             return IRREGULAR
         session.open_file()

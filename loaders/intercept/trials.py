@@ -20,7 +20,7 @@ from .session import Session
 from .tally import Tally
 
 SIZES = ((83, 57), (52, 90))  # Pillow resizes a wide image and a tall one in different orders
-_FORMATS = {"PNG": ("RGB", "P"), "WEBP": ("RGB", "RGBA") * features.check("webp")}
+_FORMATS = {"PNG": ("RGB", "P"), "WEBP": ("RGB", "RGBA") * bool(features.check("webp"))}
 _MATRIX = (0.9, 0.3, -4.5, -0.2, 1.1, 3)
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Sharpness)
 _ADJUSTERS = (v2.adjust_brightness, v2.adjust_contrast, v2.adjust_saturation, v2.adjust_hue)
