@@ -51,6 +51,12 @@ def offline_ultralytics(request):
         ultralytics.load()
 
 
+@pytest.fixture
+def python_reads(monkeypatch):
+    """Python reads each local file, as it does any on which our C has failed. A test can then watch or break that."""
+    monkeypatch.setattr("loaders.sources.local.FILES_AT_ONCE", 1)
+
+
 def skip_if_optional(error):
     while error and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__

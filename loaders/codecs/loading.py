@@ -57,7 +57,8 @@ def load_jpeg(image: Any, data: bytes) -> bool:
         _load_strictly(image)
     except OSError:  # that end marker may belong to data that follows the picture
         return False
-    corner = image.getpixel((image.width - 1, image.height - 1))  # what follows an early end marker is mid-grey
+    with paused():  # this call is not the user's, so it is no fallback of theirs
+        corner = image.getpixel((image.width - 1, image.height - 1))  # what follows an early end marker is mid-grey
     return not all(value in (127, 128) for value in (corner if isinstance(corner, tuple) else [corner]))
 
 

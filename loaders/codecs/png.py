@@ -1,6 +1,7 @@
-"""PNGs whose pixels bypass Pillow: ISA-L inflates them, and our C undoes the filters.
+"""PNGs whose pixels bypass Pillow: zlib-ng inflates them, and our C undoes the filters.
 
 Pillow still reads every other chunk, so the metadata and its faults are Pillow's. It also judges any irregular file.
+ISA-L inflates a quarter faster, but takes streams that Pillow refuses, such as those with incomplete codes.
 """
 
 from __future__ import annotations
@@ -9,8 +10,8 @@ import struct
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import igzip_lib, isal_zlib
 from PIL import Image
+from zlib_ng import zlib_ng
 
 from .. import native
 from . import png_chunks
@@ -39,7 +40,7 @@ class Png(NamedTuple):
 
     def for_kernel(self, factor: int = 1) -> Any:
         """None unless the data inflates to exactly its rows, with the right checksum."""
-        view, inflater = memoryview(self.data), isal_zlib.decompressobj()
+        view, inflater = memoryview(self.data), zlib_ng.decompressobj()
         total = self.size[0] * (1 + self.row_bytes)
         if total > MOST_INFLATION * len(view):
             return None
@@ -57,7 +58,7 @@ class Png(NamedTuple):
                             scanlines[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
                             done, rest = done + len(piece), inflater.unconsumed_tail
                 scanlines = scanlines[:total]
-        except igzip_lib.IsalError:
+        except zlib_ng.error:
             return None
         return (
             (scanlines, self.size, self.bits, self.channels, self.palette) if done == total and inflater.eof else None

@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 END = b"\0\0\0\0IEND\xaeB`\x82"
@@ -31,7 +31,7 @@ def has_right_checksums(data: bytes, *, every: bool = False) -> bool:
     """Those of the picture's data, which Pillow passes over, or of every chunk."""
     view = memoryview(data)
     return all(
-        isal_zlib.crc32(view[at + 4 : stop - 4]).to_bytes(4, "big") == data[stop - 4 : stop]
+        zlib_ng.crc32(view[at + 4 : stop - 4]).to_bytes(4, "big") == data[stop - 4 : stop]
         for kind, at, stop in chunks(data)
         if every or kind == b"IDAT"
     )

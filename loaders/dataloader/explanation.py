@@ -20,7 +20,7 @@ def explain(path: FastPath, *, is_used: bool, workers: int, why_not_in_place: st
     if why_not_in_place and (reason := why_not()):
         lines.append(f"Our C does not stand in for any call that your code makes: {reason}.")
     elif why_not_in_place:
-        lines.append("Our C stands in for the calls to Pillow and torchvision that it can.")
+        lines.append("Our C stands in for the library calls that it can.")
     return "\n".join(
         [*lines, *(tally.lines() if tally.batches else ["Load some batches, and this will say what ran."])]
     )

@@ -17,7 +17,6 @@ from ..datasets.wrappers import locate, parts_of
 from ..draws import GLOBAL
 from ..errors import BadImageError
 from ..intercept import reading_files
-from ..pipeline.albumentations import CompiledAlbumentations, is_from_albumentations
 from ..pipeline.compiled import CompiledTransform, compile
 from ..pipeline.readers import patches, settings_of
 from ..pipeline.renderer import Renderer, fill_in_runs
@@ -49,11 +48,10 @@ class CompiledDataset:
             return ""
         if not callable(dataset.transform) or isinstance(dataset.transform, type):
             return "it has no transform"
-        if isinstance(dataset.transform, CompiledAlbumentations) or is_from_albumentations(dataset.transform):
-            return "Albumentations runs its transform"
         if not native.kernel:
             return "our C code is missing"
-        self.compiled = compile(dataset.transform)
+        compiled = compile(dataset.transform)  # which is of another class for Albumentations
+        self.compiled = compiled if type(compiled) is CompiledTransform else CompiledTransform(dataset.transform, {})
         self.renderer = self.compiled._renderer_for(dataset._decode if is_ours else None)
         return ""
 

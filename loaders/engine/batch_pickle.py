@@ -72,13 +72,17 @@ class SlotWriter:
         self._used -= -size // ALIGNMENT * ALIGNMENT
         return start
 
+    def _is_sent(self, start: int, stop: int) -> bool:
+        """Arrays that share memory in the worker must not do so in the training process."""
+        return any(start < end and begin < stop for begin, end in self._spans)
+
     def _stays_in_pickle(self, buffer: pickle.PickleBuffer) -> bool:
         data = np.frombuffer(buffer.raw(), np.uint8)
         if len(data) < LARGE_BYTES:
             return True
         self.sources.append(data.ctypes.data)
         start: int | None = data.ctypes.data - self._slot.ctypes.data
-        if start is None or not 0 <= start < len(self._slot):
+        if start is None or not 0 <= start < len(self._slot) or self._is_sent(start, start + len(data)):
             if (start := self._reserve(len(data))) is None:
                 return True
             self._slot[start : start + len(data)] = data

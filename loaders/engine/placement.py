@@ -65,7 +65,8 @@ class Placement:
             return None
         if [each.data_ptr() for each in tensors] != list(memory.ctypes.data + first.nbytes * np.arange(len(tensors))):
             return None
-        return tensor_on(memory[:], torch.float32, (len(tensors), *first.shape), (first.numel(), *first.stride()))
+        shape = len(tensors), *first.shape
+        return tensor_on(memory[:], torch.float32, shape, tuple(math.prod(shape[at + 1 :]) for at in range(len(shape))))
 
     def end(self) -> bool:
         """After the batch is packed and dropped: whether the user's code has kept a tensor that lies in the slot."""

@@ -80,7 +80,8 @@ def _decoded_by_opencv(file: bytes) -> Any:
 
 def _counted(pixels: np.ndarray | None, call: str) -> np.ndarray | None:
     if pixels is None:
-        thread.session.fall_back(thread.session.open_file(), decoders.LACKING, call)
+        thread.session.tally.left_to_opencv += 1
+        thread.session.fall_back(None, decoders.LACKING, call)
     else:
         thread.session.tally.decoded += 1
     return pixels
@@ -94,8 +95,8 @@ def _imread(theirs: Any) -> Any:
                 with suppress(OSError), open(arguments[0], "rb") as file:
                     if file.peek(8).startswith(_SIGNATURES):
                         pixels = _decode(file.read(), (*arguments[1:], *options.values(), COLOUR)[0])
-            if _counted(pixels, "cv2.imread") is not None:
-                return pixels
+                if _counted(pixels, "cv2.imread") is not None:
+                    return pixels
         return theirs(*arguments, **options)
 
     return imread

@@ -23,6 +23,7 @@ from .stand_ins import StandIn
 
 # Deferred work keeps the whole of its decoded file. After decoding this much, all that is still waiting is done.
 MOST_WAITING_BYTES = 16 << 20
+MOST_UNREAD_WEBPS = 64  # whose bytes are kept
 HAS_CORE_PROPERTY = isinstance(vars(Image.Image).get("im"), property)  # from Pillow 11 on
 
 _BYTE = np.dtype(np.uint8)
@@ -126,6 +127,20 @@ def _load_webp(theirs: Any) -> Any:
     return load
 
 
+def _open_webp(theirs: Any) -> Any:
+    """Pillow reads all of a WebP as it opens it, so the user may close or reuse the file before the image is loaded."""
+
+    def decoder_for(*arguments: Any) -> Any:
+        decoder = theirs(*arguments)
+        if (session := thread.session) and type(arguments[0]) is bytes:
+            session.webp_files[id(decoder)] = decoder, arguments[0]
+            if len(session.webp_files) > MOST_UNREAD_WEBPS:
+                del session.webp_files[next(iter(session.webp_files))]
+        return decoder
+
+    return decoder_for
+
+
 def try_loading(image: Any, session: Session) -> str:
     """Why the image's file is left to Pillow, or else nothing. If it is, the image stays as it was.
 
@@ -171,14 +186,15 @@ def _load_jpeg(image: Any, session: Session) -> str:
 
 
 def _load_other(image: Any, session: Session) -> str:
-    data = _whole_file(image)
-    if not (found := loading.bypass(image, data)):
+    data = session.webp_files.pop(id(image._decoder), (0, b""))[1] if image.format == "WEBP" else _whole_file(image)
+    if not (found := data and loading.bypass(image, data)):
         return f"Pillow decodes this kind of {image.format}"
     if image.mode not in MODES or getattr(found, "palette", None):
         if not loading.load_bypassing(image, found):
             return IRREGULAR
         session.open_file()
     elif _defer(image, PendingFile.of(found), session):
+        image.readonly = 0
         found.finish(image)
     else:
         return IRREGULAR
@@ -322,6 +338,7 @@ STAND_INS = (
     TO_BYTES,
     LOAD,
     LOAD_WEBP,
+    StandIn(getattr(WebPImagePlugin, "_webp", {}), "WebPAnimDecoder", _open_webp),
     StandIn(Image.Image, "frombytes", _from_bytes),
     StandIn(Image, "fromarray", _from_array),
     StandIn(Image.core, "fill", _fill),

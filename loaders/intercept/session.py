@@ -28,6 +28,7 @@ class Session:
         self.empty_floats = empty_floats
         self.images: list[weakref.ref[Any]] = []  # that were given a deferred core
         self.decoded_bytes = 0  # since those were last settled
+        self.webp_files: dict[int, tuple[Any, bytes]] = {}  # opened and not loaded, by the id of their decoder
         self.latest: OpenedFile | None = None
 
     @cached_property

@@ -26,6 +26,7 @@ class Tally:
     images: int = 0  # read from files
     fallen_back: int = 0  # those of them on which a library did some of the work
     decoded: int = 0  # other images, which our C decoded for OpenCV
+    left_to_opencv: int = 0
     other_calls: int = 0  # that our C ran on pixels which it had not decoded
     fallbacks: Counter[Fallback] = field(default_factory=Counter)
 
@@ -34,6 +35,7 @@ class Tally:
         self.unwatched += other.unwatched
         self.images += other.images
         self.decoded += other.decoded
+        self.left_to_opencv += other.left_to_opencv
         self.fallen_back += other.fallen_back
         self.other_calls += other.other_calls
         self.fallbacks.update(other.fallbacks)
@@ -43,9 +45,9 @@ class Tally:
         if self.images:
             share = 100 * (self.images - self.fallen_back) // self.images
             lines.append(f"{share}% of {_count(self.images, 'image')} went from file to tensor in our C.")
-        if self.decoded:
-            calls = _count(self.other_calls, "call")
-            lines.append(f"Our C decoded {_count(self.decoded, 'image')} for OpenCV, and ran {calls} on arrays.")
+        if total := self.decoded + self.left_to_opencv:
+            images, calls = _count(total, "image"), _count(self.other_calls, "call")
+            lines.append(f"Our C decoded {self.decoded:,} of {images} for OpenCV, and ran {calls} on arrays.")
         if not lines and self.other_calls:
             lines.append(
                 f"We saw no image file. Our C ran {_count(self.other_calls, 'call')} on pixels from other code."

@@ -37,6 +37,11 @@ class CompiledAlbumentations:
             "its files and runs its Normalize, its tables and its copies."
         )
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """An outer Compose passes its seed and its targets' settings only to what it takes for one of its own."""
+        return type(self.original)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "original" not in vars(self):
             raise AttributeError(name)

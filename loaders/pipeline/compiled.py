@@ -58,10 +58,14 @@ def compile(
         return _compile_albumentations(transform, options)
     if isinstance(transform, CompiledTransform):
         return CompiledTransform(transform._original, transform._options | options) if options else transform
+    if isinstance(transform, list | tuple):
+        transform = [_compile_albumentations(each, {}) if is_from_albumentations(each) else each for each in transform]
     return CompiledTransform(transform, options)
 
 
 def _compile_albumentations(transform: Any, options: dict[str, Any]) -> Any:
+    if lacking := options.keys() - {"exif"}:
+        raise ValueError(f"Albumentations runs its own steps, so {min(lacking)}= cannot apply to them. Leave it out.")
     if isinstance(transform, CompiledAlbumentations):
         return _compile_albumentations(transform.original, options) if options else transform
     decode = Decode(options.get("exif", False), draft=False)

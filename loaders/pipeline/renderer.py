@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -110,10 +110,12 @@ class Renderer:
         return True
 
     def _sources(self, items: Sequence[Item]) -> Iterable[Callable[[], SourceImage]]:
-        return (partial(self._read, item, data) for item, data in zip(items, local.read_together(items), strict=True))
+        """Each must be called once, in turn."""
+        files = local.read_together(items)
+        return (partial(self._read, item, files) for item in items)
 
-    def _read(self, item: Item, data: bytes | None) -> SourceImage:
-        return self.open(item.name, item.read() if data is None else data)
+    def _read(self, item: Item, files: Iterator[bytes | None]) -> SourceImage:
+        return self.open(item.name, item.read() if (data := next(files)) is None else data)
 
     def _record(self, source: SourceImage, draws: Draws, at: int, outputs: Sequence[np.ndarray]) -> _Recorded | None:
         """None for an image that cannot wait for others, and has been written at once."""

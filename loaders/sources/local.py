@@ -7,6 +7,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,11 +45,10 @@ def read_together(items: Sequence[Item]) -> Iterator[bytes | None]:
     """Several small files in each call of our C. None is for any other item, and leaves errors to its own `read`."""
     for start in range(0, len(items), FILES_AT_ONCE):
         some = items[start : start + FILES_AT_ONCE]
-        try:
-            paths = tuple(os.fsencode(each.name) for each in some if type(each) is LocalFile)
-            found = native.kernel and len(paths) == len(some) > 1 and native.kernel.read_files(paths, MAX_SMALL_BYTES)
-        except ValueError:  # no file can have such a name
-            found = None
+        found = None
+        if native.kernel and len(some) > 1 and all(type(each) is LocalFile for each in some):
+            with suppress(ValueError):  # no file can have such a name
+                found = native.kernel.read_files(tuple(os.fsencode(each.name) for each in some), MAX_SMALL_BYTES)
         yield from found or [None] * len(some)
 
 

@@ -98,7 +98,7 @@ def joined():
 
 
 @pytest.fixture
-def reads(monkeypatch):
+def reads(monkeypatch, python_reads):
     """The paths that loaders have read in this process."""
     from loaders.sources import local
 

@@ -100,7 +100,9 @@ def test_a_users_image_folder_has_its_bad_file_named_too(make, general_strategy,
     assert [entry.path for entry in loader.skipped] == [str(half)]
 
 
-def test_running_out_of_descriptors_does_not_make_good_files_bad(make, general_strategy, small, monkeypatch):
+def test_running_out_of_descriptors_does_not_make_good_files_bad(
+    make, general_strategy, small, monkeypatch, python_reads
+):
     def refuse(*arguments, **options):
         raise OSError(errno.EMFILE, "Too many open files")
 

@@ -22,7 +22,7 @@ def folder(photos, tmp_path):
 
 
 @pytest.fixture
-def failing(monkeypatch):
+def failing(monkeypatch, python_reads):
     """Opening any path in this set gives EIO."""
     paths, real = set(), os.open
 

@@ -133,7 +133,7 @@ def test_the_output_is_format_3(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forked workers inherit the counting")
 @pytest.mark.parametrize("loader", ["threads", "pipeline", "prefetch"])
-def test_each_file_is_read_once_by_a_worker(monkeypatch, loader):
+def test_each_file_is_read_once_by_a_worker(monkeypatch, loader, python_reads):
     def read(path, *rest):
         here = (os.getpid(), threading.get_ident()) == main
         with open("reads", "a") as log:

@@ -350,7 +350,7 @@ def test_the_users_functions_run_in_workers_with_their_information(photos):
     assert data.transform is FIXED
 
 
-def test_a_timeout_raises_as_torchs_does(photos, monkeypatch):
+def test_a_timeout_raises_as_torchs_does(photos, monkeypatch, python_reads):
     released, read = multiprocessing.Event(), loaders.sources.local.read
     monkeypatch.setattr(loaders.sources.local, "read", lambda path: released.wait(20) and read(path))
     batches = iter(loaders.DataLoader(ImageFolder(photos, FIXED), 4, num_workers=1, timeout=0.1))

@@ -57,7 +57,7 @@ def test_a_killed_worker_is_named_by_its_signal_and_replaced(make, small, proces
     assert len(list(loader)) == 6
 
 
-def test_a_worker_that_dies_on_a_file_names_it(make, small, monkeypatch):
+def test_a_worker_that_dies_on_a_file_names_it(make, small, monkeypatch, python_reads):
     read = local.read
     monkeypatch.setattr(local, "read", lambda path: os._exit(3) if path == small.paths[9] else read(path))
     with pytest.raises(WorkerError, match=r"exited with status 3\. It was loading .*09\.jpg"):

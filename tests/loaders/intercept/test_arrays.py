@@ -37,7 +37,7 @@ def test_opencv_gives_its_own_arrays_or_none(files, tmp_path, flags):  # noqa: F
         tally = compare(lambda path: cv2.imread(path) if flags is None else cv2.imread(path, flags=flags), str(path))
         compare(lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), flags), data)
         ours += [name] * tally.decoded
-    compare(lambda: cv2.imread(str(tmp_path / "missing.jpg")))
+    assert not compare(lambda: cv2.imread(str(tmp_path / "missing.jpg"))).fallbacks
     assert flags not in (None, 1) or ours == [
         *("jpeg", "turned", "small", "grey", "progressive"),
         *(f"{mode} png" for mode in ("RGB", "L", "P", "RGBA", "LA")),

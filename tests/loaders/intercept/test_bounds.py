@@ -275,5 +275,5 @@ def test_the_report_claims_no_more_than_we_saw_and_did(photos):
     arrays = loaders.DataLoader(list(map(str, data.paths)), collate_fn=lambda paths: cv2.imread(paths[0]))
     numbers = loaders.DataLoader(range(40))
     list(arrays), list(numbers)
-    assert arrays.explain().endswith("decoded 21 images for OpenCV, and ran 0 calls on arrays.")
+    assert arrays.explain().endswith("decoded 21 of 21 images for OpenCV, and ran 0 calls on arrays.")
     assert "We watched 17 of 40 batches" in numbers.explain()

@@ -111,10 +111,27 @@ def test_compile_keeps_a_compose_as_it_was(albumentations, files, tmp_path):  # 
         compiled(image)
 
 
+def test_a_compiled_compose_takes_its_seed_from_an_outer_one(albumentations, paint):
+    def crop(wrap):
+        inner = wrap(albumentations.Compose([albumentations.RandomCrop(9, 9)]))
+        return described(albumentations.Compose([inner], seed=1)(image=np.asarray(paint(90, 70))))
+
+    assert crop(loaders.compile) == crop(lambda each: each)
+
+
+def test_a_list_of_composes_gives_views_and_options_that_cannot_apply_are_refused(albumentations, files):  # noqa: F811
+    views = [albumentations.Compose([albumentations.Resize(side, side)]) for side in (8, 9)]
+    assert [each.shape for each in loaders.compile(views)(files["jpeg"])] == [(8, 8, 3), (9, 9, 3)]
+    with pytest.raises(ValueError, match="draft= cannot apply"):
+        loaders.compile(views[0], draft=True)
+
+
 @pytest.mark.parametrize("make", [loaders.DataLoader, lambda *given: loaders.create("threads", given[0], batch_size=4)])
 def test_an_image_dataset_takes_a_compiled_compose(albumentations, photos, make):
     recipe = albumentations.Compose([albumentations.Resize(20, 30)])
-    images = next(iter(make(data := loaders.ImageDataset(photos, transform=loaders.compile(recipe)), 4)))[0]
+    loader = make(data := loaders.ImageDataset(photos, transform=loaders.compile(recipe)), 4)
+    images = next(iter(loader))[0]
+    assert make is not loaders.DataLoader or "100% of 4 images" in loader.explain(), loader.explain()
     expected = recipe(image=np.asarray(loaders.ImageDataset(data.paths[:1])[0][0]))["image"]
     assert torch.equal(images[0], torch.from_numpy(expected))
 

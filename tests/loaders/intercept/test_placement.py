@@ -30,6 +30,10 @@ def twice(image):
     return [tensor := floats(image), tensor, tensor[:]]
 
 
+def in_grey(image):
+    return floats(image.convert("L").resize((9, 9))), F.to_tensor(image.convert("L").resize((150, 140)))
+
+
 def sometimes_more(image):
     for _ in range(int(torch.randint(3, ()))):
         floats(image.rotate(90))
@@ -60,7 +64,7 @@ def mixed(samples):
 @pytest.mark.parametrize(
     ("kind", "call", "collate_fn"),
     [
-        *((Calls, call, None) for call in (floats, twice, sometimes_more, with_whole_pixels)),
+        *((Calls, call, None) for call in (floats, in_grey, twice, sometimes_more, with_whole_pixels)),
         *((Calls, floats, collate_fn) for collate_fn in (mixed, tuple)),
         (Calls, with_whole_pixels, mixed),
         (Remembers, floats, None),
@@ -72,10 +76,16 @@ def test_batches_are_torchs_even_if_the_loop_writes_to_them(photos, kind, call, 
         loader = make(kind(photos, call), 4, num_workers=1, persistent_workers=True, collate_fn=collate_fn)
         for batch in (batch for _ in range(3) for batch in loader):
             for tensor in [batch] if torch.is_tensor(batch) else batch:
-                yield described(tensor.add_(1))
+                yield described(tensor.add_(1)), tensor.stride()
 
     is_same = list(epochs(loaders.DataLoader)) == list(epochs(td.DataLoader))
     assert is_same
+
+
+def test_a_tensor_and_its_array_stay_apart(photos):
+    data = Calls(photos, lambda image: (tensor := floats(image), tensor.numpy()))
+    for batch in loaders.DataLoader(data, 4, num_workers=1, collate_fn=list, multiprocessing_context="fork"):
+        assert not any(np.shares_memory(tensor.numpy(), array) for tensor, array in batch)
 
 
 def test_from_the_second_batch_on_a_stack_needs_no_copy():

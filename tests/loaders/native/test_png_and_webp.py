@@ -64,6 +64,19 @@ def test_a_large_picture_is_inflated_in_pieces(monkeypatch, piece, seed):
     assert not check(written(40, 70, RGB, packed=zlib.compress(bytes(90 * 211)), piece=piece))
 
 
+def with_an_incomplete_code(data):
+    """Deflate with 257 codes of 9 bits. The lengths' own code has 0 for a length of 1, and 1 for a length of 9."""
+
+    def field(value, bits):
+        return f"{value:0{bits}b}"[::-1]
+
+    lengths = "".join(field(at in (6, 17), 3) for at in range(18))
+    text = "1" + field(2, 2) + field(0, 10) + field(14, 4) + lengths + "1" * 257 + "0"
+    text += "".join(f"{symbol:09b}" for symbol in (*data, 256))
+    packed = int(text[::-1], 2).to_bytes(-(-len(text) // 8), "little")
+    return b"\x78\x9c" + packed + zlib.adler32(data).to_bytes(4, "big")
+
+
 ROWS = scanlines(30, 40, RGB, 0)
 GOOD, PACKED = written(30, 40, RGB), zlib.compress(ROWS)
 (TURNED := Image.Exif())[0x0112] = 6
@@ -75,6 +88,8 @@ UNUSUAL = {
     "too many rows": written(29, 40, RGB, packed=PACKED),
     "a wrong Adler sum": written(30, 40, RGB, packed=PACKED[:-4] + b"1234"),
     "no Adler sum": written(30, 40, RGB, packed=PACKED[:-4]),
+    "too large a window": written(30, 40, RGB, packed=b"\x88\x1c" + PACKED[2:]),
+    "an incomplete code": written(30, 40, RGB, packed=with_an_incomplete_code(ROWS)),
     "cut": GOOD[:-500],
     "no end": GOOD[:-12],
     "an index past the palette": written(30, 40, PALETTE, colours=9),
@@ -155,6 +170,19 @@ def test_a_short_webp_does_not_read_on_into_its_exif():
         + file[38 + size + size % 2 :]
     )
     assert check(file) and not check(short[:4] + (len(short) - 8).to_bytes(4, "little") + short[8:])
+
+
+@needs_webp
+@pytest.mark.parametrize(
+    "afterwards", [io.BytesIO.close, lambda file: file.seek(0) + file.write(as_webp(30, 40, quality=5))]
+)
+def test_a_webp_is_what_its_file_held_when_it_was_opened(afterwards):
+    def read(data):
+        image = Image.open(file := io.BytesIO(data))
+        afterwards(file)
+        return np.asarray(image)
+
+    assert check(as_webp(30, 40), [read])
 
 
 def test_real_files_have_pillows_bytes(each_instruction_set, samples):
