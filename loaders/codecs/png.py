@@ -58,7 +58,7 @@ class Png(NamedTuple):
                             scanlines[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
                             done, rest = done + len(piece), inflater.unconsumed_tail
                 scanlines = scanlines[:total]
-        except zlib_ng.error:
+        except zlib_ng.error:  # type: ignore[misc]  # its stub is wrong
             return None
         return (
             (scanlines, self.size, self.bits, self.channels, self.palette) if done == total and inflater.eof else None

@@ -29,6 +29,7 @@ _OPTIONAL = {
     "cv2": ("imdecode", opencv.stand_ins_for),
     "albumentations": ("Normalize", albumentations.stand_ins_for),
     "transformers.image_processing_utils": ("BaseImageProcessor", processors.stand_ins_for_functions),
+    "transformers.image_processing_utils_fast": ("BaseImageProcessorFast", processors.stand_ins_for_fast_ones),
     "transformers.image_processing_backends": ("PilBackend", processors.stand_ins_for_backends),
 }
 _COPYING = StandIns(opencv.COPYING)
@@ -86,8 +87,8 @@ def why_not() -> str:
 
 @contextmanager
 def _for_imported() -> Iterator[None]:
-    modules = {name: sys.modules.get(name) for name in _OPTIONAL}
-    found = {name: _made_for(name, each) for name, each in modules.items() if hasattr(each, _OPTIONAL[name][0])}
+    modules = {name: module for name in _OPTIONAL if (module := sys.modules.get(name))}
+    found = {name: _made_for(name, each) for name, each in modules.items() if _OPTIONAL[name][0] in vars(each)}
     with ExitStack() as stack:
         for each in found.values():
             stack.enter_context(each)

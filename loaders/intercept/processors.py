@@ -126,3 +126,8 @@ def stand_ins_for_backends(module: Any) -> tuple[StandIn, ...]:
     makers = {"process_image": _process_image, "rescale_and_normalize": _rescale_and_normalize}
     methods = (StandIn(module.TorchvisionBackend, name, make, "transformers") for name, make in makers.items())
     return *stand_ins_for_functions(module), *methods
+
+
+def stand_ins_for_fast_ones(module: Any) -> tuple[StandIn, ...]:
+    """As releases before the backends named those that use torchvision."""
+    return (StandIn(module.BaseImageProcessorFast, "rescale_and_normalize", _rescale_and_normalize, "transformers"),)

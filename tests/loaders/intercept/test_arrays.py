@@ -132,4 +132,6 @@ def test_v2_gives_its_own_values_layouts_and_errors(files, layout, call, name): 
 
 def test_our_c_runs_v2s_resize_and_colour_steps(paint):
     image = F.to_image(paint(90, 70))
-    assert compare(lambda: F.adjust_hue(F.adjust_contrast(F.resize(image, 100), 0.5), 0.1)).other_calls == 3
+    # On some CPUs, older releases go through floats for a bilinear resize, and then keep all their resizes.
+    resizes = getattr(F._geometry, "_do_native_uint8_resize_on_cpu", bool)(InterpolationMode.BILINEAR)
+    assert compare(lambda: F.adjust_hue(F.adjust_contrast(F.resize(image, 100), 0.5), 0.1)).other_calls == 2 + resizes
