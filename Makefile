@@ -66,9 +66,13 @@ slow: $(VENV)/.dev ## Run the tests that start whole commands, trainings and new
 	$(PYTEST) --dist loadfile -m "slow and not integration" $(ARGS)
 
 # The first line keeps a missing package from skipping its tests unnoticed.
-integrations: $(VENV)/.dev $(VENV)/.peers ## Test with the real Lightning, Accelerate, Transformers, Albumentations, DALI and SPDL
+integrations: $(VENV)/.dev $(VENV)/.peers $(if $(shell command -v weed),,.servers/bin/weed) ## Test with other projects' real packages and servers
 	NO_ALBUMENTATIONS_UPDATE=1 $(BIN)/python -c "import accelerate, albumentations, lightning, nvidia.dali, spdl.io, transformers"
 	$(PYTEST) -m integration $(ARGS)
+
+.servers/bin/weed:
+	@command -v micromamba > /dev/null || { echo "Put SeaweedFS's weed on PATH, or install micromamba, which fetches it."; exit 1; }
+	micromamba create --quiet --yes --prefix "$$PWD/.servers" --channel conda-forge seaweedfs
 
 lint: $(VENV)/.dev ## Run ruff and clang-format on all code, and mypy and the import linter on the source
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import sqlite3
 import uuid
 import warnings
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from .features import codec, one_pass
 from .migrations.caches import readable_place
 from .sources import cache_cleanup, cache_entry, copies, user_cache
-from .stores import database, folder, pixel_store
+from .stores import database, downloads, folder, pixel_store
 from .stores.folder import FORMATS
 from .stores.table import Table
 
@@ -98,7 +99,8 @@ def _read_entries(store: Path, *, verify: bool) -> Contents:
     """Of a store in the user's cache folder."""
     entries = user_cache.entries(store)
     if store.name.startswith(user_cache.DOWNLOADS):
-        return _read_downloads([entry for entry in entries if (entry / database.NAME).exists()], verify=verify)
+        read = _read_downloads if format_of(store) > 1 else _read_earlier_downloads
+        return read([entry for entry in entries if (entry / database.NAME).exists()], verify=verify)
     files = [entry / name for entry in entries for name in user_cache.names_in(entry)]
     arrays = [path for path in files if user_cache.DIGEST.fullmatch(path.name)]
     copied = [path for path in files if path.suffix == copies.SUFFIX]
@@ -121,6 +123,18 @@ def _read_entries(store: Path, *, verify: bool) -> Contents:
 
 
 def _read_downloads(entries: list[Path], *, verify: bool) -> Contents:
+    groups, trouble = [], None
+    for entry in entries:
+        try:
+            with downloads.open_cache(entry) as cache:
+                damaged = sum(downloads.unsealed(key, cache.get(key)) is None for key in cache) if verify else None
+                groups.append(Group("downloads of one data set", len(cache), cache.volume(), damaged))
+        except (sqlite3.DatabaseError, OSError) as error:
+            trouble = str(error)
+    return Contents(groups, trouble)
+
+
+def _read_earlier_downloads(entries: list[Path], *, verify: bool) -> Contents:
     groups, trouble = [], None
     for entry in entries:
         with closing(Table(entry, repair=False)) as table, warnings.catch_warnings():

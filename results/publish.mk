@@ -18,7 +18,8 @@ RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,threads,tuned-dataloader
 RUNS = imagenet camera caches yolov8n ofa-tiny pillow-simd
 
 # Files in tests/benchmarks, without their "test_".
-BENCHMARKS = dataloader jobs containers decoder detection first_pass profile harness serial draft scale
+BENCHMARKS = dataloader jobs containers decoder formats detection first_pass profile harness serial draft scale
+BENCHMARK_jobs = -k library  # publish-jobs has the others
 
 RECIPES = timm resnet simclr dino
 RECIPE_ROWS = imagefolder,threads,pipeline,tuned-dataloader,albumentations,dali
@@ -54,7 +55,7 @@ publish-benchmarks: $(addprefix publish-benchmark-,$(BENCHMARKS))
 publish-benchmark-%: $(VENV)/.dev
 	mkdir -p "$(PUBLISHED)/benchmarks"
 	LOADERBENCH_SAMPLES="$(SAMPLES)" $(BIN)/python -m pytest --benchmark-only tests/benchmarks/test_$*.py $(PHOTOS) \
-		--benchmark-json "$(PUBLISHED)/benchmarks/$*.json" $(ARGS)
+		--benchmark-json "$(PUBLISHED)/benchmarks/$*.json" $(BENCHMARK_$*) $(ARGS)
 
 # SPDL also needs FFmpeg's libraries, from the system's packages.
 $(VENV)/.peers: $(VENV)/.bench

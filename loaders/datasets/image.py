@@ -17,6 +17,7 @@ from .. import current_sample, sources
 from ..checks import whole_number
 from ..codecs import any_format
 from ..codecs.range_survey import RangeSurvey
+from ..errors import BadImageError
 from ..migrations import pickles
 from ..pipeline.augment import Augment
 from ..pipeline.compiled import CompiledTransform
@@ -26,6 +27,7 @@ from ..pipeline.renderer import Renderer
 from ..sources import targets
 from ..sources.classes import checked_names
 from ..sources.local import LocalFiles
+from ..sources.read_ahead import drop_download
 from ..sources.source import Column, Item, Wanted
 from ..sources.urls import shown
 from ..stores.downloads import DownloadCache
@@ -157,7 +159,11 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
 
     def _render(self, item: Item) -> Any:
         if not (self.preprocess or isinstance(self.transform, CompiledTransform)):
-            image = any_format.decode(item.name, item.read(), self._decode)
+            try:
+                image = any_format.decode(item.name, item.read(), self._decode)
+            except BadImageError:
+                drop_download(item)
+                raise
             return image if self.transform is None else self.transform(image)
         renderer = self._renderer(current_sample.decoder(), self._decode.survey)
         # Equal recipes over the same file, or one data set twice, must give different views.

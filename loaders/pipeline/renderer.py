@@ -19,6 +19,7 @@ from ..contracts import Progress, as_array
 from ..draws import Draws
 from ..errors import BadImageError, Skipped, skipped_for
 from ..sources import local
+from ..sources.read_ahead import drop_download
 from ..sources.source import Item
 from .image_type import PILLOW
 from .lazy_image import LazyImage, Patch, outputs_for, values, write, write_patches
@@ -58,7 +59,11 @@ class Renderer:
     def tensor(self, item: Item, draws: Draws) -> Any:
         """What the transform gives."""
         (source,) = self._sources([item])
-        views = values(self.pipeline.record(source(), draws))
+        try:
+            views = values(self.pipeline.record(source(), draws))
+        except BadImageError:
+            drop_download(item)
+            raise
         return views if self.has_views else views[0]
 
     def fill(
@@ -87,6 +92,8 @@ class Renderer:
             waiting[at], work = (source, recorded), work + own_work
         if waiting:
             bad |= self._write_all(waiting, outputs, progress)
+        for at in bad:
+            drop_download(items[at])
         return dict(sorted(bad.items()))
 
     def open(self, name: str, data: bytes) -> SourceImage:

@@ -16,7 +16,7 @@ from ..errors import BadImageError
 from ..migrations.indexes import is_archive_current
 from . import glance, tar_file, targets, zip_file
 from .archive_folders import by_folder
-from .blobs import RemoteBlob
+from .blobs import Blob, RemoteBlob
 from .columns import is_label_name
 from .folder import EXTENSIONS
 from .index import Indexed, index_all, narrow
@@ -26,7 +26,7 @@ from .member_roles import middle_of, roles_of
 from .members import MAX_INFLATED_BYTES, Member, Shards, Zipped
 from .read_ahead import start_reading
 from .source import Downloads, Found, Wanted
-from .urls import is_url
+from .urls import is_url, without_query
 
 SCANS = {"tar": tar_file.scan, "zip": zip_file.scan}
 LABELS_AT_ONCE = 1024
@@ -211,9 +211,15 @@ def open_all(locations: Sequence[str], kind: str, inside: str, wanted: Wanted) -
     """`inside` is a folder within each, with its last slash, or empty."""
     copied = sorted({split_field(name)[0] for name in wanted.fields}) if any(map(is_url, locations)) else []
     settings = (kind, wanted.labels, copied, *([wanted.encoding] if kind == "zip" and wanted.encoding else []))
-    found = index_all(locations, partial(SCANS[kind], wanted), settings, wanted.downloads, is_archive_current)
+    scan = partial(SCANS[kind], wanted)
+    found = index_all(locations, scan, settings, wanted.downloads, is_archive_current, _compressed_bytes)
     zip_file.warn_of_assumed_names(found)
     return [Archive(indexed, inside) for indexed in found]
+
+
+def _compressed_bytes(blob: Blob) -> int:
+    """At least: a compressed tar must be unpacked whole."""
+    return 0 if without_query(blob.name).lower().endswith((".tar", ".zip")) else blob.size
 
 
 def open_whole(location: str, downloads: Downloads | None, encoding: str | None = None) -> Archive:

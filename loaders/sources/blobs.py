@@ -7,10 +7,10 @@ import io
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import xxhash
 
@@ -18,6 +18,7 @@ from ..errors import OutageError, is_shortage
 from . import cache_entry, stamps, stoppable, user_cache
 from .copies import Arrays, Copy, Unpacked, no_room
 from .local import OPEN_AT_ONCE, read_at
+from .progress import download_bar
 from .remote import fetcher, transport
 from .source import Downloads
 from .urls import is_url, shown
@@ -92,7 +93,7 @@ class RemoteBlob:
 
     def open(self) -> BinaryIO:
         uncached = RemoteBlob(self.address, self.size, self._version, None)
-        return _Blocks(uncached.read, self.size)  # type: ignore[return-value]
+        return _Blocks(uncached.read, self.size, download_bar(self.name, self.size))  # type: ignore[return-value]
 
 
 class CopiedBlob:
@@ -163,25 +164,21 @@ def _fetched(blob: RemoteBlob) -> BinaryIO:
 
 
 def _download(url: str, unpacked: Unpacked) -> Arrays:
-    transport.get(url, into=_Download(unpacked))  # type: ignore[arg-type]
+    with download_bar(shown(url), 0) as bar:
+        transport.get(url, into=_Download(unpacked, bar))
     return {}
 
 
 class _Download:
-    """As much of a file as `transport.get` uses. It starts each try afresh."""
+    """`transport.get` starts each try afresh."""
 
-    def __init__(self, unpacked: Unpacked) -> None:
-        self._unpacked = unpacked
+    def __init__(self, unpacked: Unpacked, bar: Any) -> None:
+        self._unpacked, self._bar = unpacked, bar
+        self.discard = unpacked.discard
 
-    def seek(self, start: int) -> None:
-        pass
-
-    def truncate(self) -> None:
-        self._unpacked.discard()
-
-    def writelines(self, parts: Iterable[bytes]) -> None:
-        for part in parts:
-            self._unpacked.add(part)
+    def add(self, part: bytes) -> None:
+        self._unpacked.add(part)
+        self._bar.update(self._unpacked.size - self._bar.n)
 
 
 @contextmanager
@@ -196,10 +193,15 @@ def _failing_as_outage(name: str, *, is_first: bool = False) -> Iterator[None]:
 class _Blocks(io.RawIOBase):
     """A blob as a file. Blocks grow while it is read forwards, and start small again after a jump."""
 
-    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
-        self._read, self._size = read, size
+    def __init__(self, read: Callable[[int, int], bytes], size: int, bar: Any = None) -> None:
+        self._read, self._size, self._bar = read, size, bar
         self._position = self._start = 0
         self._block = b""
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        super().close()
 
     def readable(self) -> bool:
         return True
@@ -222,5 +224,7 @@ class _Blocks(io.RawIOBase):
             is_near = 0 <= at <= len(self._block) + (1 << 20)
             length = max(SMALLEST_BLOCK, size, min(LARGEST_BLOCK, 4 * len(self._block)) if is_near else 0)
             self._start, self._block, at = self._position, self._read(self._position, min(length, left)), 0
+            if self._bar is not None:
+                self._bar.update(len(self._block))
         self._position += size
         return self._block[at : at + size]

@@ -9,12 +9,14 @@ import os
 import platform
 import re
 import shutil
+import tempfile
 import time
 import uuid
 import weakref
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from . import user_cache
 
@@ -45,12 +47,19 @@ def remove_outdated(entry: Path, current: Collection[str]) -> None:
 def limit() -> int:
     """In bytes, for all indexes and copies that no job uses."""
     if not (text := os.environ.get("LOADERBENCH_CACHE_LIMIT")):
-        root = user_cache.root()
-        disk = shutil.disk_usage(next(filter(os.path.exists, (root, *root.parents))))
-        return max(LEAST_LIMIT, disk.total // SHARE_OF_DISK)
+        return max(LEAST_LIMIT, _disk(user_cache.root()).total // SHARE_OF_DISK)
     if not text.isdecimal():
         raise ValueError(f"LOADERBENCH_CACHE_LIMIT must be a whole number of bytes, not {text!r}.")
     return int(text)
+
+
+def free_bytes() -> int:
+    """For copies, which go to the temporary folder once the cache is full."""
+    return max(_disk(place).free for place in (user_cache.root(), Path(tempfile.gettempdir())))
+
+
+def _disk(place: Path) -> Any:
+    return shutil.disk_usage(next(filter(os.path.exists, (place, *place.parents))))
 
 
 def apply_limit(added: int, most: int) -> None:

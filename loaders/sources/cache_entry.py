@@ -50,6 +50,14 @@ def get(kind: str, key: object, version: bytes, title: str, make: Make, make_fir
     raise copies.no_room(title, entry.parents[1], refusals[0])
 
 
+def has(kind: str, key: object, version: bytes) -> bool:
+    """Whether `get` is likely to find it, in any format."""
+    names = (f"{kind}-{number}" for number in range(1, user_cache.FORMATS[kind] + 1))
+    return any(
+        os.path.exists(user_cache.root() / name / user_cache.digest(key) / user_cache.digest(version)) for name in names
+    )
+
+
 def read_arrays(path: Path) -> Arrays | None:
     """None if the file is missing or damaged."""
     from safetensors.numpy import load

@@ -154,13 +154,13 @@ def _exists(location: str) -> bool:
     if not is_url(location):
         return os.path.isfile(location)
     with suppress(FileNotFoundError, PermissionError):
-        return "html" not in get(location, (0, 1)).headers.get("Content-Type", "")
+        return "html" not in get(location, (0, 1)).content_type
     return False
 
 
 def _archives_in(folder: str) -> list[str]:
     try:
-        names = [entry.name for entry in entries(folder)] if is_url(folder) else os.listdir(folder)
+        names = list(entries(folder)) if is_url(folder) else os.listdir(folder)
     except (FileNotFoundError, PermissionError, ValueError):  # a server need not list its files
         return []
     return [name for name in shards.containers_among(names, ()) if "/" not in name and kind_of(name) in ARCHIVES]

@@ -11,6 +11,8 @@ from fnmatch import fnmatchcase
 from itertools import product
 from urllib.parse import unquote
 
+from fsspec.utils import glob_translate
+
 from . import shard_names
 from .folder import SYSTEM_FOLDERS, is_litter
 from .remote.listing import entries
@@ -109,10 +111,10 @@ def _matches(pattern: str) -> list[str]:
     if is_url(pattern):
         folder = pattern[: pattern.index("*")].rpartition("/")[0]
         rest = pattern[len(folder) + 1 :]
-        names = [entry.name for entry in entries(folder) if not any(map(is_litter, entry.name.split("/")))]
-        if "**" not in rest:
-            names = [name for name in names if name.count("/") == rest.count("/")]
-        paths = {name: joined(folder, name) for name in names if fnmatchcase(name, rest.replace("**/", "*"))}
+        # Only a whole part of the path that is `**` crosses folders, as in `glob`.
+        matches = re.compile(glob_translate(re.sub(r"(?<=[^/])\*{2,}|\*{2,}(?=[^/])", "*", rest))).match
+        listed = filter(matches, entries(folder))
+        paths = {name: joined(folder, name) for name in listed if not any(map(is_litter, name.split("/")))}
     else:
         parts = os.path.normpath(pattern).split(os.sep)
         fixed = next((at for at, part in enumerate(parts) if glob.escape(part) != part), 0)

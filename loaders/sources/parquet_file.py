@@ -11,7 +11,7 @@ import os
 import threading
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from itertools import chain
 from typing import Any
@@ -66,7 +66,8 @@ def find_in_tables(locations: Sequence[str], kind: str, wanted: Wanted) -> Found
     partitions = [path_labels.partitions_of(shown(location)) for location in locations]
     keys = sorted({key for each in partitions for key in each})
     settings = kind, wanted.image, wanted.labels, wanted.fields, keys
-    indexes = index_all(locations, partial(_scan, kind, wanted, keys), settings, wanted.downloads, is_table_current)
+    scan = partial(_scan, kind, wanted, keys)
+    indexes = index_all(locations, scan, settings, wanted.downloads, is_table_current, _compressed_bytes)
     tables = [pa.ipc.open_stream(pa.py_buffer(each.arrays.pop("columns"))).read_all() for each in indexes]
     title, (chosen, names) = indexes[0].blob.name, _notes(tables[0])
     shards, is_remote = [], any(isinstance(each.blob, RemoteBlob) for each in indexes)
@@ -120,6 +121,22 @@ def _notes(table: Any) -> tuple[Chosen, dict[str, list[str]]]:
 
 def _column_names(table: Any) -> list[str]:
     return json.loads(table.schema.metadata[b"names"])
+
+
+def _compressed_bytes(blob: Blob) -> int:
+    """Of the images in a Parquet file, by its footer. The scan says what is wrong with any other file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with suppress(pa.ArrowException, OSError), blob.open() as file:
+        about = pq.ParquetFile(pa.PythonFile(file, mode="r")).metadata
+        columns = map(about.schema.column, range(about.num_columns))
+        binary = [
+            at for at, each in enumerate(columns) if (each.physical_type, each.converted_type) == ("BYTE_ARRAY", "NONE")
+        ]
+        chunks = (about.row_group(group).column(at) for group in range(about.num_row_groups) for at in binary)
+        return sum(each.total_uncompressed_size for each in chunks if each.compression != "UNCOMPRESSED")
+    return 0
 
 
 def _scan(kind: str, wanted: Wanted, partitions: list[str], blob: Blob, unpacked: Unpacked) -> Arrays:

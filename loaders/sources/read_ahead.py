@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from .remote import fetcher
+from .remote.client import CONNECTIONS
 from .remote.files import RemoteFile
-from .remote.transport import CONNECTIONS
 from .source import Item, Stamp
 
 
@@ -22,3 +22,9 @@ def stamps_of(items: Sequence[Item]) -> list[Stamp | None]:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             return list(pool.map(lambda item: item.stamp(), items))
     return [item.stamp() for item in items]
+
+
+def drop_download(item: Item) -> None:
+    """For one that has turned out to be bad, so that the next read asks its server again."""
+    if (span := getattr(item, "span", None)) and span.downloads:
+        span.downloads.drop(span.url, span.offset, span.size)

@@ -85,7 +85,7 @@ class Address:
     def files_in(self, folder: str) -> list[str]:
         for each in _spellings(folder):
             with suppress(FileNotFoundError):
-                if found := [entry.name for entry in entries(joined(self.location, each)) if "/" not in entry.name]:
+                if found := [name for name in entries(joined(self.location, each)) if "/" not in name]:
                     return [posixpath.join(each, name) for name in found]
         return []
 

@@ -57,9 +57,13 @@ class Column(Protocol):
 class Downloads(Protocol):
     """A local cache of remote bytes."""
 
-    def get(self, url: str, offset: int, size: int, version: int) -> bytes | None: ...
+    size_limit: int
+
+    def get(self, url: str, offset: int, size: int, version: int, expected: int) -> bytes | None: ...
 
     def put(self, url: str, offset: int, size: int, version: int, data: bytes) -> None: ...
+
+    def drop(self, url: str, offset: int, size: int) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ def check() -> None:
         raise CancelledError
 
 
+def sleep(seconds: float) -> None:
+    _work.stop.wait(seconds)
+    check()
+
+
 @contextmanager
 def draft(path: Path) -> Iterator[None]:
     """The file is deleted afterwards, even if this thread is left behind."""

@@ -48,7 +48,7 @@ def on_disk(folder: str) -> Tree:
 
 def at_address(folder: str, downloads: Downloads | None) -> Tree:
     """An empty class leaves no trace in a bucket, unless a marker stands for its folder."""
-    listed = {entry.name: entry for entry in entries(folder) if not any(map(is_litter, entry.name.split("/")))}
+    listed = {name: entry for name, entry in entries(folder).items() if not any(map(is_litter, name.split("/")))}
     if not listed:
         raise FileNotFoundError(f"{shown(folder)} holds no images, archives or Parquet files.")
 

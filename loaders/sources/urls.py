@@ -13,7 +13,16 @@ _WEB = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)(\?[^#]*)?", re.IGNORECASE)
 _KEYS = re.compile(r"^(?!hf:)(\w+://)[^/]*:.*@")
 _RAW_PASSWORD = re.compile(r"^(https?://)[^/?#@:\[]*:(?!\d*(?:[/?#]|$))[^@]*[/?#].*@", re.IGNORECASE)  # not escaped
 _NEXT_ADDRESS = re.compile(r"::(?=[a-z][a-z0-9+]+://)", re.IGNORECASE)
+_ORIGIN = re.compile(r"[^/]*//[^/?#]*")
+# Among the other kinds of address, some lead to this machine's own files.
+_STORES = ("http", "https", "s3", "hf", "gs", "gcs", "az", "abfs", "abfss")
 _IN_TEXT = re.compile(r"[a-z][a-z0-9+]{1,15}://\S+", re.IGNORECASE)
+
+
+class ListedName(str):
+    """A name within a folder, whose address differs from theirs joined, as where a key has two slashes in a row."""
+
+    address: str
 
 
 def is_url(location: str) -> bool:
@@ -40,6 +49,11 @@ def shown_within(text: str) -> str:
     return _IN_TEXT.sub(lambda found: shown(found[0]), text)
 
 
+def origin(url: str) -> str:
+    """Its scheme and its server."""
+    return found[0] if (found := _ORIGIN.match(url)) else url
+
+
 def without_query(location: str) -> str:
     return re.split("[?#]", location)[0] if is_web(location) else location
 
@@ -50,7 +64,11 @@ def parent(location: str) -> str:
 
 def joined(folder: str, name: str) -> str:
     """Under an address, no name leads to this machine's own files."""
+    if isinstance(name, ListedName):
+        return name.address
     if is_url(name):
+        if is_url(folder) and name.partition(":")[0].lower() not in (*_STORES, folder.partition(":")[0].lower()):
+            raise ValueError(f"A file under {shown(folder)} names {shown(name)}, a kind of address that it may not.")
         return name
     if not is_url(folder):
         return os.path.join(folder, name)

@@ -24,7 +24,7 @@ import xxhash
 from . import stoppable
 
 INDEXES, COPIES, DOWNLOADS = "indexes", "copies", "downloads"
-FORMATS = {INDEXES: 2, COPIES: 2, DOWNLOADS: 1}
+FORMATS = {INDEXES: 2, COPIES: 2, DOWNLOADS: 2}
 LOCK = "lock"
 POLL_SECONDS = 0.05
 DIGEST = re.compile(r"[0-9a-f]{32}")

@@ -1,6 +1,6 @@
 """Containers and remote stores, shuffled, at 256 px. The photos of --data are repeated to make an epoch.
 
-The server is the tests' stand-in on loopback, without TLS. It shares this machine's cores with the loader.
+The server is SeaweedFS over TLS, or the tests' stand-in without it. Each shares this machine's cores with the loader.
 """
 
 import json
@@ -20,7 +20,9 @@ from torchvision import transforms
 
 import loaders
 from loaders.cpus import default_workers
+from loaders.sources.read_ahead import start_reading
 
+from ..integrations import servers
 from ..loaders.sources.containers import hub_table, write_parquet, write_tar, write_zip
 from ..loaders.sources.server import point_clients_at, serving
 
@@ -113,8 +115,8 @@ def spread(ratios):
     return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-@pytest.mark.usefixtures("server")  # for its settings, which keep Hugging Face's library offline
-def test_local(benchmark, root):
+def test_local(benchmark, root, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     places = {"loose": root / "loose", "tar": shards(root), "zip": root / "all.zip", "parquet": shards(root, "parquet")}
     peers = {"webdataset": with_webdataset(root), "datasets": with_datasets(root)}
     with ExitStack() as stack:
@@ -154,6 +156,41 @@ def test_remote(benchmark, root, server, strategy):
         benchmark.extra_info[f"{name} over local with the server's CPU"] = spread(
             (local + serving_cpu / WORKERS) / times
         )
+
+
+def test_a_real_s3_server(benchmark, target, root, tmp_path, monkeypatch):
+    """With `threads`, so that this process's CPU time is all of the client's."""
+
+    def epoch(loader):
+        before = time.process_time()
+        return seconds(loader), time.process_time() - before
+
+    with servers.seaweedfs(tmp_path, monkeypatch) as s3, ExitStack() as stack:
+        for path in [*root.glob("*.tar"), *root.glob("loose/*/*")]:
+            s3.client.put_object(Bucket="bucket", Key=path.relative_to(root).as_posix(), Body=path.read_bytes())
+        places = {"local": shards(root), "tar": shards("s3://bucket"), "loose": "s3://bucket/loose/"}
+        feeds = {name: stack.enter_context(ours(place)) for name, place in places.items()}
+        for feed in feeds.values():
+            seconds(feed)
+        found = interleaved(benchmark, {name: partial(epoch, feed) for name, feed in feeds.items()})
+        reading = {name: median(reading_cpu(feeds[name].dataset) for _ in range(ROUNDS)) for name in ("tar", "loose")}
+    local = found.pop("local")
+    for name, each in found.items():
+        benchmark.extra_info[f"{name} over local"] = spread(local[:, 0] / each[:, 0])
+        benchmark.extra_info[f"{name}, CPU ms for each image, beyond local"] = (
+            1000 * median((each - local)[:, 1]) / IMAGES
+        )
+    benchmark.extra_info["loose, CPU ms for each image, reading alone"] = reading["loose"]
+    target("tar, CPU ms for each image, reading alone", reading["tar"], most=0.15)
+
+
+def reading_cpu(data):
+    batches = np.random.default_rng(0).permutation(IMAGES).reshape(-1, BATCH).tolist()
+    before = time.process_time()
+    for items in ([data._source[index] for index in batch] for batch in batches):
+        start_reading(items)
+        assert all(item.read() for item in items)
+    return 1000 * (time.process_time() - before) / IMAGES
 
 
 @pytest.mark.parametrize("place", [shards("s3://{mode}"), shards("{url}/{mode}", "parquet"), "s3://{mode}/loose/"])

@@ -1,8 +1,8 @@
-"""Keep many reads in flight, on threads of their own, so that decoding never waits for a round trip.
+"""Keep many reads in flight, so that decoding never waits for a round trip.
 
-    start(spans) --> merge neighbours --> backlog --> threads: the local cache, or a GET --> take(span)
-                                            ^  (as there is room)      |
-                                            +-- it proved too large ---+
+    start(spans) --> merge neighbours --> backlog --> a first try, in the client --------> take(span)
+                                            ^   +---> threads: the local cache, or all else --^
+                                            +-- it proved too large
 
 Each process has its own. A span that is taken leaves the backlog at once, and one that was never started is read
 by whoever takes it.
@@ -11,19 +11,23 @@ by whoever takes it.
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import OutageError
 from ..source import Downloads
 from ..urls import shown
-from .plain_get import Message
-from .transport import CONNECTIONS, Reserve, get, get_quickly, prepare
+from . import transport
+from .answers import Answer
+from .client import CONNECTIONS
+from .patience import TryAgain
+from .transport import Get, Reserve
 
 MAX_GAP = 32 << 10  # bytes between two spans that are cheaper to fetch than a second request
 MAX_MERGED = 2 << 20
@@ -39,6 +43,7 @@ class Span(NamedTuple):
     size: int  # -1 for the whole object
     downloads: Downloads | None = None
     whole_size: int = 0  # of the whole object, if that is what is read and it is known
+    is_brief: bool = False  # its server is one among many, and may be gone for good
 
 
 class Fetched(NamedTuple):
@@ -58,32 +63,54 @@ def take(span: Span) -> Fetched:
     return _fetcher.take(span)
 
 
-def _fetch(spans: list[Span], reserve: Reserve | None = None, message: Message | None = None) -> dict[Span, Fetched]:
+def look_at(span: Span) -> Answer:
+    """For its object's size and version."""
+    return _get(span, (0, 1))
+
+
+def _get(span: Span, wanted: tuple[int, int] | None, **more: Any) -> Answer:
+    more |= {"is_known": bool(span.version or span.whole_size), "is_brief": span.is_brief, "may_blame": span.size < 0}
+    return transport.get(span.url, wanted, check=partial(_refuse_pages, span.version), **more)
+
+
+def _fetch(spans: list[Span], reserve: Reserve | None = None, failed: Any = None) -> dict[Span, Fetched]:
     """Spans of one object, in order, by one request at most."""
-    url, version, _, _, downloads, _ = spans[0]
+    url, version, _, _, downloads, whole_size, _ = spans[0]
     if downloads and not version:
-        _, size, version, _, _ = get(url, (0, 1))
+        _, whole_size, version, _, _ = look_at(spans[0])
         if reserve:
-            reserve(size)
+            reserve(whole_size)
     found: dict[Span, Fetched] = {}
-    missing = spans
-    if downloads:
-        kept = ((span, downloads.get(url, span.offset, span.size, version)) for span in spans)
-        found = {span: Fetched(data, version) for span, data in kept if data is not None}
-        if not (missing := [span for span in spans if span not in found]):
-            return found
-    first, is_whole = missing[0].offset, missing[0].size < 0
-    answer = get_quickly(url, _range(missing), reserve, message)
+    for span in spans if downloads else ():
+        expected = span.size if span.size >= 0 else whole_size or -1
+        if downloads and (data := downloads.get(url, span.offset, span.size, version, expected)) is not None:
+            found[span] = Fetched(data, version)
+    if missing := [span for span in spans if span not in found]:
+        found |= _cut(missing, version, _get(spans[0], _range(missing), reserve=reserve, failed=failed))
+    for span in missing if downloads else ():
+        downloads.put(url, span.offset, span.size, found[span].version, found[span].data)  # type: ignore[union-attr]
+    return found
+
+
+def _refuse_pages(version: int, answer: Answer) -> None:
+    """A server that is down may send a page in the place of every file, with the status of success."""
+    is_text = answer.content_type.startswith("text/") and not answer.is_range
+    is_page = b"\0" not in answer.data[:1024] if answer.data else "html" in answer.content_type
+    if is_text and is_page and answer.version != version and not re.match(rb"P\d\s", answer.data):  # which is a PPM
+        raise TryAgain("a page of text in the place of the file")
+
+
+def _cut(spans: list[Span], version: int, answer: Answer) -> dict[Span, Fetched]:
+    url, first, is_whole = spans[0].url, spans[0].offset, spans[0].size < 0
     if version not in (0, answer.version):
         raise changed(shown(url))
     if not (is_whole or answer.is_range):
         raise OutageError(f"{shown(url)} is no longer served by ranges. Make the ImageDataset again.")
-    for span in missing:
-        data = answer.data if is_whole else answer.data[span.offset - first : span.offset - first + span.size]
-        found[span] = Fetched(data, answer.version)
-        if downloads:
-            downloads.put(url, span.offset, span.size, answer.version, data)
-    return found
+    parts = (
+        answer.data if is_whole else answer.data[each.offset - first : each.offset - first + each.size]
+        for each in spans
+    )
+    return {span: Fetched(data, answer.version) for span, data in zip(spans, parts, strict=True)}
 
 
 class _NoRoom(Exception):
@@ -97,8 +124,7 @@ class _Read:
         self.spans, self.time = spans, now
         first, wanted = spans[0], _range(spans)
         self.size = wanted[1] if wanted else first.whole_size  # 0 if it is not known
-        # Made in one loop with its batch's others, it takes a quarter of the time that a thread takes on waking.
-        self.message = None if first.downloads else prepare(first.url, wanted)
+        self.failed: tuple[float, TryAgain] | None = None  # when its first try began, and how that ended
         self.untaken = len(spans)
         self.held = 0  # its share of the fetcher's
         self.is_running = self.is_done = self.is_awaited = False
@@ -166,6 +192,29 @@ class _Fetcher:
         self._hold(read, read.size or self._guess)
         read.is_running = True
         self._running += 1
+        first, wanted = read.spans[0], _range(read.spans)
+        if request := None if first.downloads else transport.ready_request(first.url, wanted):
+            get = Get(first.url, wanted, partial(self._reserve, read))
+            get.start(request, partial(self._tried, read, get))
+        else:
+            self._give_to_threads(read)
+
+    def _tried(self, read: _Read, get: Get) -> None:
+        """In the client's thread, which must never wait."""
+        try:
+            if answer := get.plain_answer():
+                _refuse_pages(read.spans[0].version, answer)
+                return self._end(read, _cut(read.spans, read.spans[0].version, answer))
+        except _NoRoom:
+            return self._end(read, None)
+        except TryAgain as again:
+            read.failed = get.since, again.with_traceback(None)
+        except Exception as error:
+            return self._end(read, error)
+        with self._lock:
+            self._give_to_threads(read)
+
+    def _give_to_threads(self, read: _Read) -> None:
         self._queue.put(read)
         if self._threads < min(self._running, CONNECTIONS):
             self._threads += 1
@@ -194,11 +243,14 @@ class _Fetcher:
     def _answer(self, read: _Read) -> None:
         result: dict[Span, Fetched] | BaseException | None
         try:
-            result = _fetch(read.spans, partial(self._reserve, read), read.message)
+            result = _fetch(read.spans, partial(self._reserve, read), read.failed)
         except _NoRoom:  # it is not kept, since its traceback holds what had come of the body
             result = None
         except BaseException as error:
             result = error
+        self._end(read, result)
+
+    def _end(self, read: _Read, result: dict[Span, Fetched] | BaseException | None) -> None:
         with self._lock:
             self._running -= 1
             if result is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,13 @@ from ...errors import BadImageError, OutageError, is_shortage
 from ..local import LocalFile
 from ..paths import Paths
 from ..source import Downloads, Item, Stamp
-from ..urls import is_url, shown
+from ..urls import is_url, origin, shown
 from . import fetcher
+from .answers import Entry
 from .fetcher import Span
-from .listing import Entry
-from .transport import get
+from .patience import GaveUp
+
+MOST_MAIN_SERVERS = 32
 
 
 class RemoteFile(NamedTuple):
@@ -24,12 +27,12 @@ class RemoteFile(NamedTuple):
     url: str
     facts: np.ndarray  # its size and its version: a view, so that the source remembers what was first seen
     downloads: Downloads | None
-    is_listed: bool  # by its store. Any other address may belong to a server that is gone for good
+    is_brief: bool
 
     @property
     def span(self) -> Span:
         size, version = self.facts.tolist()
-        return Span(self.url, version, 0, -1, self.downloads, max(0, size))
+        return Span(self.url, version, 0, -1, self.downloads, max(0, size), self.is_brief)
 
     def read(self) -> bytes:
         span = self.span
@@ -38,7 +41,7 @@ class RemoteFile(NamedTuple):
         except OSError as error:
             if isinstance(error, OutageError) or is_shortage(error):
                 raise
-            if self.is_listed and isinstance(error, ConnectionError):
+            if isinstance(error, GaveUp):
                 raise OutageError(f"{self.name} cannot be read: {error.strerror}.") from None
             raise BadImageError(self.name, str(error.strerror)) from error
         if not span.version:  # or the fetcher has checked it
@@ -50,7 +53,9 @@ class RemoteFile(NamedTuple):
     def stamp(self) -> Stamp | None:
         if not self.facts[1]:
             try:
-                answer = get(self.url, (0, 1))
+                answer = fetcher.look_at(self.span)
+            except GaveUp as error:
+                raise OutageError(f"{self.name} cannot be read: {error.strerror}.") from None
             except OSError:
                 return None
             self.facts[:] = answer.size, answer.version
@@ -68,9 +73,13 @@ class RemoteFiles:
         self._urls = self.names if self.names == urls else Paths(urls)
         self._facts = np.array([entry[1:] for entry in listed], np.int64) if listed else np.zeros((len(urls), 2), "i8")
         self._is_listed = bool(listed)
+        # A list from all over the web is full of servers that are gone for good. Only its main ones are waited for.
+        servers = Counter(origin(urls[at]) for at in range(0, len(urls), len(urls) // 1000 + 1))
+        self._main = {server for server, count in servers.items() if count * MOST_MAIN_SERVERS >= servers.total()}
         self._downloads = downloads
 
     def __getitem__(self, index: int) -> Item:
         if not is_url(url := self._urls[index]):
             return LocalFile(url)
-        return RemoteFile(self.names[index], url, self._facts[index], self._downloads, self._is_listed)
+        is_brief = not (self._is_listed or origin(url) in self._main)
+        return RemoteFile(self.names[index], url, self._facts[index], self._downloads, is_brief)

@@ -1,241 +1,287 @@
-"""One GET, tried again until its whole body has come. No message holds the address that was really asked for."""
+"""One GET of any address, until its whole body has come. No message holds the address that was really asked for."""
 
 from __future__ import annotations
 
+import base64
 import errno
-import io
-import os
-import random
 import re
+import sys
+import threading
 import time
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
-from typing import Any, BinaryIO, NamedTuple
-from urllib.parse import urljoin
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import unquote, urljoin
 
-import xxhash
-
+from .. import link_cache, stoppable
 from ..local import MAX_FILE_BYTES
-from ..urls import is_web, shown
-from . import plain_get
-from .addresses import Request, forget_signers, learn_region, ready_request, request_for
+from ..urls import is_web, origin, shown, without_query
+from . import client, filesystems, hub, s3
+from .answers import Answer, error_for, unreachable, untrusted, version_of
+from .client import Request, Transfer
+from .patience import TryAgain, has_answered, note_answer, patiently
 
-TRIES = 8
-FIRST_PAUSE = 0.05  # seconds. It doubles each time
-LONGEST_PAUSE = 30  # that a server may ask for
-CONNECT_SECONDS, SILENT_SECONDS = 10, 30
-CONNECTIONS = 64
 MAX_REDIRECTS = 8
-REUSE_SECONDS = 60  # of a signed or redirected request
-MOST_REUSED = 8192
-
-_TRANSIENT = {408, 425, 429, 500, 502, 503, 504}
+MOST_LINKS = 1 << 16
+MOST_ERROR_BYTES = 64 << 10
 _RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
-_ORIGIN = re.compile(r"[^/]*//[^/?#]*")
+_REDIRECTS = (301, 302, 303, 307, 308)
+_PACKAGES = dict.fromkeys(("http", "https", "hf"), ("pycurl", "urllib3")) | {"s3": ("pycurl", "urllib3", "botocore")}
+_AS_STORED = (("HTTP_CONTENT_DECODING", 0),)
 
-Reserve = Callable[[int], None]  # is told how long a body is before it is read, and may raise to give it up
+Range = tuple[int, int]  # an offset and a size
+Reserve = Callable[[int], None]  # is told how long a body is before it is kept, and may raise to give it up
 
-_reused: dict[str, tuple[Request, float]] = {}
-_jitter = random.SystemRandom()  # the global generator belongs to the user's transforms
-
-
-class Answer(NamedTuple):
-    data: bytes
-    size: int  # of the whole object; -1 if the server does not say
-    version: int
-    is_range: bool  # if a range was asked for and this is False, the server has no ranges and `data` is empty
-    headers: Mapping[str, str]
+_links: dict[str, Request] = {}  # where the ranges of an address are served, until that is refused
+_last_good: dict[str, str] = {}  # for each server, an address that it has served
 
 
-class _TryAgain(Exception):
-    """With the cause, and the seconds that the server asked for."""
+class _Unwanted(Exception):
+    """Ends a transfer whose body is of no use."""
 
 
-def version_of(tag: str | None, size: int) -> int:
-    """Odd if it rests on an ETag or a date, and not on the size alone. It is never 0, which stands for unknown."""
-    text = (tag or "").removeprefix("W/").strip('"')
-    return xxhash.xxh3_64_intdigest(f"{text} {size}".encode(errors="replace")) >> 2 << 1 | 2 | bool(text)
+class Get:
+    """One request for an address, and its answer."""
+
+    def __init__(self, url: str, span: Range | None, reserve: Reserve | None = None, into: Any = None) -> None:
+        """`into` takes the body, in place of the answer. A span without a size asks for no body."""
+        self.url, self._span, self._reserve, self._into = url, span, reserve, into
+        self._parts: list[bytes] = []
+        self._size = self._allowed = 0
+
+    def start(self, request: Request, on_done: Callable[[], None]) -> None:
+        (offset, size), self.since = self._span or (0, 0), time.monotonic()
+        headers = (*request.headers, f"Range: bytes={offset}-{offset + size - 1}") if size else request.headers
+        is_raw = size or without_query(self.url).lower().endswith("gz")  # which servers often label as an encoding
+        request = Request(request.url, headers, request.options + _AS_STORED * bool(is_raw))
+        self.transfer = Transfer(request, self._add, on_done)
+        client.start(self.transfer)
+
+    def run(self, request: Request) -> Get:
+        self.start(request, (done := threading.Event()).set)
+        try:
+            while not done.wait(0.1):
+                stoppable.check()
+        except BaseException as error:
+            with client.busy:
+                self.transfer.error = error
+            raise
+        return self
+
+    def _add(self, part: bytes) -> None:
+        self._size += len(part)
+        if self._size > self._allowed:
+            self._allowed = self._allow()
+        if self._into and self.transfer.status == 200:
+            self._into.add(part)
+        else:
+            self._parts.append(part)
+
+    def _allow(self) -> int:
+        status, stated = self.transfer.status, self.transfer.headers.get("content-length", "")
+        if status not in (200, 206) or self._span:
+            most = MOST_ERROR_BYTES if status not in (200, 206) else self._span[1] * (status == 206)  # type: ignore[index]
+            if self._size > most:
+                raise _Unwanted
+            return most
+        size = max(self._size, int(stated) if stated.isdecimal() else 0)
+        if size > MAX_FILE_BYTES and not self._into:
+            raise OSError(errno.EINVAL, f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB", shown(self.url))
+        if self._reserve:
+            self._reserve(size)
+        return size
+
+    @property
+    def redirect(self) -> str:
+        target = self.transfer.headers.get("location") if self.transfer.status in _REDIRECTS else None
+        return urljoin(self.transfer.request.url, target) if target else ""
+
+    def answer(self) -> Answer:
+        """Raises for any that is not what was asked for."""
+        url, status, headers, error = self.url, self.transfer.status, self.transfer.headers, self.transfer.error
+        self.transfer.forget_callbacks()
+        if error and not isinstance(error, _Unwanted):
+            self._parts = []
+            raise _failure(url, self.transfer.request.url, error) if type(error).__module__ == "pycurl" else error
+        data, self._parts = b"".join(self._parts), []
+        tag, kind = headers.get("etag") or headers.get("last-modified"), headers.get("content-type", "")
+        if status == 416:  # it is empty, or has shrunk
+            return Answer(b"", 0, version_of(headers.get("etag"), 0), True)
+        if status not in (200, 206):
+            is_s3 = url[:3].lower() == "s3:"
+            raise s3.refusal(url, status, headers, repr(data)) if is_s3 else error_for(url, status, headers)
+        part, stated = _RANGE.fullmatch(headers.get("content-range", "")), headers.get("content-length", "")
+        size = int(part[3]) if part else int(stated) if stated.isdecimal() else -1
+        offset, wanted = self._span or (0, size)
+        if part and (int(part[1]), self._size) != (offset, min(wanted, size - offset)):
+            raise TryAgain("a body that was cut")
+        if not kind.startswith("text/"):
+            if len(_last_good) >= MOST_LINKS:
+                _last_good.clear()
+            _last_good[origin(url)] = url
+        return Answer(data, size, version_of(tag, size), bool(part), kind)
+
+    def plain_answer(self) -> Answer | None:
+        """None for one that `get` must look into."""
+        if self.transfer.status not in (0, 200, 206):
+            return None
+        answer = self.answer()
+        return None if self.may_be_cut else answer
+
+    @property
+    def may_be_cut(self) -> bool:
+        """The server marked the end only by closing the connection."""
+        headers = self.transfer.headers
+        return not (self._span or "content-length" in headers or "chunked" in headers.get("transfer-encoding", ""))
+
+
+def _failure(url: str, asked: str, error: BaseException) -> Exception:
+    import pycurl
+
+    code = error.args[0]
+    if code in (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL):
+        return FileNotFoundError(errno.ENOENT, "it is not a valid address", shown(url))
+    if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
+        return untrusted(url)
+    doubtful = {pycurl.E_COULDNT_RESOLVE_HOST: "no such host", pycurl.E_COULDNT_RESOLVE_PROXY: "no such proxy"}
+    doubtful |= {pycurl.E_COULDNT_CONNECT: "no connection", pycurl.E_SSL_CONNECT_ERROR: "no secure connection"}
+    cause = doubtful.get(
+        code, "silence" if code == pycurl.E_OPERATION_TIMEDOUT else f"a lost connection (libcurl {code})"
+    )
+    return unreachable(url, cause, is_doubtful=code in doubtful and not has_answered(asked))
+
+
+def require_packages(url: str) -> None:
+    scheme = url.partition(":")[0].lower()
+    for name in _PACKAGES.get(scheme, ()):
+        if name not in sys.modules and not find_spec(name):
+            raise ValueError(f'Reading {shown(url)} needs {name}, which the "remote" extra installs.')
+
+
+def _request_for(url: str) -> Request:
+    require_packages(url)
+    return {"s3:": s3.request_for, "hf:": hub.request_for}.get(url[:3].lower(), _web_request)(url)
+
+
+def _web_request(url: str, headers: tuple[str, ...] = ()) -> Request:
+    import urllib3
+
+    try:
+        parts = urllib3.util.parse_url(url)
+    except (urllib3.exceptions.LocationValueError, UnicodeError):
+        raise FileNotFoundError(errno.ENOENT, "it is not a valid address", shown(url)) from None
+    if parts.auth:
+        headers = (f"Authorization: Basic {base64.b64encode(unquote(parts.auth).encode()).decode()}",)
+    return Request(parts._replace(auth=None, fragment=None).url, headers)
+
+
+def _redirected(url: str, request: Request, target: str) -> Request:
+    """Credentials stay with their own server."""
+    if not is_web(target):
+        raise FileNotFoundError(errno.ENOENT, "its redirects lead nowhere", shown(url))
+    if origin(target) == origin(request.url):
+        return _web_request(target, request.headers)._replace(options=request.options)
+    return _web_request(target)._replace(options=tuple(each for each in request.options if each[0] == "CAINFO"))
+
+
+def _link_for(url: str, request: Request, refused: Request | None, *, is_known: bool) -> Request:
+    """Where an address sends a request without a range. The Hub signs a redirect for only the range that was asked."""
+
+    def resolve() -> str:
+        asked = request
+        for _ in range(MAX_REDIRECTS):
+            if not (target := (get := Get(url, (0, 0)).run(asked)).redirect):
+                return get.answer() and asked.url
+            if "/resolve/" not in without_query(target):
+                return target
+            asked = _redirected(url, asked, target)
+        return ""
+
+    return _redirected(
+        url, request, link_cache.get(request[:2], resolve, refused and refused.url, is_old_good=is_known)
+    )
+
+
+def ready_request(url: str, span: Range | None) -> Request | None:
+    """For a first try, if it can be made at once."""
+    if url.startswith("s3://"):
+        return s3.ready_request(url)
+    if not span and is_web(url) and origin(url) in _last_good:
+        with suppress(OSError):
+            return _web_request(url)
+    return _links.get(url)
 
 
 def get(
     url: str,
-    span: tuple[int, int] | None = None,
+    span: Range | None = None,
     *,
-    request: Callable[[], Request] | None = None,
-    into: BinaryIO | None = None,
+    into: Any = None,
     reserve: Reserve | None = None,
+    check: Callable[[Answer], None] = bool,  # type: ignore[assignment]
+    is_known: bool = False,
+    is_brief: bool = False,
+    may_blame: bool = False,
+    failed: tuple[float, TryAgain] | None = None,
 ) -> Answer:
-    """`span` is an offset and a size. Raises FileNotFoundError, PermissionError or ConnectionError."""
-    try:
-        from urllib3.exceptions import HTTPError, LocationValueError, SSLError
-    except ImportError:
-        raise ValueError(f'Reading {shown(url)} needs urllib3, which the "remote" extra installs.') from None
+    """Raises FileNotFoundError, PermissionError or ConnectionError.
 
-    for attempt in range(TRIES):
-        try:
-            return _once(url, span, request or partial(request_for, url), into, reserve)
-        except _TryAgain as again:
-            cause, pause = again.args
-        except (LocationValueError, UnicodeError):
-            raise FileNotFoundError(errno.ENOENT, "it is not a valid address", shown(url)) from None
-        except HTTPError as error:
-            if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
-                raise PermissionError(errno.EACCES, "its server's certificate is not trusted", shown(url)) from None
-            cause, pause = type(error).__name__, 0
-        _reused.pop(url, None)
-        if attempt < TRIES - 1:
-            time.sleep(max(pause, FIRST_PAUSE * 2**attempt * _jitter.uniform(0.5, 1)))
-    raise ConnectionError(errno.EIO, f"it failed {TRIES} times, at last with {cause}", shown(url))
+    `into` has `add` and `discard`. `check` may raise TryAgain. `failed` is when a first try began, and how it ended.
+    """
+    first, lengths = [failed[1]] if failed else [], set[int]()
+
+    def attempt() -> Answer:
+        if first:
+            raise first.pop()
+        if url.partition(":")[0].lower() not in _PACKAGES:
+            return filesystems.get(url, span)
+        done = _follow(url, span, reserve, into, is_known=is_known)
+        answer = done.answer()
+        if done.may_be_cut and not (done._size in lengths or lengths.add(done._size)):  # type: ignore[func-returns-value]
+            raise TryAgain("a body that may have been cut")
+        check(answer)
+        return answer
+
+    def others_load() -> bool:
+        with suppress(OSError, TryAgain):
+            if may_blame and (other := _last_good.get(origin(url), url)) != url:
+                return "html" not in _follow(other, (0, 1), None, None, is_known=False).answer().content_type
+        return False
+
+    since = failed and failed[0]
+    return patiently(url, attempt, is_known=is_known, is_brief=is_brief, others_load=others_load, since=since)
+
+
+def _follow(url: str, span: Range | None, reserve: Reserve | None, into: Any, *, is_known: bool) -> Get:
+    own, refused = _request_for(url), None
+    link = _links.get(url) if span else None
+    is_resolved = bool(span and (link or "/resolve/" in without_query(own.url)))
+    request = link or (_link_for(url, own, None, is_known=is_known) if is_resolved else own)
+    for _ in range(MAX_REDIRECTS):
+        if into:
+            into.discard()
+        done = Get(url, span, reserve, into).run(request)
+        if status := done.transfer.status:
+            note_answer(request.url)
+        if is_resolved and not refused and request != own and status in (400, 401, 403, 404, 410):  # it has expired
+            request = _link_for(url, own, refused := request, is_known=is_known)
+        elif done.redirect and span and not is_resolved:
+            request, is_resolved = _link_for(url, own, None, is_known=is_known), True
+        elif done.redirect:
+            request = _redirected(url, request, done.redirect)
+        else:
+            if len(_links) >= MOST_LINKS:
+                _links.clear()
+            if status == 206 and url[:3].lower() != "s3:":
+                _links[url] = request
+            return done
+    raise FileNotFoundError(errno.ENOENT, "its redirects lead nowhere", shown(url))
 
 
 def forget_requests() -> None:
     """A new data set follows the endpoints and credentials that are set then."""
-    _reused.clear()
-    forget_signers()
-
-
-def prepare(url: str, span: tuple[int, int] | None) -> plain_get.Message | None:
-    """For `get_quickly`, if it can be made at once. It never waits for credentials, and never raises."""
-    request = _recent(url) or ready_request(url)
-    return request and plain_get.message_for(request.url, _headers(request, span))
-
-
-def get_quickly(
-    url: str, span: tuple[int, int] | None, reserve: Reserve | None, message: plain_get.Message | None
-) -> Answer:
-    """`get` for images, whose first try takes a shorter way."""
-    if not message:
-        request = _recent(url) or request_for(url)
-        message = plain_get.message_for(request.url, _headers(request, span))
-    plain = message and plain_get.attempt(message, SILENT_SECONDS, reserve)
-    if plain and _is_whole(answer := _described(plain.headers, len(plain.data), plain.data), span):
-        return answer
-    return get(url, span, reserve=reserve)
-
-
-def _recent(url: str) -> Request | None:
-    request, expiry = _reused.get(url, (None, 0))
-    return request if time.monotonic() < expiry else None
-
-
-def _headers(request: Request, span: tuple[int, int] | None) -> dict[str, str]:
-    wanted = {"Range": f"bytes={span[0]}-{span[0] + span[1] - 1}"} if span else {}
-    return {"User-Agent": "loaderbench", **request.headers, **wanted}
-
-
-def _once(
-    url: str, span: tuple[int, int] | None, make: Callable[[], Request], into: BinaryIO | None, reserve: Reserve | None
-) -> Answer:
-    recent = _recent(url) if span else None
-    request, is_reused = recent or make(), bool(recent)
-    for _ in range(MAX_REDIRECTS):
-        origin = _origin(request.url)
-        response = _pool(origin).urlopen(
-            "GET", request.url, headers=_headers(request, span), redirect=False, preload_content=False
-        )
-        try:
-            if target := response.get_redirect_location():
-                if not is_web(target := urljoin(request.url, target)):
-                    break
-                request = Request(target, request.headers if _origin(target) == origin else {})
-                continue
-            _check_status(url, response, is_reused)
-            if span and not is_reused:
-                if len(_reused) >= MOST_REUSED:
-                    _reused.clear()
-                _reused[url] = request, time.monotonic() + REUSE_SECONDS
-            return _body(url, response, span, into, reserve)
-        finally:
-            response.close()  # a connection whose body was read has gone back to the pool already
-            response.release_conn()
-    raise FileNotFoundError(errno.ENOENT, "its redirects lead nowhere", shown(url))
-
-
-def _check_status(url: str, response: Any, is_reused: bool) -> None:
-    status = response.status
-    if status in (200, 206, 416):
-        return
-    if status in _TRANSIENT:
-        asked = response.headers.get("Retry-After", "")
-        raise _TryAgain(f"HTTP {status}", min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else 0)
-    moved = status in (301, 400) and learn_region(url, response.headers.get("x-amz-bucket-region"))
-    if is_reused or moved:  # a signature may have expired
-        raise _TryAgain(f"HTTP {status}", 0)
-    if status in (404, 410):
-        raise FileNotFoundError(errno.ENOENT, f"it does not exist (HTTP {status})", shown(url))
-    raise PermissionError(errno.EACCES, f"it was refused (HTTP {status}); check your credentials", shown(url))
-
-
-def _body(
-    url: str, response: Any, span: tuple[int, int] | None, into: BinaryIO | None, reserve: Reserve | None
-) -> Answer:
-    headers, length = response.headers, response.length_remaining
-    if response.status == 416:  # it is empty, or has shrunk
-        return Answer(b"", 0, version_of(headers.get("etag"), 0), True, headers)
-    answer = _described(headers, -1 if length is None else length)
-    if span and not answer.is_range:
-        return answer
-    if into:
-        into.seek(0)
-        into.truncate()
-        into.writelines(response.stream(1 << 20))
-        return answer
-
-    def expect(size: int) -> None:
-        if size > max(MAX_FILE_BYTES, span[1] if span else 0):
-            raise OSError(errno.EINVAL, f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB", shown(url))
-        if reserve:
-            reserve(size)
-
-    if length is None or "content-encoding" in headers:  # its size shows only as it comes
-        body = io.BytesIO()
-        for part in response.stream(1 << 20):
-            expect(body.tell() + len(part))
-            body.write(part)
-        data = body.getvalue()
-    else:
-        expect(length)
-        data = response.read()
-    if not _is_whole(answer := answer._replace(data=data), span):
-        raise _TryAgain("a body that was cut", 0)
-    return answer
-
-
-def _described(headers: Mapping[str, str], length: int, data: bytes = b"") -> Answer:
-    part = _RANGE.fullmatch(headers.get("content-range", ""))
-    size = int(part[3]) if part else length
-    return Answer(
-        data, size, version_of(headers.get("etag") or headers.get("last-modified"), size), bool(part), headers
-    )
-
-
-def _is_whole(answer: Answer, span: tuple[int, int] | None) -> bool:
-    """Whether it is the range that was asked for. Without one, the client has held the body to its stated length."""
-    if not answer.is_range:
-        return not span
-    offset, size = span or (0, answer.size)
-    is_there = answer.headers["content-range"].startswith(f"bytes {offset}-")
-    return is_there and len(answer.data) == min(size, answer.size - offset)
-
-
-def _origin(url: str) -> str:
-    return found[0] if (found := _ORIGIN.match(url)) else url
-
-
-@lru_cache(maxsize=64)
-def _pool(origin: str) -> Any:
-    from urllib.request import getproxies, proxy_bypass
-
-    import urllib3
-
-    timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENT_SECONDS)
-    options: dict[str, Any] = {"maxsize": CONNECTIONS, "timeout": timeout, "retries": False}
-    scheme, _, host = origin.partition("://")
-    if not (proxy := getproxies().get(scheme.lower())) or proxy_bypass(host):
-        return urllib3.PoolManager(**options)
-    address, login = request_for(proxy if is_web(proxy) else f"http://{proxy}")
-    return urllib3.ProxyManager(address, proxy_headers={f"Proxy-{k}": v for k, v in login.items()}, **options)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child must not talk on its parent's connections
+    _links.clear()
+    s3.forget()
+    client.forget_settings()
+    link_cache.begin_opening()

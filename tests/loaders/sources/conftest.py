@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from loaders.sources.remote import patience
+
+from .containers import write_tar
 from .server import point_clients_at, serving
 
 MOTO = """
@@ -29,7 +32,26 @@ def running_server(tmp_path_factory, photos):
 def server(running_server, monkeypatch):
     """The stand-in. It serves `server.root`, which holds `photos`."""
     point_clients_at(running_server.url, monkeypatch)
-    return running_server
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)  # which it reads when it is imported
+    yield running_server
+    running_server.fail("well", 0)
+
+
+@pytest.fixture
+def here(server, tmp_path, files):
+    """A served folder of this test's own, with `a.tar` and `photos`."""
+    (folder := server.root / tmp_path.name).mkdir()
+    write_tar(folder / "a.tar", files.items())
+    shutil.copytree(server.root / "photos", folder / "photos")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(patience, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(patience, "_failed_at", {})
+    monkeypatch.setenv("LOADERBENCH_PATIENCE", "20")
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,11 @@ A path's first part, which is also the bucket, says how it behaves:
     good      as it should                        slow     20 ms later
     flaky     one answer in twenty fails or is cut    down     always 503
     whole     without ranges                      locked   only with the password or the token `s3cret`
-    chunked   without a stated length
+    chunked   without a stated length             closing  with no mark of the end but the closed connection
+    gzipped   with `Content-Encoding: gzip`       signed   only with AWS's signature
+    italian   only for the region eu-south-1, which it says in an error's body
+
+The Hub signs each redirect for the one range that was asked, if any was. `Server.fail` makes any mode misbehave.
 
 It runs in a process of its own, so that workers can be forked and its CPU time can be told apart.
 """
@@ -21,7 +25,7 @@ from base64 import b64encode
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import parse_qs, quote, unquote
+from urllib.parse import parse_qs, quote, unquote, urlencode
 
 SECRET = "s3cret"
 PAGE = 8  # entries, so that every listing has several pages
@@ -46,13 +50,44 @@ class Connection(asyncio.Protocol):
             self.send(200, json.dumps(self.counts | {"cpu": time.process_time()}).encode())
             self.counts["most_waiting"] = 0
             return
+        if mode == "fail":
+            self.counts["plan"] = parts[0].split(",") * int(parts[1])
+            self.counts["signing"] += parts[0] == "expiry"
+            self.send(200, b"{}")
+            return
         self.counts["requests"] += 1
+        if self.counts["plan"] and self.misbehave(self.counts["plan"].pop()):
+            return
         self.counts["waiting"] += 1
         self.counts["most_waiting"] = max(self.counts["most_waiting"], self.counts["waiting"])
         if mode == "slow":
             asyncio.get_running_loop().call_later(0.02, self.answer, mode, parts, parse_qs(query))
         else:
             self.answer(mode, parts, parse_qs(query))
+
+    def misbehave(self, kind):
+        if kind == "reset":
+            self.transport.abort()
+        elif kind == "page":
+            self.send(200, b"<html>Back soon.</html>", **{"Content-Type": "text/html"})
+        elif kind == "limit":
+            self.send(429, RateLimit='"resolvers";r=0;t=240')
+        elif kind == "dribble":
+            self.transport.write(b"HTTP/1.1 200 X\r\nContent-Length: 9999\r\n\r\n")
+            self.dribble()
+        elif kind == "cut":
+            self.transport.write(b'HTTP/1.1 200 X\r\nETag: "1"\r\n\r\n\xff\xd8\xff\0')
+            self.transport.close()
+        elif kind.isdecimal():
+            self.send(int(kind))
+        elif kind[0].isupper():  # one of S3's codes
+            self.send(400 if kind == "RequestTimeout" else 403, f"<Error><Code>{kind}</Code></Error>".encode())
+        return kind != "well"
+
+    def dribble(self):
+        if not self.transport.is_closing():
+            self.transport.write(b"x")
+            asyncio.get_running_loop().call_later(0.1, self.dribble)
 
     def answer(self, mode, parts, query):
         self.counts["waiting"] -= 1
@@ -68,7 +103,15 @@ class Connection(asyncio.Protocol):
         elif mode == "api":  # datasets/OWNER/NAME/tree/REVISION/PATH
             self.list_hub(parts, int(query.get("cursor", [0])[0]))
         elif mode == "datasets":  # OWNER/NAME/resolve/REVISION/PATH, which the Hub sends on to its storage
-            self.send(302, Location=quote("/".join(["/good", *parts[4:]])) + "?signature=1")
+            self.counts["resolves"] += 1
+            signed = urlencode({"range": self.headers.get("range", ""), "signing": self.counts["signing"]})
+            self.send(302, Location=f"{quote('/'.join(['/good', *parts[4:]]))}?{signed}")
+        elif "signing" in query and not self.is_as_signed(query):
+            self.send(403)
+        elif mode == "signed" and "AWS4-HMAC" not in self.headers.get("authorization", ""):
+            self.send(403, b"<Error><Code>AccessDenied</Code></Error>")
+        elif mode == "italian" and "/eu-south-1/" not in self.headers.get("authorization", ""):
+            self.send(400, b"<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-south-1</Region></Error>")
         elif "list-type" in query:
             self.list_bucket(query.get("prefix", [""])[0])
         elif os.path.isdir(path := os.path.join(self.root, *parts)):
@@ -79,21 +122,29 @@ class Connection(asyncio.Protocol):
             data = Path(path).read_bytes()
             head = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
             self.transport.write(b"%b%x\r\n%b\r\n0\r\n\r\n" % (head, len(data), data))
+        elif os.path.isfile(path) and mode == "closing":
+            self.transport.write(b'HTTP/1.1 200 X\r\nETag: "1"\r\n\r\n' + Path(path).read_bytes())
+            self.transport.close()
         elif os.path.isfile(path):
-            self.send_file(path, None if mode == "whole" else self.headers.get("range"))
+            headers = {"Content-Encoding": "gzip"} if mode == "gzipped" else {}
+            self.send_file(path, None if mode == "whole" else self.headers.get("range"), headers)
         else:
             self.send(404)
 
-    def send_file(self, path, asked):
+    def is_as_signed(self, query):
+        is_range = "range" not in query or query["range"] == [self.headers.get("range")]
+        return is_range and query["signing"] == [str(self.counts["signing"])]
+
+    def send_file(self, path, asked, headers):
         with open(path, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
             if not asked:
-                return self.send(200, file.read(), ETag=tag_of(status))
+                return self.send(200, file.read(), ETag=tag_of(status), **headers)
             first, last = map(int, asked.removeprefix("bytes=").split("-"))
             if not (data := os.pread(file.fileno(), last - first + 1, first)):
                 return self.send(416)
         span = f"bytes {first}-{first + len(data) - 1}/{status.st_size}"
-        return self.send(206, data, ETag=tag_of(status), **{"Content-Range": span})
+        return self.send(206, data, ETag=tag_of(status), **{"Content-Range": span}, **headers)
 
     def files(self, prefix):
         found = sorted(path for path in Path(self.root, prefix).rglob("*") if path.is_file())
@@ -107,7 +158,10 @@ class Connection(asyncio.Protocol):
         self.send(200, f"<ListBucketResult>{''.join(rows)}</ListBucketResult>".encode())
 
     def list_hub(self, parts, start):
-        rows = [{"type": "file", "path": path, "size": each.st_size} for path, each in self.files("/".join(parts[5:]))]
+        rows = [
+            {"type": "file", "path": path, "size": each.st_size, "oid": "0"}
+            for path, each in self.files("/".join(parts[5:]))
+        ]
         following = f"http://{self.headers['host']}/api/{'/'.join(parts)}?recursive=true&cursor={start + PAGE}"
         link = {"Link": f'<{following}>; rel="next"'} if rows[start + PAGE :] else {}
         self.send(200, json.dumps(rows[start : start + PAGE]).encode(), **link)
@@ -129,8 +183,15 @@ class Server:
         self.root, self.port, self.url = root, port, f"http://127.0.0.1:{port}"
 
     def counts(self):
+        return self._ask("/counts")
+
+    def fail(self, kinds, times=1):
+        """The next requests get these, from the last to the first. "expiry" also ends the Hub's signed links."""
+        self._ask(f"/fail/{kinds}/{times}")
+
+    def _ask(self, path):
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
-        connection.request("GET", "/counts")
+        connection.request("GET", path)
         counts = json.load(connection.getresponse())
         connection.close()
         return counts
@@ -161,7 +222,7 @@ def point_clients_at(url, patch):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "HF_ENDPOINT": url,
         "HF_TOKEN": SECRET,
-        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
         "no_proxy": "*",
     }
     for name, value in settings.items():
@@ -172,7 +233,7 @@ async def main(root, certificate=None):
     tls = certificate and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     if tls:
         tls.load_cert_chain(certificate)
-    counts = dict.fromkeys(("requests", "faults", "waiting", "most_waiting"), 0)
+    counts = dict.fromkeys(("requests", "faults", "waiting", "most_waiting", "resolves", "signing"), 0) | {"plan": []}
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(root, counts), "127.0.0.1", 0, backlog=1024, ssl=tls)
     print(server.sockets[0].getsockname()[1], flush=True)

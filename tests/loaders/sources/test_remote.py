@@ -1,7 +1,5 @@
 import os
 import pickle
-import shutil
-import socket
 import threading
 import traceback
 import tracemalloc
@@ -14,26 +12,15 @@ import torch
 import loaders
 from loaders import BadImageError, ImageDataset
 from loaders.errors import OutageError
-from loaders.sources.remote import addresses, fetcher, listing, plain_get, transport
+from loaders.sources.remote import fetcher, transport
+from loaders.sources.remote import s3 as buckets
+from loaders.sources.remote.client import Request
 from loaders.sources.urls import shown
 
 from .containers import write_tar, write_zip
 from .server import SECRET, serving
 
-
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(transport, "FIRST_PAUSE", 0)
-
-
-@pytest.fixture
-def here(server, tmp_path, files):
-    """A served folder of this test's own, with `a.tar` and `photos`."""
-    (folder := server.root / tmp_path.name).mkdir()
-    write_tar(folder / "a.tar", files.items())
-    shutil.copytree(server.root / "photos", folder / "photos")
-    yield folder
-    shutil.rmtree(folder)
+pytestmark = pytest.mark.usefixtures("no_pauses")
 
 
 def images(loader):
@@ -54,14 +41,6 @@ def test_failed_and_cut_answers_change_no_batch(server, here, small, make, strat
     for _ in range(3):
         assert torch.equal(images(ours), images(theirs))
     assert server.counts()["faults"] >= faults + 3  # a lost connection, a 503 and a cut body
-
-
-def test_a_server_that_stays_down_is_given_up_on(server):
-    def fail():
-        with pytest.raises(ConnectionError, match=r"down/a.tar cannot be read: it failed 8 times.*HTTP 503"):
-            ImageDataset(f"{server.url}/down/a.tar")
-
-    assert requests_for(server, fail) == transport.TRIES
 
 
 @pytest.mark.parametrize("strategy", ["threads", "pipeline", "prefetch", "pixel-cache"])
@@ -93,8 +72,8 @@ class WatchedFetcher(fetcher._Fetcher):
         super().__init__()
         self.answered = threading.Condition()
 
-    def _answer(self, read):
-        super()._answer(read)
+    def _end(self, read, result):
+        super()._end(read, result)
         with self.answered:
             self.answered.notify_all()
 
@@ -105,12 +84,10 @@ class WatchedFetcher(fetcher._Fetcher):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """A fetcher of this test's own, with room for 8 MiB. The stand-in's other modes don't affect the short way."""
+    """A fetcher of this test's own, with room for 8 MiB."""
     monkeypatch.setattr(fetcher, "_fetcher", watched := WatchedFetcher())
     monkeypatch.setattr(fetcher, "MAX_HELD", 8 << 20)
-    plain_get.forget_connections()
-    yield watched
-    plain_get.forget_connections()
+    return watched
 
 
 @pytest.mark.parametrize("place", ["s3://good", "hf://datasets/a/b", "{url}/good", "{url}/chunked"])
@@ -138,7 +115,6 @@ def test_a_body_of_no_stated_length_is_held_to_the_limit(server, monkeypatch):
     monkeypatch.setattr(transport, "MAX_FILE_BYTES", 100)
     with pytest.raises(BadImageError, match="over the limit"):
         ImageDataset([f"{server.url}/chunked/photos/ant/00.jpg"])._source[0].read()
-    plain_get.forget_connections()
 
 
 def test_an_object_that_is_larger_than_the_bound_is_read_when_it_is_taken(server, here, reads):
@@ -175,8 +151,6 @@ def test_missing_objects_are_named(server, small, make):
         ImageDataset("s3://good/s-{0..3}.tar")
     with pytest.raises(FileNotFoundError, match="s3://good/nothing/ holds no images"):
         ImageDataset("s3://good/nothing/")
-    with pytest.raises(ValueError, match=r"gs://good/a.tar is in a store that cannot be read"):
-        ImageDataset("gs://good/a.tar")
     urls = [f"{server.url}/{path}" for path in ("good/absent.jpg", "down/a.jpg", "good/photos/ant/00.jpg")]
     loader = make("threads", ImageDataset([*urls, small.paths[1]], small.preprocess), on_error="skip")
     assert torch.equal(images(loader), images(make("threads", small))[:2])
@@ -196,7 +170,7 @@ def test_the_local_cache_serves_later_epochs_within_its_limit(server, here, file
         loader = make(strategy, pickle.loads(pickle.dumps(data)))
         counts = [requests_for(server, lambda: images(loader)) for _ in range(2)]
         assert torch.equal(images(loader), images(make("threads", small)))
-        return counts, data._source[0].span.downloads._table.measure(b"")[1]
+        return counts, sum(len(cache[key]) for cache in [data._source[0].span.downloads._opened()] for key in cache)
 
     assert epochs("a.tar", 1 << 20)[0] == [6, 0]
     (first, second), used = epochs("photos", half := sum(map(len, files.values())) // 2)
@@ -206,7 +180,10 @@ def test_the_local_cache_serves_later_epochs_within_its_limit(server, here, file
     assert {item.read() for item in changed._source} == {files["ant/00.jpg"]}
 
 
-def test_credentials_appear_in_no_name_message_or_stored_file(server, here, files, user_cache, make, small):
+def test_credentials_appear_in_no_name_message_or_stored_file(
+    server, here, files, user_cache, make, small, monkeypatch
+):
+    monkeypatch.setenv("LOADERBENCH_PATIENCE", "0")
     write_zip(here / "a.zip", [("a.jpg", b"no picture")])
     base = f"http://me:{SECRET}@127.0.0.1:{server.port}"
     data = ImageDataset(f"{base}/locked/{here.name}/a.zip?token={SECRET}", small.preprocess, cache_size=1 << 20)
@@ -240,8 +217,10 @@ def test_keys_with_odd_characters_over_several_pages(s3, jpeg, monkeypatch):
     keys = ["odd/a b/1+1 é.jpg", "odd/a b/100%20?.jpg", "odd/c/#.jpg"]
     for key in [*keys, "odd/c/", "odd/.hidden/a.jpg", "odder/a.jpg"]:
         s3.put_object(Bucket="bucket", Key=key, Body=jpeg)
-    sign = listing.signed
-    monkeypatch.setattr(listing, "signed", lambda *arguments, **more: sign(*arguments, MaxKeys=2, **more))
+    monkeypatch.setattr(buckets, "forget", lambda: None)
+    buckets._client.cache_clear(), buckets._bases.clear()
+    events = buckets._client(None)[0].meta.events
+    events.register("provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2))
     data = ImageDataset("s3://bucket/odd")
     assert (list(data.paths), data.classes) == ([f"s3://bucket/{key}" for key in keys], ["a b", "c"])
     assert [item.read() for item in data._source] == [jpeg] * 3
@@ -253,30 +232,9 @@ def test_spawned_workers_read_remote_containers(server, here, small, make):
     assert torch.equal(images(loader), images(make("threads", small)))
 
 
-@pytest.mark.parametrize("token", ["", "a/b+c="])
-def test_objects_are_signed_exactly_as_botocore_signs_them(server, monkeypatch, token):
-    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
-    monkeypatch.setattr("botocore.auth.get_current_datetime", lambda: datetime(2026, 1, 2))
-    sign = addresses._signer("s3://good/")
-    for key in ("a.jpg", "a b/1+1 é~.jpg", "100%20?&=#.jpg", "a//b/../c.jpg"):
-        assert sign(key) == addresses.signed("s3://good/", "get_object", Key=key).url
-
-
-def attempt(url, headers, timeout=30):
-    message = plain_get.message_for(url, headers)
-    return message and plain_get.attempt(message, timeout)
-
-
-@pytest.mark.timeout(60)
-def test_the_short_way_gives_up_on_a_silent_server(server):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert attempt(f"http://127.0.0.1:{silent.getsockname()[1]}/a.jpg", {}, timeout=0.1) is None
-
-
-def test_a_request_that_was_prepared_and_is_then_refused_is_made_afresh(server, reads, jpeg, monkeypatch):
+def test_a_request_that_was_ready_and_is_then_refused_is_made_afresh(server, reads, jpeg, monkeypatch):
     item = ImageDataset("s3://good/photos")._source[0]
-    expired = plain_get.message_for(f"{server.url}/locked/photos/ant/00.jpg", {})
-    monkeypatch.setattr(fetcher, "prepare", lambda *_: expired)
+    monkeypatch.setattr(transport, "ready_request", lambda *_: Request(f"{server.url}/locked/photos/ant/00.jpg"))
 
     def read():
         fetcher.start([item.span])
@@ -285,27 +243,14 @@ def test_a_request_that_was_prepared_and_is_then_refused_is_made_afresh(server, 
     assert requests_for(server, read) == 2
 
 
-def test_a_batchs_requests_are_signed_before_their_threads_wake(server, reads, files, monkeypatch):
+def test_reads_that_go_well_need_no_thread_of_their_own(server, reads, files):
     first, *others = ImageDataset("s3://good/photos")._source
     first.read()
-    monkeypatch.setattr(transport, "request_for", lambda url: pytest.fail(f"{url} was signed late."))
     fetcher.start(item.span for item in others)
-    assert [item.read() for item in others] == list(files.values())[1:]
+    assert [item.read() for item in others] == list(files.values())[1:] and not reads._threads
 
 
-def test_plain_answers_take_the_short_way_and_others_do_not(server, jpeg):
-    plain_get.forget_connections()
-    assert attempt(f"{server.url}/good/photos/ant/00.jpg", {}).data == jpeg
-    for path, headers in [
-        ("good/absent", {}),
-        ("good/photos/ant/00.jpg", {"A": "1\r\nB: 2"}),
-        ("whole/photos/ant/00.jpg", {"Range": "bytes=0-9"}),
-    ]:
-        assert attempt(f"{server.url}/{path}", headers) is None
-    plain_get.forget_connections()
-
-
-def test_https_checks_the_certificate_on_both_ways(server, here, tmp_path, jpeg, monkeypatch):
+def test_https_checks_the_certificate(server, here, tmp_path, jpeg, monkeypatch):
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -320,9 +265,13 @@ def test_https_checks_the_certificate_on_both_ways(server, here, tmp_path, jpeg,
         url = f"https://127.0.0.1:{secure.port}/good"
         with pytest.raises(BadImageError, match="certificate is not trusted"):
             ImageDataset([f"{url}/photos/ant/00.jpg"])[0]
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url.removesuffix("/good"))
+        for location in ("s3://good/a.tar", "s3://good/photos"):
+            with pytest.raises(PermissionError, match="certificate is not trusted"):
+                ImageDataset(location)
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(pem))
+        assert all(ImageDataset(f"s3://good/{name}")._source[0].read() == jpeg for name in ("a.tar", "photos"))
         monkeypatch.setenv("SSL_CERT_FILE", str(pem))
-        plain_get.forget_connections()
-        assert attempt(f"{url}/photos/ant/00.jpg", {}).data == jpeg
         assert ImageDataset(f"{url}/a.tar")._source[0].read() == jpeg
 
 
