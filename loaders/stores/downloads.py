@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sqlite3
 import threading
@@ -21,6 +22,7 @@ from .keys import digest
 
 NAME = diskcache.core.DBNAME
 EMPTY_BYTES = 32 << 10  # of a database without entries
+LEAST_FILE = 40 << 10  # smaller values stay in the database, so that blocks of 4 KiB waste at most a tenth
 HEAD_BYTES = 16  # of a value: its checksum, and its object's version
 # SQLite's write-ahead log grows without bound while processes take turns to read. A checksum covers each value.
 _SETTINGS = {"sqlite_journal_mode": "truncate", "sqlite_synchronous": 0, "sqlite_mmap_size": 0, "sqlite_cache_size": 64}
@@ -28,6 +30,11 @@ _SETTINGS = {"sqlite_journal_mode": "truncate", "sqlite_synchronous": 0, "sqlite
 
 class _BytesOnly(diskcache.Disk):
     """Whatever the database says, it unpickles nothing."""
+
+    def filename(self, *_: Any, **__: Any) -> tuple[str, str]:
+        """In 16 folders. diskcache's own layout takes nearly one for each file, which its `volume` does not count."""
+        name = os.urandom(16).hex()
+        return os.path.join(name[0], name), os.path.join(self._directory, name[0], name)
 
     def get(self, key: Any, raw: bool) -> Any:
         return key
@@ -38,7 +45,9 @@ class _BytesOnly(diskcache.Disk):
 
 
 def open_cache(entry: Path) -> diskcache.Cache:
-    return diskcache.Cache(str(entry), timeout=20, disk=_BytesOnly, eviction_policy="none", **_SETTINGS)
+    return diskcache.Cache(
+        str(entry), timeout=20, disk=_BytesOnly, eviction_policy="none", disk_min_file_size=LEAST_FILE, **_SETTINGS
+    )
 
 
 def unsealed(key: bytes, value: Any) -> bytes | None:
