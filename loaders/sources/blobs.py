@@ -129,7 +129,7 @@ def blob_at(location: str, downloads: Downloads | None = None) -> Blob:
     if not is_url(location):
         return LocalBlob(location)
     with _failing_as_outage(shown(location), is_first=True):
-        answer = transport.get(location, (0, 1))
+        answer = transport.get_file(location, (0, 1))
         if answer.is_range:
             return RemoteBlob(location, answer.size, answer.version, downloads)
         return CopiedBlob(location, answer.version)
@@ -165,7 +165,7 @@ def _fetched(blob: RemoteBlob) -> BinaryIO:
 
 def _download(url: str, unpacked: Unpacked) -> Arrays:
     with download_bar(shown(url), 0) as bar:
-        transport.get(url, into=_Download(unpacked, bar))
+        transport.get_file(url, into=_Download(unpacked, bar))
     return {}
 
 

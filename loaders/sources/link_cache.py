@@ -20,7 +20,7 @@ KEPT_SECONDS = 24 * 3600
 TOGETHER_SECONDS = 60  # ranks that open a data set within this time of each other share their links
 NONCE_BYTES = 16
 
-_opened_at = time.time()
+_opened_at = _started_at = time.time()
 _is_tidy = False
 _own: set[bytes] = set()  # the nonces of those that this process has stored
 
@@ -39,7 +39,7 @@ def get(request: object, resolve: Callable[[], str], refused: str | None, *, is_
     with user_cache.locked(path.parent):
         with suppress(OSError, UnicodeError):
             nonce, sealed = (data := path.read_bytes())[:NONCE_BYTES], data[NONCE_BYTES:]
-            is_recent = nonce not in _own and path.stat().st_mtime > _opened_at - TOGETHER_SECONDS
+            is_recent = nonce not in _own and path.stat().st_mtime > max(_started_at, _opened_at - TOGETHER_SECONDS)
             link = _masked(sealed, secret + nonce).decode()
             if link.startswith("http") and link != refused and (is_old_good or is_recent):
                 return link

@@ -15,7 +15,7 @@ from .list_labels import labels_of
 from .locations import kind_of, split_archive
 from .named_files import locate
 from .path_list import check_size, parse_list
-from .remote.transport import get
+from .remote.transport import get_file
 from .roots import InArchive, root_at
 from .source import Found, Source, Wanted
 from .spreadsheet import Sheet, as_labels, read_csv, read_jsonl
@@ -146,7 +146,7 @@ def _bytes_of(location: str, wanted: Wanted) -> bytes:
     archive, inside = split_archive(location)
     if not inside:
         if is_url(location):
-            return get(location).data
+            return get_file(location).data
         check_size(location)
         return read_bytes(location)
     root = InArchive(archive, "", wanted)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from ...errors import OutageError
 from ..urls import shown
 from .patience import TryAgain
 
@@ -20,6 +21,16 @@ class Answer(NamedTuple):
     version: int
     is_range: bool  # if a range was asked for and this is False, the server has no ranges and `data` is empty
     content_type: str = ""
+    measured_version: int = 0  # by the bytes that came, for a server that states the size only with a range
+
+    def is_page(self, version: int = 0) -> bool:
+        """Whether it is a web page, as a server that is down may send for every file with the status of success."""
+        is_markup = self.data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"<", b"") or bool(version and self.is_range)
+        return "html" in self.content_type and self.version != version and is_markup
+
+
+class RefusedCredentials(OutageError, PermissionError):
+    """No file is to blame."""
 
 
 class Entry(NamedTuple):
@@ -47,7 +58,8 @@ def error_for(url: str, status: int, headers: Mapping[str, str]) -> Exception:
         return TryAgain(f"HTTP {status}{', a rate limit' * (status == 429)}", asked=asked)
     if status in (404, 410):
         return FileNotFoundError(errno.ENOENT, f"it does not exist (HTTP {status})", shown(url))
-    return PermissionError(errno.EACCES, f"it was refused (HTTP {status}); check your credentials", shown(url))
+    kind = RefusedCredentials if status == 401 else PermissionError
+    return kind(errno.EACCES, f"it was refused (HTTP {status}); check your credentials", shown(url))
 
 
 def unreachable(url: str, cause: str, *, is_doubtful: bool) -> TryAgain:

@@ -44,6 +44,7 @@ class Span(NamedTuple):
     downloads: Downloads | None = None
     whole_size: int = 0  # of the whole object, if that is what is read and it is known
     is_brief: bool = False  # its server is one among many, and may be gone for good
+    is_listed: bool = False  # by its server, which therefore has it
 
 
 class Fetched(NamedTuple):
@@ -69,15 +70,15 @@ def look_at(span: Span) -> Answer:
 
 
 def _get(span: Span, wanted: tuple[int, int] | None, **more: Any) -> Answer:
-    more |= {"is_known": bool(span.version or span.whole_size), "is_brief": span.is_brief, "may_blame": span.size < 0}
+    more |= {"is_known": bool(span.version or span.is_listed), "is_brief": span.is_brief, "may_blame": span.size < 0}
     return transport.get(span.url, wanted, check=partial(_refuse_pages, span.version), **more)
 
 
 def _fetch(spans: list[Span], reserve: Reserve | None = None, failed: Any = None) -> dict[Span, Fetched]:
     """Spans of one object, in order, by one request at most."""
-    url, version, _, _, downloads, whole_size, _ = spans[0]
+    url, version, _, _, downloads, whole_size, *_ = spans[0]
     if downloads and not version:
-        _, whole_size, version, _, _ = look_at(spans[0])
+        _, whole_size, version, *_ = look_at(spans[0])
         if reserve:
             reserve(whole_size)
     found: dict[Span, Fetched] = {}
@@ -93,16 +94,15 @@ def _fetch(spans: list[Span], reserve: Reserve | None = None, failed: Any = None
 
 
 def _refuse_pages(version: int, answer: Answer) -> None:
-    """A server that is down may send a page in the place of every file, with the status of success."""
-    is_text = answer.content_type.startswith("text/") and not answer.is_range
-    is_page = b"\0" not in answer.data[:1024] if answer.data else "html" in answer.content_type
-    if is_text and is_page and answer.version != version and not re.match(rb"P\d\s", answer.data):  # which is a PPM
+    """No image is plain text either, but for a PPM."""
+    is_text = answer.content_type.startswith("text/") and not answer.is_range and answer.version != version
+    if answer.is_page(version) or (is_text and re.fullmatch(rb"(?!P\d\s)[^\0]+", answer.data[:1024])):
         raise TryAgain("a page of text in the place of the file")
 
 
 def _cut(spans: list[Span], version: int, answer: Answer) -> dict[Span, Fetched]:
     url, first, is_whole = spans[0].url, spans[0].offset, spans[0].size < 0
-    if version not in (0, answer.version):
+    if version not in (0, answer.version, answer.measured_version):
         raise changed(shown(url))
     if not (is_whole or answer.is_range):
         raise OutageError(f"{shown(url)} is no longer served by ranges. Make the ImageDataset again.")
@@ -110,7 +110,7 @@ def _cut(spans: list[Span], version: int, answer: Answer) -> dict[Span, Fetched]
         answer.data if is_whole else answer.data[each.offset - first : each.offset - first + each.size]
         for each in spans
     )
-    return {span: Fetched(data, answer.version) for span, data in zip(spans, parts, strict=True)}
+    return {span: Fetched(data, version or answer.version) for span, data in zip(spans, parts, strict=True)}
 
 
 class _NoRoom(Exception):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -17,7 +17,7 @@ from ..urls import is_url, origin, shown
 from . import fetcher
 from .answers import Entry
 from .fetcher import Span
-from .patience import GaveUp
+from .patience import GaveUp, has_answered, note_answer
 
 MOST_MAIN_SERVERS = 32
 
@@ -28,18 +28,19 @@ class RemoteFile(NamedTuple):
     facts: np.ndarray  # its size and its version: a view, so that the source remembers what was first seen
     downloads: Downloads | None
     is_brief: bool
+    is_listed: bool
 
     @property
     def span(self) -> Span:
         size, version = self.facts.tolist()
-        return Span(self.url, version, 0, -1, self.downloads, max(0, size), self.is_brief)
+        return Span(self.url, version, 0, -1, self.downloads, max(0, size), self.is_brief, self.is_listed)
 
     def read(self) -> bytes:
         span = self.span
         try:
             data, version = fetcher.take(span)
         except OSError as error:
-            if isinstance(error, OutageError) or is_shortage(error):
+            if (isinstance(error, OutageError) and not (self.is_brief and error.errno)) or is_shortage(error):
                 raise
             if isinstance(error, GaveUp):
                 raise OutageError(f"{self.name} cannot be read: {error.strerror}.") from None
@@ -78,8 +79,18 @@ class RemoteFiles:
         self._main = {server for server, count in servers.items() if count * MOST_MAIN_SERVERS >= servers.total()}
         self._downloads = downloads
 
+    def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
+        """A spawned worker must know too which servers have answered, and so are no wrong addresses."""
+        return vars(self), list(filter(has_answered, self._main))
+
+    def __setstate__(self, state: Any) -> None:
+        values, servers = state if isinstance(state, tuple) else (state, [])
+        vars(self).update({"_main": set()} | values)
+        for server in servers:
+            note_answer(server)
+
     def __getitem__(self, index: int) -> Item:
         if not is_url(url := self._urls[index]):
             return LocalFile(url)
         is_brief = not (self._is_listed or origin(url) in self._main)
-        return RemoteFile(self.names[index], url, self._facts[index], self._downloads, is_brief)
+        return RemoteFile(self.names[index], url, self._facts[index], self._downloads, is_brief, self._is_listed)

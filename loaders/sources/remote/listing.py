@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterator
 from contextlib import suppress
-from urllib.parse import unquote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
+from ..folder import EXTENSIONS
 from ..progress import counted
 from ..urls import ListedName, is_web, shown, without_query
 from . import filesystems, hub, s3
-from .answers import Entry
+from .answers import Answer, Entry
+from .patience import TryAgain
 from .transport import get, require_packages
 
 MAX_DEPTH = 16  # of a web server's folders, which links can make endless
@@ -43,11 +46,25 @@ def _on_page(folder: str, above: str = "") -> Iterator[Entry]:
 
     if above.count("/") > MAX_DEPTH:
         raise ValueError(f"{shown(folder)} is over {MAX_DEPTH} folders deep, which is the limit. Give a manifest.")
-    answer = get(folder)
+
+    def links_in(answer: Answer) -> set[str]:
+        links = BeautifulSoup(answer.data, "html.parser").find_all("a", href=True)
+        return {without_query(urljoin(folder, str(link["href"]))) for link in links}
+
+    def refuse_other_pages(answer: Answer) -> None:
+        """A subfolder's page names it, or links to its parent or to images. A maintenance page would lose its class."""
+        name, links = above.split("/")[-2], links_in(answer)
+        has_files = any(
+            each.startswith(folder) and each.lower().endswith((*EXTENSIONS, "/")) for each in links - {folder}
+        )
+        is_named = any(f"/{each}".encode() in answer.data for each in (name, quote(name), html.escape(name)))
+        if not (has_files or is_named or b'href="../"' in answer.data):
+            raise TryAgain("a page that does not list the folder")
+
+    answer = get(folder, check=refuse_other_pages, is_known=True) if above else get(folder)
     if "html" not in answer.content_type:
         raise ValueError(f"{shown(folder)} is not a page of links. Give the shards by a pattern, or a manifest.")
-    links = BeautifulSoup(answer.data, "html.parser").find_all("a", href=True)
-    for url in {without_query(urljoin(folder, str(link["href"]))) for link in links}:
+    for url in links_in(answer):
         name = unquote(url.removeprefix(folder))
         if url.startswith(folder) and name and not name.startswith(".") and "/" not in name[:-1]:
             yield from _on_page(url, above + name) if name.endswith("/") else [Entry(above + name)]

@@ -41,11 +41,11 @@ class GaveUp(ConnectionError):
 
 
 def note_answer(url: str) -> None:
-    _answered[zlib.crc32(origin(url).encode()) & 0xFFFF] = 1
+    _answered[zlib.crc32(origin(shown(url)).encode()) & 0xFFFF] = 1
 
 
 def has_answered(url: str) -> bool:
-    return bool(_answered[zlib.crc32(origin(url).encode()) & 0xFFFF])
+    return bool(_answered[zlib.crc32(origin(shown(url)).encode()) & 0xFFFF])
 
 
 def patiently(
@@ -54,7 +54,7 @@ def patiently(
     *,
     is_known: bool = False,
     is_brief: bool = False,
-    others_load: Callable[[], bool] = bool,
+    others_load: Callable[[], bool] | None = None,
     since: float | None = None,
 ) -> T:
     """`is_known` says that the object has been seen. A file is blamed if it goes on failing while `others_load`."""
@@ -66,11 +66,12 @@ def patiently(
             again = error
             _failed_at[server] = time.monotonic()
         except (FileNotFoundError, PermissionError) as error:
-            if not (is_known and time.monotonic() < _failed_at.get(server, -RECOVERY_SECONDS) + RECOVERY_SECONDS):
+            is_recovering = time.monotonic() < _failed_at.get(server, -RECOVERY_SECONDS) + RECOVERY_SECONDS
+            if not (is_recovering and (is_known or (others_load and not is_brief))):
                 raise
-            again = TryAgain(str(error.strerror), doubt=error)
+            again, is_known = TryAgain(str(error.strerror), doubt=error), True
         waited, patience = time.monotonic() - since, _seconds()
-        blamed = blamed + 1 if tries >= TRIES and again.asked is None and others_load() else 0
+        blamed = blamed + 1 if tries >= TRIES and again.asked is None and others_load and others_load() else 0
         is_wrong = again.doubt and not is_known and tries >= FEW_TRIES
         if is_wrong or blamed >= FEW_TRIES or (is_brief and (tries >= TRIES or waited > QUIET_SECONDS)):
             raise again.doubt or ConnectionError(errno.EIO, f"it failed {tries} times: {again.cause}", shown(url))

@@ -12,9 +12,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from ...errors import OutageError
 from ..urls import shown
-from .answers import Entry, error_for, unreachable, untrusted, version_of
+from .answers import Entry, RefusedCredentials, error_for, unreachable, untrusted, version_of
 from .client import Request
 from .patience import TryAgain, patiently
 
@@ -97,10 +96,6 @@ def refusal(url: str, status: int, headers: Mapping[str, str], body: str) -> Exc
         if not now or now.get_frozen_credentials() != was.get_frozen_credentials():
             return TryAgain(f"HTTP {status}, without valid AWS credentials", doubt=error)
     return RefusedCredentials(error.errno, f"it was refused ({code['Code']}); check your credentials", shown(url))
-
-
-class RefusedCredentials(OutageError, PermissionError):
-    """No file is to blame."""
 
 
 def entries(folder: str) -> Iterator[Entry]:

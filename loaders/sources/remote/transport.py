@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import count
 from typing import Any
 from urllib.parse import unquote, urljoin
 
@@ -20,9 +21,10 @@ from ..urls import is_web, origin, shown, without_query
 from . import client, filesystems, hub, s3
 from .answers import Answer, error_for, unreachable, untrusted, version_of
 from .client import Request, Transfer
-from .patience import TryAgain, has_answered, note_answer, patiently
+from .patience import FEW_TRIES, TryAgain, has_answered, note_answer, patiently
 
 MAX_REDIRECTS = 8
+RENEWED_EVERY = 32  # tries
 MOST_LINKS = 1 << 16
 MOST_ERROR_BYTES = 64 << 10
 _RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
@@ -95,7 +97,10 @@ class Get:
     @property
     def redirect(self) -> str:
         target = self.transfer.headers.get("location") if self.transfer.status in _REDIRECTS else None
-        return urljoin(self.transfer.request.url, target) if target else ""
+        try:
+            return urljoin(self.transfer.request.url, target) if target else ""
+        except ValueError:
+            raise FileNotFoundError(errno.ENOENT, "its redirects lead nowhere", shown(self.url)) from None
 
     def answer(self) -> Answer:
         """Raises for any that is not what was asked for."""
@@ -120,7 +125,7 @@ class Get:
             if len(_last_good) >= MOST_LINKS:
                 _last_good.clear()
             _last_good[origin(url)] = url
-        return Answer(data, size, version_of(tag, size), bool(part), kind)
+        return Answer(data, size, version_of(tag, size), bool(part), kind, version_of(tag, self._size) * (size < 0))
 
     def plain_answer(self) -> Answer | None:
         """None for one that `get` must look into."""
@@ -230,14 +235,17 @@ def get(
     `into` has `add` and `discard`. `check` may raise TryAgain. `failed` is when a first try began, and how it ended.
     """
     first, lengths = [failed[1]] if failed else [], set[int]()
+    tries = count()
 
     def attempt() -> Answer:
         if first:
             raise first.pop()
         if url.partition(":")[0].lower() not in _PACKAGES:
             return filesystems.get(url, span)
-        done = _follow(url, span, reserve, into, is_known=is_known)
+        done = _follow(url, span, reserve, into, is_known=is_known, renews=next(tries) % RENEWED_EVERY == FEW_TRIES)
         answer = done.answer()
+        if done.transfer.status == 416 and is_known:  # what is too short for the range may be a page
+            check(_follow(url, (0, 1), None, None, is_known=True).answer())
         if done.may_be_cut and not (done._size in lengths or lengths.add(done._size)):  # type: ignore[func-returns-value]
             raise TryAgain("a body that may have been cut")
         check(answer)
@@ -245,18 +253,36 @@ def get(
 
     def others_load() -> bool:
         with suppress(OSError, TryAgain):
-            if may_blame and (other := _last_good.get(origin(url), url)) != url:
+            if (other := _last_good.get(origin(url), url)) != url:
                 return "html" not in _follow(other, (0, 1), None, None, is_known=False).answer().content_type
         return False
 
     since = failed and failed[0]
-    return patiently(url, attempt, is_known=is_known, is_brief=is_brief, others_load=others_load, since=since)
+    return patiently(
+        url, attempt, is_known=is_known, is_brief=is_brief, others_load=others_load if may_blame else None, since=since
+    )
 
 
-def _follow(url: str, span: Range | None, reserve: Reserve | None, into: Any, *, is_known: bool) -> Get:
+def get_file(url: str, span: Range | None = None, into: Any = None) -> Answer:
+    """`get` for a container or a list that is being opened."""
+
+    def refuse_pages(answer: Answer) -> None:
+        if answer.is_page():
+            doubt = FileNotFoundError(errno.ENOENT, "its server gave a web page in its place", shown(url))
+            raise TryAgain("a page in the place of the file", doubt=None if origin(url) in _last_good else doubt)
+
+    return get(url, span, into=into, check=refuse_pages, may_blame=True)
+
+
+def _follow(
+    url: str, span: Range | None, reserve: Reserve | None, into: Any, *, is_known: bool, renews: bool = False
+) -> Get:
+    """`renews` asks afresh where the address leads, since the mirror that it led to may be the one that is down."""
     own, refused = _request_for(url), None
     link = _links.get(url) if span else None
     is_resolved = bool(span and (link or "/resolve/" in without_query(own.url)))
+    if link and renews:
+        link = _links[url] = _link_for(url, own, link, is_known=is_known)
     request = link or (_link_for(url, own, None, is_known=is_known) if is_resolved else own)
     for _ in range(MAX_REDIRECTS):
         if into:

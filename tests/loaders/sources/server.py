@@ -52,7 +52,8 @@ class Connection(asyncio.Protocol):
             return
         if mode == "fail":
             self.counts["plan"] = parts[0].split(",") * int(parts[1])
-            self.counts["signing"] += parts[0] == "expiry"
+            self.counts["signing"] += parts[0] in ("expiry", "failover")
+            self.counts["old_links"] = 503 if parts[0] == "failover" else 403
             self.send(200, b"{}")
             return
         self.counts["requests"] += 1
@@ -70,6 +71,12 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
         elif kind == "page":
             self.send(200, b"<html>Back soon.</html>", **{"Content-Type": "text/html"})
+        elif kind == "ranged":  # a page that is served as any static file is
+            first = int(self.headers.get("range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+            headers = {"Content-Type": "text/html", "Content-Range": "bytes 0-0/1"}
+            self.send(416) if first else self.send(206, b"<", **headers)
+        elif kind == "nowhere":
+            self.send(302, Location="http://[bad/x")
         elif kind == "limit":
             self.send(429, RateLimit='"resolvers";r=0;t=240')
         elif kind == "dribble":
@@ -107,7 +114,7 @@ class Connection(asyncio.Protocol):
             signed = urlencode({"range": self.headers.get("range", ""), "signing": self.counts["signing"]})
             self.send(302, Location=f"{quote('/'.join(['/good', *parts[4:]]))}?{signed}")
         elif "signing" in query and not self.is_as_signed(query):
-            self.send(403)
+            self.send(self.counts["old_links"])
         elif mode == "signed" and "AWS4-HMAC" not in self.headers.get("authorization", ""):
             self.send(403, b"<Error><Code>AccessDenied</Code></Error>")
         elif mode == "italian" and "/eu-south-1/" not in self.headers.get("authorization", ""):
@@ -118,9 +125,11 @@ class Connection(asyncio.Protocol):
             names = ["../", "?C=N", *(each.name + "/" * each.is_dir() for each in os.scandir(path))]
             page = "".join(f'<a href="{quote(name, "/?=")}">x</a>' for name in names)
             self.send(200, page.encode(), **{"Content-Type": "text/html"})
-        elif os.path.isfile(path) and mode == "chunked":
+        elif os.path.isfile(path) and mode == "chunked" and "range" not in self.headers:
             data = Path(path).read_bytes()
-            head = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
+            head = (
+                b"HTTP/1.1 200 X\r\nETag: " + tag_of(os.stat(path)).encode() + b"\r\nTransfer-Encoding: chunked\r\n\r\n"
+            )
             self.transport.write(b"%b%x\r\n%b\r\n0\r\n\r\n" % (head, len(data), data))
         elif os.path.isfile(path) and mode == "closing":
             self.transport.write(b'HTTP/1.1 200 X\r\nETag: "1"\r\n\r\n' + Path(path).read_bytes())
@@ -186,7 +195,7 @@ class Server:
         return self._ask("/counts")
 
     def fail(self, kinds, times=1):
-        """The next requests get these, from the last to the first. "expiry" also ends the Hub's signed links."""
+        """The next requests get these, from the last to the first. "expiry" and "failover" end the Hub's links."""
         self._ask(f"/fail/{kinds}/{times}")
 
     def _ask(self, path):
@@ -233,7 +242,10 @@ async def main(root, certificate=None):
     tls = certificate and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     if tls:
         tls.load_cert_chain(certificate)
-    counts = dict.fromkeys(("requests", "faults", "waiting", "most_waiting", "resolves", "signing"), 0) | {"plan": []}
+    counts = dict.fromkeys(("requests", "faults", "waiting", "most_waiting", "resolves", "signing"), 0) | {
+        "plan": [],
+        "old_links": 403,
+    }
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(root, counts), "127.0.0.1", 0, backlog=1024, ssl=tls)
     print(server.sockets[0].getsockname()[1], flush=True)

@@ -1,14 +1,15 @@
 """A run rides out an outage, says so, and calls no good file bad. A wrong address fails at once."""
 
+import pickle
 import socket
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from loaders import ImageDataset
+from loaders import BadImageError, ImageDataset
 from loaders.errors import OutageError
-from loaders.sources.remote import client, patience, s3
+from loaders.sources.remote import client, patience, s3, transport
 
 from .test_remote import images, requests_for
 
@@ -29,7 +30,7 @@ def clock(monkeypatch):
 
 
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("kind", ["503", "429", "522", "reset", "page"])
+@pytest.mark.parametrize("kind", ["503", "429", "522", "reset", "page", "ranged"])
 def test_an_outage_changes_no_batch_and_skips_no_file(server, here, small, make, place, kind):
     loader = make("threads", ImageDataset(place.format(here.name, url=server.url), small.preprocess), on_error="skip")
     server.fail(kind, 400)
@@ -56,9 +57,10 @@ def test_s3s_own_timeout_is_no_refusal(server, jpeg):
     assert item.read() == jpeg
 
 
-def test_a_server_that_is_still_starting_may_deny_what_it_has(server, jpeg):
-    item = ImageDataset("s3://good/photos")._source[0]
-    server.fail("404,404,AccessDenied,reset,reset")
+@pytest.mark.parametrize("place", ["s3://good/photos", "{}/good/photos", "{}/good/photos/ant/00.jpg"])
+def test_a_server_that_is_still_starting_may_deny_what_it_has(server, jpeg, place):
+    item = ImageDataset(place.format(server.url))._source[0]
+    server.fail("404,404,404,404,AccessDenied,reset,reset")
     assert item.read() == jpeg
 
 
@@ -127,3 +129,42 @@ def test_a_list_from_all_over_the_web_does_not_wait_for_each_server(server, cloc
     with pytest.raises(OSError, match="on_error"):
         item.read()
     assert clock.now < 1015
+
+
+def test_a_page_in_the_place_of_a_subfolders_listing_loses_no_class(server):
+    server.fail("page,page,page,page,well")
+    assert len(ImageDataset(f"{server.url}/good/photos")) == 21
+
+
+@pytest.mark.parametrize("name", ["a.tar", "list.txt"])
+@pytest.mark.parametrize("kind", ["page", "ranged"])
+def test_a_page_is_not_opened_as_the_file(server, here, files, monkeypatch, name, kind):
+    (here / "list.txt").write_text("\n".join(f"photos/{each}" for each in files))
+    monkeypatch.setattr(transport, "_last_good", {})
+    server.fail(kind, 3)
+    with pytest.raises(FileNotFoundError, match="a web page in its place"):
+        ImageDataset(url := f"{server.url}/good/{here.name}/{name}")
+    assert len(ImageDataset(url)) == 21
+    server.fail(kind, 20)  # now that the server has given files, this is an outage
+    assert len(ImageDataset(url)) == 21
+
+
+def test_an_address_is_resolved_again_when_its_mirror_stays_down(server, here, jpeg):
+    item = ImageDataset(f"hf://datasets/a/b/{here.name}/a.tar")._source[0]
+    server.fail("failover", 0)
+    assert item.read() == jpeg
+
+
+def test_a_spawned_worker_knows_which_servers_have_answered(server, monkeypatch):
+    data = ImageDataset([f"{server.url}/good/photos/ant/00.jpg"])
+    sent = data[0] and pickle.dumps(data)
+    monkeypatch.setattr(patience, "_answered", bytearray(len(patience._answered)))
+    assert not patience.has_answered(server.url) and pickle.loads(sent) and patience.has_answered(server.url)
+
+
+def test_a_login_that_is_refused_blames_no_file_and_a_bad_redirect_does(server):
+    item = ImageDataset(f"{server.url}/good/photos")._source[0]
+    for kind, error in (("401", OutageError), ("nowhere", BadImageError)):
+        server.fail(kind)
+        with pytest.raises(error, match=r"00\.jpg"):
+            item.read()

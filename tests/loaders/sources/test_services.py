@@ -7,6 +7,7 @@ import pickle
 import shutil
 import sqlite3
 import sys
+import time
 from contextlib import closing
 
 import fsspec
@@ -15,7 +16,7 @@ import torch
 
 from loaders import BadImageError, ImageDataset
 from loaders.errors import OutageError
-from loaders.sources import cache_cleanup, index, locations
+from loaders.sources import cache_cleanup, index, link_cache, locations
 from loaders.sources.remote import s3 as buckets
 from loaders.sources.remote import transport
 from loaders.stores.downloads import DownloadCache
@@ -55,6 +56,20 @@ def test_processes_share_their_links_and_store_none_in_the_clear(server, here, f
     assert [worker.join(60) or worker.exitcode for worker in workers] == [0] * 8
     assert server.counts()["resolves"] == before + 8
     assert not any(b"signing" in path.read_bytes() for path in user_cache.rglob("*") if path.is_file())
+
+
+def test_a_new_run_does_not_open_the_link_of_an_earlier_one(server, here, monkeypatch):
+    ImageDataset(url := f"hf://datasets/a/b/{here.name}/a.tar")
+    before = server.counts()["resolves"]
+    monkeypatch.setattr(link_cache, "_own", set())  # as another rank of the same run has it
+    assert ImageDataset(url) and server.counts()["resolves"] == before
+    monkeypatch.setattr(link_cache, "_started_at", time.time())
+    assert ImageDataset(url) and server.counts()["resolves"] == before + 1
+
+
+def test_a_server_that_states_a_size_only_with_a_range_can_be_cached(server, jpeg):
+    data = ImageDataset([f"{server.url}/chunked/photos/ant/00.jpg"], cache_size=1 << 20)
+    assert read_all(data) == [jpeg] and requests_for(server, lambda: read_all(data)) == 0
 
 
 @pytest.mark.parametrize("variable", ["AWS_REGION", "AWS_DEFAULT_REGION"])
