@@ -66,7 +66,7 @@ def test_three_epochs_and_a_resume_have_torchs_indices(framework, ranks, photos,
 
 @pytest.mark.parametrize(
     ("frameworks", "ranks", "summaries"),
-    [("timm trainer accelerate webdataset ultralytics", 1, 7), ("timm trainer", 2, 2), ("lightning", 1, 2)],
+    [("timm trainer accelerate webdataset ultralytics", 1, 6), ("timm trainer", 2, 2), ("lightning", 1, 2)],
 )
 def test_an_unedited_fine_tuning_has_the_same_losses_under_loaders(
     frameworks, ranks, summaries, photos, tmp_path, monkeypatch
