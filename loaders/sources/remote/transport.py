@@ -244,8 +244,10 @@ def get(
             return filesystems.get(url, span)
         done = _follow(url, span, reserve, into, is_known=is_known, renews=next(tries) % RENEWED_EVERY == FEW_TRIES)
         answer = done.answer()
-        if done.transfer.status == 416 and is_known:  # what is too short for the range may be a page
-            check(_follow(url, (0, 1), None, None, is_known=True).answer())
+        if done.transfer.status == 416 and is_known and span:  # what is too short for the range may be a page
+            check(start := _follow(url, (0, 1), None, None, is_known=True).answer())
+            if start.size > span[0]:  # the page has just gone
+                raise TryAgain("HTTP 416")
         if done.may_be_cut and not (done._size in lengths or lengths.add(done._size)):  # type: ignore[func-returns-value]
             raise TryAgain("a body that may have been cut")
         check(answer)

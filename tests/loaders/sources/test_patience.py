@@ -149,6 +149,12 @@ def test_a_page_is_not_opened_as_the_file(server, here, files, monkeypatch, name
     assert len(ImageDataset(url)) == 21
 
 
+def test_a_page_that_goes_between_two_requests_is_no_change_of_the_file(server, here, jpeg):
+    item = ImageDataset(f"s3://good/{here.name}/a.tar")._source[0]
+    server.fail("ranged")
+    assert item.read() == jpeg
+
+
 def test_an_address_is_resolved_again_when_its_mirror_stays_down(server, here, jpeg):
     item = ImageDataset(f"hf://datasets/a/b/{here.name}/a.tar")._source[0]
     server.fail("failover", 0)
