@@ -63,13 +63,17 @@ def compile(
     return CompiledTransform(transform, options)
 
 
+def _exact_decoder() -> str:
+    return "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
+
+
 def _compile_albumentations(transform: Any, options: dict[str, Any]) -> Any:
     if lacking := options.keys() - {"exif"}:
         raise ValueError(f"Albumentations runs its own steps, so {min(lacking)}= cannot apply to them. Leave it out.")
     if isinstance(transform, CompiledAlbumentations):
         return _compile_albumentations(transform.original, options) if options else transform
     decode = Decode(options.get("exif", False), draft=False)
-    decoder = "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
+    decoder = _exact_decoder()
 
     def read(image: Any) -> np.ndarray:
         source = arguments.source_of(image, decode, decoder)
@@ -85,7 +89,7 @@ class CompiledTransform:
         self._calls = self._calls_as_original = 0
         self._options = options  # those that are not at their defaults
         self._decode = Decode(options.get("exif", False), options.get("draft", False))
-        self._decoder = "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
+        self._decoder = _exact_decoder()
         self._has_views = isinstance(transform, list | tuple)
         given: list[Any] = list(transform) if isinstance(transform, list | tuple) else [transform]
         if not given or not all(callable(each) and not isinstance(each, type) for each in given):

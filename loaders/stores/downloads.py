@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import diskcache
-import xxhash
 
 from ..migrations.downloads import EarlierDownloads
 from ..sources import user_cache
 from . import fork_guard
 from .keys import digest
+from .table import checksum
 
 NAME = diskcache.core.DBNAME
 EMPTY_BYTES = 32 << 10  # of a database without entries
@@ -52,7 +52,7 @@ def open_cache(entry: Path) -> diskcache.Cache:
 
 def unsealed(key: bytes, value: Any) -> bytes | None:
     """The version and the bytes, unless they are damaged."""
-    return value[8:] if type(value) is bytes and value[:8] == _checksum(key, memoryview(value)[8:]) else None
+    return value[8:] if type(value) is bytes and value[:8] == checksum(key, memoryview(value)[8:]) else None
 
 
 class DownloadCache:
@@ -101,7 +101,7 @@ class DownloadCache:
             if version & 1 and self._held(cache) <= room:  # a full cache is only read
                 with cache.transact(retry=True):
                     if self._held(cache) <= room:
-                        cache.set(key, _checksum(key, value) + value)
+                        cache.set(key, checksum(key, value) + value)
 
     def drop(self, url: str, offset: int, size: int) -> None:
         self._earlier.drop(key := _key(url, offset, size))
@@ -137,7 +137,3 @@ class DownloadCache:
 
 def _key(url: str, offset: int, size: int) -> bytes:
     return digest(f"{offset} {size} {url!a}")
-
-
-def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
-    return xxhash.xxh3_64_digest(value, xxhash.xxh3_64_intdigest(key))

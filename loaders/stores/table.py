@@ -83,7 +83,7 @@ class Table:
 
     def put_first(self, key: bytes, value: bytes) -> None:
         """Save the value at once, unless the key has one. Of processes that try together, one succeeds."""
-        sealed = _checksum(key, value) + value
+        sealed = checksum(key, value) + value
         with self._guard(), self._database.writing() as connection:
             connection.execute(f"{_INSERT} {_ROW} ON CONFLICT DO NOTHING", (key, len(sealed), sealed))
 
@@ -101,7 +101,7 @@ class Table:
         if self._retained and not self._retained.keys().isdisjoint(chain(deleted, values)):
             self.forget()
         # In order, so that each page of the index is written once.
-        sealed = ((key, _checksum(key, value) + value) for key, value in sorted(values.items()))
+        sealed = ((key, checksum(key, value) + value) for key, value in sorted(values.items()))
         with self._guard(), self._database.writing() as connection:
             connection.executemany("DELETE FROM Cache WHERE key = ? AND raw = 1", zip(deleted))
             while some := list(islice(sealed, KEYS_IN_A_QUERY)):
@@ -183,7 +183,7 @@ class Table:
                 self.warn(f"the database was damaged ({error}), and starts afresh" if self._repair else str(error))
 
 
-def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
+def checksum(key: bytes, value: bytes | memoryview) -> bytes:
     """It covers the key, so a value that damage has moved to another key is refused too."""
     return xxhash.xxh3_64_digest(value, xxhash.xxh3_64_intdigest(key))
 
@@ -192,4 +192,4 @@ def _unseal(key: bytes | None, sealed: bytes | None) -> memoryview | None:
     if not key or not sealed:
         return None
     value = memoryview(sealed)[CHECKSUM_BYTES:]
-    return value if sealed.startswith(_checksum(key, value)) else None
+    return value if sealed.startswith(checksum(key, value)) else None

@@ -21,6 +21,14 @@ FACTORS = (1, 2, 4, 8)
 side = st.one_of(st.integers(1, 20), st.integers(1, 400))
 seeds = st.integers(0, 2**32)
 restarts = st.sampled_from([0, 0, 0, 1, 2, 9, 100, 1000])
+PICTURES = {
+    "size": st.tuples(side, side),
+    "seed": seeds,
+    "grain": st.sampled_from([0, 3, 30, 255]),
+    "sampling": st.sampled_from(USUAL),
+    "quality": st.integers(1, 100),
+    "restart": restarts,
+}
 GOOD = saved(picture(150, 200, 0), "420", 95)
 
 
@@ -59,15 +67,7 @@ def accepts(each_instruction_set):
 
 
 @settings(max_examples=150)
-@given(
-    size=st.tuples(side, side),
-    seed=seeds,
-    grain=st.sampled_from([0, 3, 30, 255]),
-    sampling=st.sampled_from(USUAL),
-    quality=st.integers(1, 100),
-    restart=restarts,
-    optimise=st.booleans(),
-)
+@given(**PICTURES, optimise=st.booleans())
 @example(size=(1, 65_500), seed=0, grain=30, sampling="420", quality=90, restart=0, optimise=False)
 @example(size=(65_500, 1), seed=0, grain=30, sampling="440", quality=90, restart=0, optimise=False)
 @example(size=(900, 1300), seed=1, grain=20, sampling="420", quality=92, restart=0, optimise=True)

@@ -15,21 +15,14 @@ from loaders.pipeline.operations import Crop
 
 from .jpegs import SAMPLINGS, USUAL, picture, saved, segment
 from .progressive import written
-from .test_jpeg import accepts, ours, restarts, seeds, side  # noqa: F401
+from .test_jpeg import PICTURES, accepts, ours, seeds  # noqa: F401
 
 GOOD = saved(picture(90, 120, 0), "420", 95, progressive=True)
 DC, AC = ((0,), 0, 0, 0, 0), ((0,), 1, 63, 0, 0)
 
 
 @settings(max_examples=80)
-@given(
-    size=st.tuples(side, side),
-    seed=seeds,
-    grain=st.sampled_from([0, 3, 30, 255]),
-    sampling=st.sampled_from(USUAL),
-    quality=st.integers(1, 100),
-    restart=restarts,
-)
+@given(**PICTURES)
 @example(size=(1500, 2000), seed=1, grain=0, sampling="grey", quality=3, restart=0)  # the longest runs of empty blocks
 def test_pictures_have_libjpeg_turbos_bytes(accepts, size, seed, grain, sampling, quality, restart):  # noqa: F811
     assert accepts(saved(picture(*size, seed, grain), sampling, quality, restart, progressive=True))
