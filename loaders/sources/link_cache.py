@@ -30,7 +30,7 @@ def begin_opening() -> None:
     _opened_at = time.time()
 
 
-def get(request: object, resolve: Callable[[], str], refused: str | None, *, is_old_good: bool) -> str:
+def get(request: object, resolve: Callable[[], str], is_refused: Callable[[str], bool], *, is_old_good: bool) -> str:
     """An old link may lead to an earlier version, so it serves only a reader that knows which version it wants."""
     secret = ascii(request).encode()
     name = hashlib.sha256(secret).hexdigest()
@@ -41,7 +41,7 @@ def get(request: object, resolve: Callable[[], str], refused: str | None, *, is_
             nonce, sealed = (data := path.read_bytes())[:NONCE_BYTES], data[NONCE_BYTES:]
             is_recent = nonce not in _own and path.stat().st_mtime > max(_started_at, _opened_at - TOGETHER_SECONDS)
             link = _masked(sealed, secret + nonce).decode()
-            if link.startswith("http") and link != refused and (is_old_good or is_recent):
+            if link.startswith("http") and not is_refused(link) and (is_old_good or is_recent):
                 return link
         link = resolve()
         _own.add(nonce := os.urandom(NONCE_BYTES))

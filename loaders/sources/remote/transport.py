@@ -203,9 +203,10 @@ def _link_for(url: str, request: Request, refused: Request | None, *, is_known: 
             asked = _redirected(url, asked, target)
         return ""
 
-    return _redirected(
-        url, request, link_cache.get(request[:2], resolve, refused and refused.url, is_old_good=is_known)
-    )
+    def is_refused(link: str) -> bool:
+        return refused is not None and _web_request(link).url == refused.url  # as it was sent, not as it came
+
+    return _redirected(url, request, link_cache.get(request[:2], resolve, is_refused, is_old_good=is_known))
 
 
 def ready_request(url: str, span: Range | None) -> Request | None:

@@ -112,7 +112,7 @@ class Connection(asyncio.Protocol):
         elif mode == "datasets":  # OWNER/NAME/resolve/REVISION/PATH, which the Hub sends on to its storage
             self.counts["resolves"] += 1
             signed = urlencode({"range": self.headers.get("range", ""), "signing": self.counts["signing"]})
-            self.send(302, Location=f"{quote('/'.join(['/good', *parts[4:]]))}?{signed}")
+            self.send(302, Location=f"{quote('/'.join(['/good', *parts[4:]]))}?{signed}&key=a%2fb")  # clients send %2F
         elif "signing" in query and not self.is_as_signed(query):
             self.send(self.counts["old_links"])
         elif mode == "signed" and "AWS4-HMAC" not in self.headers.get("authorization", ""):

@@ -4,7 +4,6 @@ import glob
 import gzip
 import multiprocessing
 import pickle
-import shutil
 import sqlite3
 import sys
 import time
@@ -40,21 +39,23 @@ def test_a_link_is_resolved_without_a_range_and_kept_until_it_expires(server, he
     assert read_all(data) == [*files.values()] and server.counts()["resolves"] == before + 2
 
 
-def test_processes_share_their_links_and_store_none_in_the_clear(server, here, files, user_cache):
-    for number in range(8):
-        shutil.copy(here / "a.tar", here / f"{number}.tar")
+@pytest.mark.parametrize("shards", [8, pytest.param(1024, marks=pytest.mark.slow)])
+def test_processes_share_their_links_and_store_none_in_the_clear(server, here, jpeg, user_cache, shards):
+    for number in range(shards):
+        write_tar(here / f"{number}.tar", [("0.jpg", jpeg)])
 
     def work():
         transport._links.clear()
-        assert read_all(data) == [*files.values()] * 8
+        assert read_all(data) == [jpeg] * shards
 
-    data, before = ImageDataset(f"hf://datasets/a/b/{here.name}/{{0..7}}.tar"), server.counts()["resolves"]
+    before = server.counts()["resolves"]
+    data = ImageDataset(f"hf://datasets/a/b/{here.name}/{{0..{shards - 1}}}.tar")
     server.fail("expiry", 0)
     workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(8)]
     for worker in workers:
         worker.start()
     assert [worker.join(60) or worker.exitcode for worker in workers] == [0] * 8
-    assert server.counts()["resolves"] == before + 8
+    assert server.counts()["resolves"] == before + 2 * shards  # to open them, and once they have expired
     assert not any(b"signing" in path.read_bytes() for path in user_cache.rglob("*") if path.is_file())
 
 
