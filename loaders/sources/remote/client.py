@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import selectors
 import socket
 import ssl
@@ -23,6 +24,11 @@ from ..urls import origin
 CONNECTIONS = 64
 CONNECT_SECONDS = 10
 SILENT_SECONDS, LEAST_BYTES_A_SECOND = 20, 512  # an answer that is slower for so long is given up
+# Only those that we use, since S3 sends many.
+_HEADER = re.compile(
+    r"\n(content-.*?|etag|last-modified|location|ratelimit|retry-after|transfer-encoding|x-amz-bucket-region):(.*)",
+    re.IGNORECASE,
+)
 
 
 class Request(NamedTuple):
@@ -41,10 +47,9 @@ class Transfer:
         self.lines: list[bytes] = []
 
     def read_head(self) -> None:
-        head = "\n" + b"".join(self.lines).decode("latin-1")
-        first, *lines = head.rpartition("\nHTTP/")[2].split("\n")
-        self.status = int(code) if (code := first.partition(" ")[2][:3]).isdecimal() else 0
-        self.headers = {name.lower(): value.strip() for name, _, value in [line.partition(":") for line in lines]}
+        head = b"".join([b"\n", *self.lines]).decode("latin-1").rpartition("\nHTTP/")[2]
+        self.status = int(code) if (code := head.partition(" ")[2][:3]).isdecimal() else 0
+        self.headers = {name.lower(): value.strip() for name, value in _HEADER.findall(head)}
 
     def forget_callbacks(self) -> None:
         """They refer to their owner, and so would keep its bytes until Python next looks for cycles."""
@@ -67,7 +72,7 @@ class _Client:
         self._multi.setopt(curl.M_MAXCONNECTS, 2 * CONNECTIONS)
         self._multi.setopt(curl.M_SOCKETFUNCTION, self._watch)
         self._multi.setopt(curl.M_TIMERFUNCTION, self._set_timer)
-        self._waiting, self._idle = deque[Transfer](), list[Any]()
+        self._waiting, self._idle, self._watched = deque[Transfer](), list[Any](), dict[int, object]()
         self._due: float | None = None
         (self._alarm, self._waker), self._is_woken = socket.socketpair(), False
         self._selector.register(self._alarm, selectors.EVENT_READ)
@@ -80,10 +85,10 @@ class _Client:
             self._waker.send(b"!")
 
     def _watch(self, events: int, descriptor: int, *_: object) -> None:
-        if descriptor in self._selector.get_map():
+        if self._watched.pop(descriptor, None):  # the selector's own look-up formats an error for each miss
             self._selector.unregister(descriptor)
         if events & self._curl.POLL_INOUT:  # its bits are those of `selectors`
-            self._selector.register(descriptor, events)
+            self._watched[descriptor] = self._selector.register(descriptor, events)
 
     def _set_timer(self, milliseconds: int) -> None:
         self._due = None if milliseconds < 0 else time.monotonic() + milliseconds / 1000
@@ -128,10 +133,10 @@ class _Client:
                 handle.options = options
                 for name, value in options:
                     handle.unsetopt(getattr(curl, name)) if value is None else handle.setopt(getattr(curl, name), value)
-                handle.setopt(curl.WRITEFUNCTION, lambda part: handle.transfer.write(part))
             handle.transfer = transfer
             handle.setopt(curl.URL, url)
             handle.setopt(curl.HTTPHEADER, headers)
+            handle.setopt(curl.WRITEFUNCTION, transfer.write)
             handle.setopt(curl.HEADERFUNCTION, transfer.lines.append)
             self._multi.add_handle(handle)
         except Exception as error:  # it is raised in the thread that waits for this transfer

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from urllib.parse import quote, unquote, urljoin
 
 from ..folder import EXTENSIONS
@@ -47,6 +48,7 @@ def _on_page(folder: str, above: str = "") -> Iterator[Entry]:
     if above.count("/") > MAX_DEPTH:
         raise ValueError(f"{shown(folder)} is over {MAX_DEPTH} folders deep, which is the limit. Give a manifest.")
 
+    @cache
     def links_in(answer: Answer) -> set[str]:
         links = BeautifulSoup(answer.data, "html.parser").find_all("a", href=True)
         return {without_query(urljoin(folder, str(link["href"]))) for link in links}

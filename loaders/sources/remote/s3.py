@@ -113,6 +113,7 @@ def entries(folder: str) -> Iterator[Entry]:
             size, tag = each.get("Size", 0), each.get("ETag")
             yield Entry(each["Key"].removeprefix(prefix), size, version_of(tag, size) if tag else 0)
         if not (token := found.get("NextContinuationToken")):
+            patiently(folder, lambda: request_for(f"s3://{bucket}/{_SAMPLE_KEY}"))  # or each worker would load botocore
             return
         start = {"ContinuationToken": token}
 
