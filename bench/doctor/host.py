@@ -51,7 +51,9 @@ def native_code() -> Iterator[Finding]:
         yield Finding("resize kernel", "problem", f"missing: {native.why_missing}. {native.COST}", native.FIX)
         return
     used, offered = native.instructions(), native.kernel.instruction_sets()
-    if used == offered[0]:
+    if not native.has_vector_code():
+        yield Finding("instruction set", "note", native.NO_VECTOR_CODE, native.VECTOR_FIX)
+    elif used == offered[0]:
         yield Finding("instruction set", "ok", f"{used}, the fastest that runs here ({', '.join(offered)})")
     else:
         yield Finding("instruction set", "note", f"{used}, though {offered[0]} runs here", f"Unset {native.VARIABLE}.")

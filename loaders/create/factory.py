@@ -108,7 +108,7 @@ def create(
     one_of("decoder", options.decoder, DECODERS)
     loader = Loader(partial(_set_up, name, dataset, options), options)
     if options.decoder != "pillow" and isinstance(loader._job, RenderingJob):
-        native.warn_if_missing()
+        native.warn_if_slow()
     return loader
 
 

@@ -28,7 +28,7 @@ def install() -> None:
 
     That includes subclasses and those that a library builds. Their types and attributes stay as they are.
     """
-    native.warn_if_missing()
+    native.warn_if_slow()
     if _replaced:
         return
     if DataLoader._get_iterator.__module__ not in (DataLoader.__module__, _STARTUP):
@@ -72,17 +72,35 @@ def iterator_for(loader: DataLoader[Any]) -> Any:
 
 
 def summary() -> list[str]:
-    """What happened in the loaders that `install` has reached."""
-    lines = []
+    """What happened in the loaders that `install` has reached, and what the user can conclude from that."""
+    lines, overall = [], Tally()
     for name, tallies in _tallies.items():
         total = Tally()
         for tally in tallies.values():
             total.add(tally)
-        first, *rest = total.lines()
-        lines += [f"{name}: {first}", *rest] * bool(total.batches)
-    return (
-        [*lines, f"Your own code ran as it is, without our C: {reason}."] if lines and (reason := why_not()) else lines
-    )
+        if total.batches:
+            first, *fallbacks = total.lines()
+            share = total.wait_seconds / (total.loop_seconds or 1)
+            waiting = f"  The loop ran for {total.loop_seconds:,.1f} s, and waited for data {share:.0%} of that time."
+            lines += [f"{name}: {first}", *fallbacks, waiting]
+            overall.add(total)
+    return [*lines, _conclusion(overall)] if lines else []
+
+
+def _conclusion(tally: Tally) -> str:
+    """It names no gain, since the script has run only one way."""
+    ours, seen = tally.images - tally.fallen_back + tally.decoded, tally.images + tally.decoded + tally.left_to_opencv
+    if not (ours or tally.other_calls) and (reason := why_not()):
+        return f"Nothing was sped up. Your own code ran as it is: {reason}."
+    if not (seen or tally.other_calls):
+        return "Nothing was sped up, since we saw no work on images."
+    if seen and 2 * ours >= seen:
+        found = f"Loading was sped up for {'all' if ours == seen else 'at least half'} of the images."
+    else:
+        found = "At most a part of the loading was sped up, so the gain may be small."
+    if reason := why_not():
+        found += f" Your own code ran as it is: {reason}."
+    return f"{found} To measure the gain, run your usual command after `loaderbench profile --`."
 
 
 def report_on(loader: DataLoader[Any], tally: Tally) -> None:

@@ -55,8 +55,15 @@ class Epoch:
 class Counting(_BaseDataLoaderIter):
     position: Position
     is_resumable: bool
+    _tally: Tally
+    _returned_at = 0.0  # when this epoch last gave a batch
+
+    def _reset(self, *arguments: Any, **options: Any) -> None:
+        self._returned_at = 0.0
+        super()._reset(*arguments, **options)
 
     def __next__(self) -> Any:
+        start = perf_counter()
         with program_end.loading():
             try:
                 batch = super().__next__()
@@ -66,6 +73,10 @@ class Counting(_BaseDataLoaderIter):
             except Exception:  # the next call goes on with the next batch
                 self.position.taken += 1
                 raise
+            finally:
+                since, self._returned_at = self._returned_at or start, perf_counter()
+                self._tally.loop_seconds += self._returned_at - since
+                self._tally.wait_seconds += self._returned_at - start
         self.position.taken += 1
         if self._dataset_kind == _DatasetKind.Iterable and self.is_resumable:
             self.position.content = content_of(batch, self.position.content)
@@ -74,7 +85,7 @@ class Counting(_BaseDataLoaderIter):
 
 class InProcess(Counting, _SingleProcessDataLoaderIter):
     def __init__(self, epoch: Any) -> None:
-        self.position, self.is_resumable = epoch.position, epoch.is_resumable
+        self.position, self.is_resumable, self._tally = epoch.position, epoch.is_resumable, epoch.tally
         super().__init__(epoch)
         is_map = self._dataset_kind == _DatasetKind.Map
         if not is_map:

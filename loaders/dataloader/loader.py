@@ -46,7 +46,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             and is_known(self.dataset)
         ):
             vars(self)["dataset"] = FastDataset(self.dataset)
-            native.warn_if_missing()
+            native.warn_if_slow()
         self.__position = Position(is_finished=True)  # of the latest iterator
         self.__restored: Mapping[str, Any] | None = None
         self.__persisting: FastPath | None = None  # that the persistent workers were started with

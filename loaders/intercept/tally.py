@@ -29,6 +29,8 @@ class Tally:
     left_to_opencv: int = 0
     other_calls: int = 0  # that our C ran on pixels which it had not decoded
     fallbacks: Counter[Fallback] = field(default_factory=Counter)
+    loop_seconds: float = 0  # of the user's loop over the loader
+    wait_seconds: float = 0  # those of them in which it waited for a batch
 
     def add(self, other: Tally) -> None:
         self.batches += other.batches
@@ -39,6 +41,8 @@ class Tally:
         self.fallen_back += other.fallen_back
         self.other_calls += other.other_calls
         self.fallbacks.update(other.fallbacks)
+        self.loop_seconds += other.loop_seconds
+        self.wait_seconds += other.wait_seconds
 
     def lines(self) -> list[str]:
         lines = []

@@ -29,6 +29,8 @@ else:
         "Run pip install with --force-reinstall --no-deps --no-cache-dir, either on a wheel of loaderbench, "
         "or on its source once you have a C compiler and Python's headers."
     )
+NO_VECTOR_CODE = "loaderbench has no vector code here. The batches are the same, but the gain is smaller."
+VECTOR_FIX = "Full speed needs a CPU with AVX2 or NEON, and a build by GCC or Clang."
 # In the environment, so that spawned workers, which import the script and unpickle the transform again, inherit it.
 _HAS_WARNED = "_LOADERBENCH_WARNED_OF_NATIVE_CODE"
 
@@ -47,8 +49,14 @@ def instructions() -> str:
     return kernel.instructions() if kernel else "torch"
 
 
-def warn_if_missing() -> None:
+def has_vector_code() -> bool:
+    """False where the compiler could not build any, or this CPU can run none."""
+    return bool(kernel and len(kernel.instruction_sets()) > 1)
+
+
+def warn_if_slow() -> None:
     """Once in a program, at the line that called the caller."""
-    if not (kernel or os.environ.get(_HAS_WARNED)):
+    if not (has_vector_code() or os.environ.get(_HAS_WARNED)):
         os.environ[_HAS_WARNED] = "1"
-        warnings.warn(f"loaderbench's native code is missing: {why_missing}. {COST} {FIX}", RuntimeWarning, 3)
+        missing = f"loaderbench's native code is missing: {why_missing}. {COST} {FIX}"
+        warnings.warn(f"{NO_VECTOR_CODE} {VECTOR_FIX}" if kernel else missing, RuntimeWarning, 3)

@@ -13,7 +13,8 @@
 #include "resize.h"
 #include "steps/loops.h"
 
-#if defined(__x86_64__) && !defined(_MSC_VER) && (__GNUC__ >= 9 || __clang_major__ >= 9)
+#ifdef WITHOUT_VECTOR_CODE /* to try what other compilers build */
+#elif defined(__x86_64__) && !defined(_MSC_VER) && (__GNUC__ >= 9 || __clang_major__ >= 9)
 #define HAS_X86_KERNELS
 #elif defined(__aarch64__) && defined(__GNUC__) && !defined(__AARCH64EB__)
 #define HAS_NEON_KERNELS

@@ -47,7 +47,7 @@ def compile(
         draft: allow large JPEGs to be decoded at 1/2, 1/4 or 1/8 size before a resize. Faster, and no longer exact.
         memory_format: `torch.channels_last` has our loaders write their batches so, where the images' size is fixed.
     """
-    native.warn_if_missing()
+    native.warn_if_slow()
     given = {
         "exif": one_of("exif", exif, (True, False, None)),
         "draft": one_of("draft", draft, (True, False)),

@@ -73,7 +73,7 @@ def _patch(module: ModuleType) -> None:
                 _reporting.add(os.getpid())
                 _print([f"{sys.executable} cannot import us, and loads as it is: {error}"])
             return theirs(loader)
-        ours.native.warn_if_missing()
+        ours.native.warn_if_slow()
         return ours.iterator_for(loader)
 
     module.DataLoader._get_iterator = _get_iterator

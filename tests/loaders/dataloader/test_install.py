@@ -1,6 +1,7 @@
 """`loaders.install()` and `python -m loaders` reach torch's own class."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -14,7 +15,8 @@ from torchvision.datasets import ImageFolder
 
 import loaders
 from loaders import seeds
-from loaders.dataloader import install
+from loaders.dataloader import install, iterators
+from loaders.intercept import Tally
 
 
 @pytest.fixture
@@ -46,6 +48,39 @@ def crops():
 def test_torchs_own_loader_gives_its_batches_from_our_c(installed, photos, options):
     text = installed(lambda: td.DataLoader(ImageFolder(photos, crops()), 4, shuffle=True, **options))
     assert text.startswith("ImageFolder at test_install.py:") and "100% of 42 images" in text
+    assert "Loading was sped up for all of the images." in text
+
+
+def test_the_wait_is_a_share_of_the_loop_without_the_time_between_epochs(installed, monkeypatch):
+    now = [1.0]
+    monkeypatch.setattr(iterators, "perf_counter", lambda: now[0])
+
+    def slow_collate(samples):
+        now[0] += 1
+        return samples
+
+    loaders.install()
+    loader = td.DataLoader(range(2), collate_fn=slow_collate)
+    for _ in range(2):
+        for _ in loader:
+            now[0] += 3
+        now[0] += 100
+    assert "The loop ran for 16.0 s, and waited for data 25% of that time." in install.summary()[1]
+
+
+@pytest.mark.parametrize(
+    "tally, said",
+    [
+        (Tally(), "Nothing was sped up"),
+        (Tally(images=4, fallen_back=3), "At most a part"),
+        (Tally(other_calls=9), "At most a part"),
+        (Tally(decoded=1, left_to_opencv=3), "At most a part"),
+        (Tally(images=4, fallen_back=2), "at least half"),
+        (Tally(images=2, decoded=2), "for all of"),
+    ],
+)
+def test_the_conclusion_claims_no_more_than_was_counted(tally, said):
+    assert said in install._conclusion(tally)
 
 
 @pytest.mark.parametrize("repeats", [False, True])
@@ -148,4 +183,5 @@ def test_our_own_loader_is_reported_too_and_a_wrapper_of_torchs_method_stays(com
     """
     done = command(source, "job/train.py")
     assert done.stdout == "epoch\n" * 2
-    assert [line.partition(": We watched ")[2][:6] for line in done.stderr.splitlines()] == ["6 of 6", "2 of 2"]
+    assert re.findall(r": We watched (\d of \d)", done.stderr) == ["6 of 6", "2 of 2"]
+    assert done.stderr.endswith("loaders: Nothing was sped up, since we saw no work on images.\n")

@@ -1,4 +1,4 @@
-"""What a user is told when the C was not compiled, or cannot be loaded."""
+"""What a user is told when the C was not compiled, cannot be loaded, or has no vector code."""
 
 import shutil
 import warnings
@@ -27,7 +27,7 @@ def nothing_said_yet(monkeypatch):
 def warned():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        yield lambda: [each for each in caught if "native code" in str(each.message)]
+        yield lambda: [each for each in caught if str(each.message).startswith("loaderbench")]
 
 
 def hide_the_native_code(monkeypatch):
@@ -49,6 +49,15 @@ def test_the_first_use_warns_with_the_cost_and_the_fix_and_no_other_does(missing
     for use in USES.values():
         use(photos)
     assert warned() == [warning]
+
+
+@pytest.mark.parametrize("first", USES)
+def test_a_build_without_vector_code_says_so_once(warned, photos, monkeypatch, first):
+    monkeypatch.setattr(native.kernel, "instruction_sets", lambda: ("portable",))
+    for use in (USES[first], *USES.values()):
+        use(photos)
+    [warning] = warned()
+    assert "no vector code" in str(warning.message) and "GCC or Clang" in str(warning.message)
 
 
 def test_loaders_that_lose_nothing_do_not_warn(missing, warned, small):
