@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -14,10 +15,12 @@ class Peer(NamedTuple):
     device: str | None = None  # the only kind of device that it runs on
     any_recipe: bool = False  # whether `factory` takes a data set with a transform
     presets: str | None = None  # a factory for its own version of a preset, whose name is its first argument
+    part: str = ""  # a folder that older releases of the package lack. Importing it to find out would take seconds
 
     @property
     def installed(self) -> bool:
-        return find_spec(self.package.partition(".")[0]) is not None and find_spec(self.package) is not None
+        found = find_spec(self.package.partition(".")[0]) and find_spec(self.package)
+        return bool(found and (not self.part or Path(found.origin or "").parent.joinpath(self.part).is_dir()))
 
 
 CEILINGS = {"decode-only": "native", "decode-only-turbo": "turbo"}  # each with its decoder
@@ -32,6 +35,9 @@ PEERS = {
     ),
     "dali": Peer("bench.peers.dali:on_cpu", "nvidia.dali", _DALI, presets="bench.peers.presets.dali:Preset"),
     "dali-gpu": Peer("bench.peers.dali:on_gpu", "nvidia.dali", _DALI, device="cuda"),
+    "dali-torchvision": Peer(
+        "bench.peers.dali_torchvision:DaliTorchvision", "nvidia.dali", _DALI, part="experimental/torchvision"
+    ),
     "spdl": Peer("bench.peers.spdl:Spdl", "spdl", "pip install spdl, and FFmpeg's libraries"),
     **{
         name: Peer(f"bench.peers.ceiling:{each}", "simplejpeg", augments=True, any_recipe=True)

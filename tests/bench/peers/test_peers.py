@@ -40,7 +40,7 @@ def build(name, dataset):
 @pytest.mark.parametrize(
     ("fit", "fraction"), [("stretch", 1), ("crop", 1), ("letterbox", 1), ("stretch", 0.8), ("crop", 0.8)]
 )
-@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader", real("dali"), real("spdl")])
+@pytest.mark.parametrize("name", ["imagefolder", "tuned-dataloader", *map(real, ["dali", "dali-torchvision", "spdl"])])
 def test_a_peer_gives_the_references_images_in_each_epoch(paths, name, fit, fraction):
     dataset = loaders.ImageDataset(paths, loaders.Preprocess(64, fit=fit, mean=0.5, std=0.25, crop_fraction=fraction))
     reference, peer = torch.stack([image for image, _ in dataset]), build(name, dataset)
