@@ -4,13 +4,17 @@ DEVICE ?= auto
 ENCODER ?= yolov8n
 DATA ?=
 ARGS ?=
+# The real jobs of `make bench`. They include those that gain least. `loaderbench jobs` runs all nineteen.
+JOBS ?= tutorial deit dino dreambooth detr text-recognition mosaic cifar
 PYTHON ?= python3
 # Where torch comes from, if not from the usual place for DEVICE.
 TORCH_INDEX ?=
-# The release of torch-npu, if not the installed or the usual one. It must suit the CANN toolkit (docs/devices.md).
+# The release of torch-npu, if not the installed or the usual one. It must suit the CANN toolkit (docs/use/devices.md).
 NPU_TORCH ?=
-# The interpreters of `make matrix`: the oldest that pyproject.toml allows, and the newest on PATH that simplejpeg is built for.
+# The interpreters of `make matrix`: the oldest that pyproject.toml allows, the first that warns of a fork beside
+# threads, and the newest on PATH that simplejpeg is built for. From 3.14 on, workers are not forked.
 OLDEST_PYTHON ?= python3.10
+MIDDLE_PYTHON ?= python3.12
 NEWEST_PYTHON ?= $(firstword $(foreach minor,14 13 12 11,$(shell python3.$(minor) -c 'print("python3.$(minor)")' 2>/dev/null)) $(PYTHON))
 
 # "auto" must choose a build of torch before there is a torch to ask, so it goes by the vendors' tools.
@@ -43,7 +47,7 @@ RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA"
 PYTEST = OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2
 
 .PHONY: help bench doctor test slow integrations lint asan fuzz neon accelerator ipex pillow-simd torch
-.PHONY: wheel installed matrix matrix-oldest matrix-newest
+.PHONY: wheel installed matrix matrix-oldest matrix-middle matrix-newest
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -51,10 +55,12 @@ help: ## List the targets
 	@echo 'Variables: DEVICE=auto|cpu|cuda|xpu|npu  ENCODER=yolov8n  DATA=folder  ARGS="more options"'
 	@echo '           PYTHON=an interpreter, whose torch is used if it has one  VENV=.venv'
 	@echo '           TORCH_INDEX=a wheel index for torch  NPU_TORCH=a release of torch-npu'
-	@echo '           OLDEST_PYTHON=python3.10  NEWEST_PYTHON=the newest on PATH'
+	@echo '           JOBS="tutorial dino", or empty for none'
+	@echo '           OLDEST_PYTHON=python3.10  MIDDLE_PYTHON=python3.12  NEWEST_PYTHON=the newest on PATH'
 
-bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DATA
+bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DATA, and time the real JOBS
 	$(BIN)/loaderbench $(RUN) $(ARGS)
+	$(if $(JOBS),$(BIN)/loaderbench jobs $(JOBS) --repeats 3 --length 0.5 $(if $(DATA),--data "$$DATA"))
 
 doctor: $(VENV)/.bench ## Check this machine's devices, decoders and telemetry
 	$(BIN)/loaderbench doctor $(ARGS)
@@ -113,16 +119,15 @@ wheel: .venv-wheel/.ready ## Build an sdist and a manylinux wheel in dist/
 	PATH="$$PWD/.venv-wheel/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist/
 
-installed: wheel $(VENV)/.bench .venv-newest/.ready ## Use the wheel on two Pythons, and the last commit from a git URL, outside the checkout
-	@test "$$($(BIN)/python -V)" != "$$(.venv-newest/bin/python -V)" || \
-		{ echo "Both environments have the same Python. Remove .venv-newest, and set NEWEST_PYTHON to another."; exit 1; }
+installed: wheel $(VENV)/.bench .venv-oldest/.ready .venv-middle/.ready .venv-newest/.ready ## Use the wheel and a git URL, outside the checkout
 	bash tests/installed/check.sh $(BIN)/python dist/loaderbench-*.whl
+	bash tests/installed/check.sh .venv-middle/bin/python dist/loaderbench-*.whl
 	bash tests/installed/check.sh .venv-newest/bin/python dist/loaderbench-*.whl
-	bash tests/installed/check.sh $(BIN)/python "git+file://$$PWD@$$(git rev-parse HEAD)"
+	bash tests/installed/check.sh .venv-oldest/bin/python "git+file://$$PWD@$$(git rev-parse HEAD)"
 
-matrix: matrix-oldest matrix-newest ## Run the library's tests on the oldest and the newest Python, torch, Pillow and numpy
+matrix: matrix-oldest matrix-middle matrix-newest ## Run the library's tests on three Pythons, with old and new dependencies
 
-matrix-oldest matrix-newest: matrix-%: .venv-%/.ready
+matrix-oldest matrix-middle matrix-newest: matrix-%: .venv-%/.ready
 	$(<D)/bin/python --version
 	$(<D)/bin/python -m pip list --disable-pip-version-check | grep -iE '^($(LIBRARY)) '
 	OMP_WAIT_POLICY=PASSIVE $(<D)/bin/python -m pytest -m "not integration" $(or $(ARGS),tests/loaders)
@@ -171,8 +176,8 @@ OLDEST = $(shell sed -nE 's/^ *"($(LIBRARY))>=([0-9.]+)".*/\1==\2/p' pyproject.t
 	$(@D)/bin/python -m pip install --quiet -e ".[test]" $(OLDEST)
 	touch $@
 
-.venv-newest/.ready: pyproject.toml $(KERNEL)
-	test -e $(@D)/bin/python || $(NEWEST_PYTHON) -m venv $(@D)
+.venv-middle/.ready .venv-newest/.ready: pyproject.toml $(KERNEL)
+	test -e $(@D)/bin/python || $(if $(findstring middle,$@),$(MIDDLE_PYTHON),$(NEWEST_PYTHON)) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --upgrade -e ".[test,heic]" $(subst |, ,$(LIBRARY))
 	touch $@
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from bench.jobs.catalog import JOBS
+
 ROOT = Path(__file__).parents[1]
 MAKE = shutil.which("make")
 pytestmark = pytest.mark.skipif(not MAKE, reason="make is not installed")
@@ -72,7 +74,15 @@ def test_data_reaches_the_command_as_text(make, tmp_path, folder):
     command.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     command.chmod(0o755)
     arguments = make("-s", "-o", ".venv/.bench", "bench", f"DATA={folder}", "ARGS=--repeats 2").splitlines()
-    assert arguments == ["run", "--device", "auto", "--encoder", "yolov8n", "--data", folder, "--repeats", "2"]
+    run, jobs = arguments[: arguments.index("jobs")], arguments[arguments.index("jobs") :]
+    assert run == ["run", "--device", "auto", "--encoder", "yolov8n", "--data", folder, "--repeats", "2"]
+    assert jobs[-2:] == ["--data", folder]
+
+
+def test_bench_times_jobs_that_exist_and_need_only_what_it_installs(make):
+    names = re.search(r"loaderbench jobs (.*?) --", make("-n", "bench"))[1].split()
+    assert {package for name in names for package in JOBS[name].needs} <= {"timm", "cv2"}
+    assert "loaderbench jobs" not in make("-n", "bench", "JOBS=")
 
 
 @pytest.mark.parametrize(
@@ -89,7 +99,9 @@ def test_data_reaches_the_command_as_text(make, tmp_path, folder):
             [
                 "python3.10 -m venv",
                 ".venv-oldest/bin/python -m pytest",
+                "python3.12 -m venv",
                 "--upgrade",
+                ".venv-middle/bin/python -m pytest",
                 ".venv-newest/bin/python -m pytest",
             ],
         ),

@@ -15,9 +15,12 @@ def run(
     data: Annotated[str | None, Option(help="A folder, list, archive, table or URL.", show_default="built-in")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda, xpu or npu, with an index as in cuda:1.")] = "auto",
     encoder: Annotated[
-        str,
-        Option(help="ofa-tiny, yolov8n, FILE.pt, timm:NAME, OWNER/NAME, module:callable, simulated:RATE or none."),
-    ] = "ofa-tiny",
+        str | None,
+        Option(
+            help="mobilenet, ofa-tiny, yolov8n, FILE.pt, timm:NAME, OWNER/NAME, module:callable, simulated:RATE, none.",
+            show_default="mobilenet on a CPU, or else ofa-tiny",
+        ),
+    ] = None,
     loaders: Annotated[
         str | None, Option(help="Names with commas between, or module:factory.", show_default="all that can run")
     ] = None,
@@ -46,16 +49,18 @@ def run(
 
     from rich.console import Console
 
-    from loaders.internals import default_workers
+    from loaders.internals import default_workers, devices
 
     from .. import reports
-    from ..encoders import EncoderSpec
+    from ..encoders import EncoderSpec, catalog
     from ..measure import cases, harness
     from ..measure.settings import Settings
     from ..output import saved_settings
     from ..output.progress import Progress
     from ..system.ranks import joined
 
+    if encoder is None:
+        encoder = catalog.usual(devices.resolve(device), weights)
     spec = EncoderSpec(encoder, weights, size, precision, compile, ipex)
     asked = Settings(
         data=data,

@@ -15,12 +15,12 @@ from loaders import Preprocess
 from loaders.internals import height_and_width, one_of
 
 from ..integrations import ipex
-from . import ofa, simulated, timm_models, transformers_models, user, yolo
+from . import mobilenet, ofa, simulated, timm_models, transformers_models, user, yolo
 from .seeded import own_random_numbers
 from .spec import DEFAULT_SIZE, PRECISIONS, Encoder, EncoderSpec
 
 CHOICES = (
-    f"{', '.join(ofa.SIZES)}, {yolo.CHOICES}, timm:NAME, a CLIP, SigLIP or DINOv2 as OWNER/NAME, "
+    f"{mobilenet.NAME}, {', '.join(ofa.SIZES)}, {yolo.CHOICES}, timm:NAME, a CLIP, SigLIP or DINOv2 as OWNER/NAME, "
     "package.module:callable, simulated:RATE or none"
 )
 
@@ -38,6 +38,11 @@ class NoEncoder:
 
     def build(self, spec: EncoderSpec) -> Encoder:
         return Encoder(None, Preprocess(spec.size or DEFAULT_SIZE), "none", "none")
+
+
+def usual(device: torch.device, weights: str | None) -> str:
+    """For a run that names none. On a CPU, OFA is so slow that all loaders would tie. Weights alone are OFA's."""
+    return mobilenet.NAME if device.type == "cpu" and not weights else EncoderSpec.name
 
 
 def check(spec: EncoderSpec) -> None:
@@ -82,6 +87,8 @@ def _family(name: str) -> Family:
     prefix = name.partition(":")[0]
     if name == "none":
         return NoEncoder()
+    if name == mobilenet.NAME:
+        return mobilenet
     if name in ofa.SIZES:
         return ofa
     if prefix == "simulated":

@@ -13,6 +13,7 @@ import loaders
 from . import cases, surface
 
 EARLIER_DEFAULTS = {("loaders:create", "seed"): "0"}
+EARLIER_OPTIONS = {("run", "--encoder"): "ofa-tiny"}
 
 
 def test_every_name_and_strategy_is_still_there(released):
@@ -32,6 +33,9 @@ def test_every_call_keeps_its_meaning(released):
 def test_every_command_line_keeps_its_meaning(released):
     now = surface.commands()
     assert released["commands"].keys() <= now.keys()
+    for (name, option), default in EARLIER_OPTIONS.items():
+        assert f"Pass `{option} {default}`" in (surface.ROOT / "CHANGELOG.md").read_text()
+        now[name] = [each | {"default": repr(default)} if each["name"] == option else each for each in now[name]]
     found = {name: surface.breaks(old, now[name]) for name, old in released["commands"].items()}
     assert {name: reasons for name, reasons in found.items() if reasons} == {}
 

@@ -9,11 +9,12 @@ from PIL import Image
 from torchvision.transforms.functional import normalize, to_tensor
 
 from bench.encoders import EncoderSpec, build, check
+from bench.encoders.catalog import usual
 from bench.synthetic.pictures import draw
 from loaders import Preprocess
 
 CPU = torch.device("cpu")
-WIDTHS = {"ofa-tiny": 256, "yolov8n": 256, "timm:resnet10t": 512}
+WIDTHS = {"mobilenet": 576, "ofa-tiny": 256, "yolov8n": 256, "timm:resnet10t": 512}
 USER_MODULE = """
 import torch
 from loaders import Preprocess
@@ -188,3 +189,8 @@ def test_a_missing_extra_gets_its_install_line(monkeypatch, name, package, extra
     monkeypatch.delitem(sys.modules, "timm.data", raising=False)
     with pytest.raises(ImportError, match=re.escape(f"pip install 'loaderbench[{extra}]'")):
         check(EncoderSpec(name))
+
+
+def test_a_bare_run_takes_a_light_model_only_on_a_cpu_and_without_weights():
+    assert usual(CPU, None) == "mobilenet"
+    assert usual(CPU, "pretrained") == usual(torch.device("cuda"), None) == "ofa-tiny"
