@@ -107,13 +107,11 @@ def _made_for(name: str, module: Any) -> StandIns:
 
 
 def _lacking() -> str:
-    return (
-        "our C code is missing"
-        if not native.kernel
-        else ""
-        if pillow.HAS_CORE_PROPERTY
-        else "that needs Pillow 11 or later"
-    )
+    if not native.kernel:
+        return "our C code is missing"
+    if not native.has_vector_code():
+        return "without vector code, some of our stand-ins would be slower than the libraries"
+    return "" if pillow.HAS_CORE_PROPERTY else "that needs Pillow 11 or later"
 
 
 def _doubt() -> str:

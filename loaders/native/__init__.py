@@ -29,7 +29,7 @@ else:
         "Run pip install with --force-reinstall --no-deps --no-cache-dir, either on a wheel of loaderbench, "
         "or on its source once you have a C compiler and Python's headers."
     )
-NO_VECTOR_CODE = "loaderbench has no vector code here. The batches are the same, but the gain is smaller."
+NO_VECTOR_CODE = "loaderbench has no vector code here, so it gains less, and a Dataset of your own runs as it is."
 VECTOR_FIX = "Full speed needs a CPU with AVX2 or NEON, and a build by GCC or Clang."
 # In the environment, so that spawned workers, which import the script and unpickle the transform again, inherit it.
 _HAS_WARNED = "_LOADERBENCH_WARNED_OF_NATIVE_CODE"

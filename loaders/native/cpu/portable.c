@@ -75,27 +75,55 @@ static void to_rgb(const SampleRows *given, uint8_t *rgb, ptrdiff_t n) {
 
 /* ---- Resizing ---- */
 
-static inline uint8_t to_level(int32_t sum) { return clamp_to_byte((sum + (1 << (BITS - 1))) >> BITS); }
+/* Each 64-bit sum holds two sums of 32 bits. That halves the multiplications, whether or not the compiler vectorises.
+ * Both halves start from BIAS, so that neither is ever negative and borrows from the other. */
+#define HALVES 0x100000001u
+#define BIAS (1u << 31)
+#define FIRST_SUMS ((BIAS + (1 << (BITS - 1))) * (uint64_t)HALVES)
+
+static inline uint8_t to_level(uint64_t sums, int half) {
+    return clamp_to_byte((int)((uint32_t)(sums >> 32 * half) >> BITS) - (int)(BIAS >> BITS));
+}
+
+static inline uint64_t four_bytes(const uint8_t *at) {
+    return at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24;
+}
+
+/* The byte at `place` in each half, times the weight. */
+static inline uint64_t weighed(uint64_t bytes, int place, int64_t weight) {
+    return (bytes >> 8 * place & 255 * (uint64_t)HALVES) * (uint64_t)weight;
+}
 
 static void across(const Filter *f, const uint8_t *source[ROWS], uint8_t *planes[ROWS], ptrdiff_t pitch) {
-    for (int row = 0; row < ROWS; row++)
-        for (ptrdiff_t x = 0; x < f->count; x++) {
-            const uint8_t *pixel = source[row] + 3 * f->first[x];
-            const int32_t *weights = f->weights + x * f->taps;
-            int32_t sum[3] = {0, 0, 0};
-            for (ptrdiff_t t = 0; t < f->taps; t++)
-                for (int c = 0; c < 3; c++) sum[c] += weights[t] * pixel[3 * t + c];
-            for (int c = 0; c < 3; c++) planes[row][c * pitch + x] = to_level(sum[c]);
+    const ptrdiff_t taps = f->taps, count = f->count;
+    for (int row = 0; row < ROWS; row += 2)
+        for (ptrdiff_t x = 0; x < count; x++) {
+            const uint8_t *upper = source[row] + 3 * f->first[x], *lower = source[row + 1] + 3 * f->first[x];
+            const int32_t *weight = f->weights + x * taps, *end = weight + taps;
+            uint64_t red = FIRST_SUMS, green = FIRST_SUMS, blue = FIRST_SUMS;
+            for (; weight < end; weight++, upper += 3, lower += 3) {
+                const uint64_t both = four_bytes(upper) | four_bytes(lower) << 32;
+                red += weighed(both, 0, *weight), green += weighed(both, 1, *weight), blue += weighed(both, 2, *weight);
+            }
+            uint8_t *const above = planes[row] + x, *const below = planes[row + 1] + x;
+            above[0] = to_level(red, 0), above[pitch] = to_level(green, 0), above[2 * pitch] = to_level(blue, 0);
+            below[0] = to_level(red, 1), below[pitch] = to_level(green, 1), below[2 * pitch] = to_level(blue, 1);
         }
 }
 
 static void down(const Filter *f, ptrdiff_t y, const uint8_t **rows, uint8_t *line, ptrdiff_t n) {
-    const int32_t *weights = f->weights + y * f->taps;
-    for (ptrdiff_t x = 0; x < n; x += 32) {
-        int32_t sum[32] = {0};
-        for (ptrdiff_t t = 0; t < f->taps; t++)
-            for (int i = 0; i < 32; i++) sum[i] += weights[t] * rows[t][x + i];
-        for (int i = 0; i < 32; i++) line[x + i] = to_level(sum[i]);
+    const ptrdiff_t taps = f->taps;
+    const int32_t *weights = f->weights + y * taps;
+    for (ptrdiff_t x = 0; x < n; x += 8, line += 8) {
+        uint64_t a = FIRST_SUMS, b = FIRST_SUMS, c = FIRST_SUMS, d = FIRST_SUMS;
+        for (ptrdiff_t t = 0; t < taps; t++) {
+            const uint8_t *const from = rows[t] + x;
+            const uint64_t bytes = four_bytes(from) | four_bytes(from + 4) << 32;
+            a += weighed(bytes, 0, weights[t]), b += weighed(bytes, 1, weights[t]);
+            c += weighed(bytes, 2, weights[t]), d += weighed(bytes, 3, weights[t]);
+        }
+        line[0] = to_level(a, 0), line[1] = to_level(b, 0), line[2] = to_level(c, 0), line[3] = to_level(d, 0);
+        line[4] = to_level(a, 1), line[5] = to_level(b, 1), line[6] = to_level(c, 1), line[7] = to_level(d, 1);
     }
 }
 

@@ -60,6 +60,13 @@ def test_a_build_without_vector_code_says_so_once(warned, photos, monkeypatch, f
     assert "no vector code" in str(warning.message) and "GCC or Clang" in str(warning.message)
 
 
+def test_without_vector_code_a_dataset_of_ones_own_runs_as_it_is(warned, photos, monkeypatch):
+    monkeypatch.setattr(native.kernel, "instruction_sets", lambda: ("portable",))
+    data = datasets.ImageFolder(photos, transforms.ToTensor(), loader=lambda path: Image.open(path).resize((8, 8)))
+    assert len(list(loader := loaders.DataLoader(data, 7))) == 3
+    assert "without vector code" in loader.explain() and "We watched 0 of 3 batches" in loader.explain()
+
+
 def test_loaders_that_lose_nothing_do_not_warn(missing, warned, small):
     loaders.create("prefetch", small)
     loaders.create("threads", range(4))
