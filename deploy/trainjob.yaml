@@ -1,4 +1,11 @@
-# `loaderbench train` on two nodes, for Kubeflow Trainer 2.3. No cluster has run it. docs/cluster.md says what to change.
+# `loaderbench train` on two nodes, for Kubeflow Trainer 2.3. No cluster has run it.
+#
+# 1. Build the Dockerfile with your vendor's torch, and name the image below.
+# 2. Create a ReadWriteMany volume claim called `loaderbench`. For your own data, put it there and add --data to `args`.
+# 3. Keep the resource that matches --device, and set numProcPerNode to its count. It needs the vendor's device plugin.
+# 4. Run `kubectl apply -f deploy/trainjob.yaml`.
+#
+# 4 cores and 8 GiB are the least for one device. The number of workers follows that CPU limit.
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainJob
 metadata:

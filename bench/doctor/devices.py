@@ -72,7 +72,7 @@ def _device(device: torch.device, needs: str) -> Iterator[Finding]:
             if reason is None:
                 yield Finding(f"{device} {metric}", "ok", "can be read")
             else:
-                yield Finding(f"{device} {metric}", "note", reason, 'See "When a figure is n/a" in docs/telemetry.md.')
+                yield Finding(f"{device} {metric}", "note", reason, "See the end of docs/measure/telemetry.md.")
 
 
 def _attempt(name: str, check: Callable[[], str], fix: str) -> Finding:

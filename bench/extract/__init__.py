@@ -1,1 +1,1 @@
-"""The work of `loaderbench extract`. docs/extract.md describes what it writes."""
+"""The work of `loaderbench extract`. docs/reference/stored-formats.md describes what it writes."""

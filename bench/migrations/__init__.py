@@ -1,1 +1,1 @@
-"""How what earlier releases stored is read today. docs/formats.md describes each step."""
+"""How what earlier releases stored is read today. docs/reference/stored-formats.md describes each step."""

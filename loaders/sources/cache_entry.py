@@ -1,4 +1,15 @@
-"""What the user's cache keeps for one container: arrays, and perhaps a copy. docs/formats.md has the format."""
+"""What the user's cache keeps for one container: arrays, and perhaps a copy. These arrays are a stored format.
+
+offset, size              The range of each member or row. A size of -1 is a row without bytes. A negative offset
+                          n means the place -n - 1 in the unpacked file.
+unpacked, checksums       The size of the unpacked file, and XXH3-64 of each 32 KiB. Their XXH3-128 is in its name.
+key, suffix               In a tar or zip, each member's sample, and its place in the JSON list `suffixes`.
+folder, stems, stem_ends  Each sample's place in the JSON list `folders`, and its name up to the first dot.
+label0, label1...         Each sample's target, as whole numbers or a JSON list.
+zipped                    For each member of a zip, whether it is deflated, its two sizes and its CRC.
+assumed name              One name whose encoding the zip does not state, if there is any.
+columns                   The labels, fields and paths of a Parquet or Arrow file, as an Arrow stream.
+"""
 
 from __future__ import annotations
 

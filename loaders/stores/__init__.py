@@ -1,1 +1,1 @@
-"""What the caches keep on disk. docs/caches.md describes the formats."""
+"""What the caches keep on disk. docs/reference/stored-formats.md describes the formats."""

@@ -20,7 +20,7 @@ lender=$("$1" -c 'import sys; print(sys.executable)')
     cd "$work"
     "$lender" "$here/borrow_dependencies.py" "$packages"
     python "$here/native_code.py"
-    python "$here/readme_examples.py" "$here/../../README.md"
+    python "$here/readme_example.py" "$here/../../README.md"
     loaderbench doctor
     loaderbench run --data photos --device cpu --loaders pipeline,threads --batch-size 4 --seconds 0.2 --repeats 1 --out report
     test -s report/report.html

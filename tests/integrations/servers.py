@@ -24,7 +24,7 @@ def free_ports(count):
 
 def program(name):
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", ".servers/bin"]))
-    assert found, f"{name} is missing. docs/testing.md says how to install it."
+    assert found, f"{name} is missing. docs/develop/architecture.md says how to install it."
     return os.path.abspath(found)
 
 

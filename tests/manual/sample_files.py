@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+import loaders
+
 IMAGES = 4
 CLASSES = ("cats", "dogs")
 SIZE = (96, 64)
@@ -57,3 +59,9 @@ def write_shard(path, key, members):
             header = tarfile.TarInfo(f"{key}.{ending}")
             header.size = len(content)
             tar.addfile(header, io.BytesIO(content))
+
+
+def fill_cache(root):
+    data = loaders.ImageDataset(root / "photos", loaders.Preprocess(8))
+    with loaders.create("pixel-cache", data, cache_dir=root / "cache") as loader:
+        list(loader)

@@ -1,4 +1,4 @@
-"""Every Python example in the README and under docs/ runs.
+"""Every Python example in the README and under docs/ runs. test_commands.py runs those that are whole files.
 
 A page's examples run in order and share their variables, in a folder of sample files. They may call `train_step`
 without defining it. Where "It prints:" follows an example, the block after that must be what it printed.
@@ -9,7 +9,6 @@ import re
 import shutil
 import socket
 from contextlib import ExitStack
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -21,18 +20,21 @@ from bench.integrations import ultralytics
 
 from ..loaders.sources.server import point_clients_at, serving
 from . import sample_files
+from .pages import DOCS, FILE, README, text_of
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = re.compile(r"^```py(?:thon)?\n(.*?)^```\n(?:\nIt prints:\n\n```\w*\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 FRAMEWORKS = re.compile(
     r"^(import lightning|from (lightning|accelerate)\b|from transformers import .*Trainer)", re.MULTILINE
 )
 
 
+def without_files(page):
+    return FILE.sub(lambda found: "\n" * found[0].count("\n"), text_of(page))
+
+
 def pages():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        text = page.read_text(encoding="utf-8")
-        if "```py" in text:
+    for page in [README, *DOCS]:
+        if "```py" in (text := without_files(page)):
             marks = [pytest.mark.integration, pytest.mark.timeout(400)] if FRAMEWORKS.search(text) else []
             yield pytest.param(page, id=page.name, marks=marks)
 
@@ -67,7 +69,7 @@ def workplace(server, tmp_path, monkeypatch):
 @pytest.fixture
 def text(page):
     """The page. If it uses Ultralytics, that is started offline, and its changes to the process are undone."""
-    text = page.read_text(encoding="utf-8")
+    text = without_files(page)
     with ExitStack() as undo:
         if "from ultralytics import" in text:
             ultralytics.load()

@@ -1,19 +1,16 @@
 """No link in the docs is broken, and the README leads to every page."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-DOCS = sorted(ROOT.glob("docs/*.md"))
-PAGES = [ROOT / "README.md", ROOT / "results/README.md", ROOT / "datasets/README.md", *DOCS]
+from .pages import DOCS, PAGES, README, ROOT, name_of
 
 
 def links(page):
     """The file and the heading of each link, except those to the web."""
     found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
-    return [(page.parent / target if target else page, heading) for target, heading in found]
+    return [((page.parent / target).resolve() if target else page, heading) for target, heading in found]
 
 
 def headings(page):
@@ -22,7 +19,7 @@ def headings(page):
     return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     broken = [
         f"{path.name}#{heading}"
@@ -33,4 +30,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not set(DOCS) - {path for path, _ in links(ROOT / "README.md")}
+    assert not set(DOCS) - {path for path, _ in links(README)}
+
+
+def test_every_page_that_the_code_names_exists():
+    sources = [path for folder in ("loaders", "bench") for path in (ROOT / folder).rglob("*.[pch]*") if path.is_file()]
+    texts = [path.read_bytes() for path in [*sources, ROOT / "Makefile"] if path.suffix != ".pyc"]
+    named = {ROOT / name.decode() for text in texts for name in re.findall(rb"docs/[\w/-]+\.md", text)}
+    assert named and named <= set(DOCS)

@@ -1,4 +1,4 @@
-/* From a scan's bits to blocks of coefficients, in order. docs/decoder.md explains the method.
+/* From a scan's bits to blocks of coefficients, in order. docs/develop/decoders.md explains the method.
  *
  *   bits     |--- segment ---|--- segment ---|--- segment ---|--- segment ---|
  *   lanes     0 ---------------->

@@ -41,7 +41,7 @@ def contents(folder):
 
 
 def test_a_detector_learns_from_our_batches(settings, tmp_path):
-    """The short version of the runs in docs/train.md. On so few images, seeds end between 0.8 and 1."""
+    """On so few images, seeds end between 0.8 and 1."""
     yaml = synthetic.ensure(100, tmp_path).yaml
     quick = {"epochs": 12, "batch_size": 8, "learning_rate": 0.01, "loaders": ("pixel-cache",)}
     epochs = train(replace(settings, data=yaml, **quick)).rows[0].fed
