@@ -55,7 +55,7 @@ help: ## List the targets
 	@echo 'Variables: DEVICE=auto|cpu|cuda|xpu|npu  ENCODER=yolov8n  DATA=folder  ARGS="more options"'
 	@echo '           PYTHON=an interpreter, whose torch is used if it has one  VENV=.venv'
 	@echo '           TORCH_INDEX=a wheel index for torch  NPU_TORCH=a release of torch-npu'
-	@echo '           JOBS="tutorial dino", or empty for none'
+	@echo '           JOBS="tutorial dino", or empty for none. ARGS is not for these'
 	@echo '           OLDEST_PYTHON=python3.10  MIDDLE_PYTHON=python3.12  NEWEST_PYTHON=the newest on PATH'
 
 bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DATA, and time the real JOBS

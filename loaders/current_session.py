@@ -12,6 +12,7 @@ import torch
 
 class _Thread(threading.local):
     session: Any = None  # an intercept.session.Session, while the thread loads a batch
+    tally: Any = None  # an intercept.Tally, while it loads one without the stand-ins
 
 
 thread = _Thread()

@@ -158,10 +158,12 @@ def _next_step(entry: Entry) -> list[str]:
     )
     if DROP_IN in advice.changes:
         text += (
-            " From one seed, the batches that we compared were the same, bit for bit."
+            " Under python -m loaders, the batches that we compared were the same, bit for bit."
             if advice.same_batches
             else " The batches could not be compared, since a seed does not repeat them under torch either."
         )
+    if advice.changes.keys() & {"num_workers", "persistent_workers"}:
+        text += " As in torch, a change to the workers can give other random crops from the same seed."
     if entry.library and set(advice.changes) != {DROP_IN}:
         text += f" The loader is built in {entry.library}, so you may have to build it yourself."
     return [text]

@@ -40,7 +40,7 @@ class Model(BaseModel):
     seconds: float  # if it never waited for data
     host_seconds: float
     cpu_seconds: float
-    shares_cores: bool
+    shares_cores: bool  # with the workers
 
 
 class Trial(BaseModel):
@@ -53,7 +53,7 @@ class Trial(BaseModel):
     gain: float | None = None
     gains: list[float] = []  # by round
     same_batches: bool | None = None
-    capped: bool = False
+    capped: bool = False  # by the model's speed
     error: str | None = None
 
 
@@ -63,7 +63,7 @@ class Advice(BaseModel):
     images_per_second: float
     capped: bool
     same_batches: bool | None = None
-    before: str | None = None
+    before: str | None = None  # the line of code to edit
     after: str | None = None
 
 
@@ -76,12 +76,12 @@ class Entry(BaseModel):
     pid: int
     file: str
     line: int
-    library: str | None
+    library: str | None  # the installed module that called the constructor, if one did
     type: str
     dataset: str
     dataset_size: int | None
     num_workers: int
-    background: bool
+    background: bool  # another thread than the loop's read it
     device: str
     batches: int
     images: int
@@ -94,9 +94,9 @@ class Entry(BaseModel):
     warm_up_seconds: float  # of the first steps, which no other figure counts
     model: Model
     epochs: list[Epoch]
-    stalls: list[Stall]
+    stalls: list[Stall]  # the ten longest waits after a first batch
     timeline: Timeline
-    stages: dict[str, float] = {}
+    stages: dict[str, float] = {}  # seconds for one sample. From here on, only for the rank that lost most time
     trials: list[Trial] = []
     slowdown: float | None = None  # of the loader in the job, over the same loader alone
     busy: bool = False  # other programs took its cores during the trials

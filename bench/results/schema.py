@@ -178,7 +178,7 @@ class Machine(BaseModel):
     system: str
     device: str
     device_name: str
-    resize: str  # "avx512", "avx2", "portable" or "torch"
+    resize: str  # the instruction set of our C, or "torch" without it
     versions: dict[str, str]
     commit: str | None = None
 

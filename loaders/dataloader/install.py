@@ -82,7 +82,7 @@ def summary() -> list[str]:
             first, *fallbacks = total.lines()
             share = total.wait_seconds / (total.loop_seconds or 1)
             waiting = f"  The loop ran for {total.loop_seconds:,.1f} s, and waited for data {share:.0%} of that time."
-            lines += [f"{name}: {first}", *fallbacks, waiting]
+            lines += [f"{name}: {first}", *fallbacks, *[waiting] * bool(total.steps)]
             overall.add(total)
     return [*lines, _conclusion(overall)] if lines else []
 
@@ -90,17 +90,18 @@ def summary() -> list[str]:
 def _conclusion(tally: Tally) -> str:
     """It names no gain, since the script has run only one way."""
     ours, seen = tally.images - tally.fallen_back + tally.decoded, tally.images + tally.decoded + tally.left_to_opencv
-    if not (ours or tally.other_calls) and (reason := why_not()):
-        return f"Nothing was sped up. Your own code ran as it is: {reason}."
-    if not (seen or tally.other_calls):
-        return "Nothing was sped up, since we saw no work on images."
     if seen and 2 * ours >= seen:
         found = f"Loading was sped up for {'all' if ours == seen else 'at least half'} of the images."
+    elif tally.unwatched_images:
+        found = "Loading was sped up for the data sets that we know."
+    elif (decoded := seen - tally.left_undecoded) > 0:
+        found = f"Loading was sped up in part: our C decoded {decoded:,} of the {seen:,} images."
+    elif seen or tally.other_calls:
+        found = "Our C decoded no image, so the gain may be small."
     else:
-        found = "At most a part of the loading was sped up, so the gain may be small."
-    if reason := why_not():
-        found += f" Your own code ran as it is: {reason}."
-    return f"{found} To measure the gain, run your usual command after `loaderbench profile --`."
+        return f"Nothing was sped up: {why_not() or 'we saw no work on images'}."
+    own_code = f" Your own code ran as it is: {reason}." if (reason := why_not()) else ""
+    return f"{found}{own_code} To measure the gain, put `loaderbench profile --` before the plain `python` command."
 
 
 def report_on(loader: DataLoader[Any], tally: Tally) -> None:

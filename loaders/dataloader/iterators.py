@@ -56,11 +56,21 @@ class Counting(_BaseDataLoaderIter):
     position: Position
     is_resumable: bool
     _tally: Tally
-    _returned_at = 0.0  # when this epoch last gave a batch
+    _returned_at = 0.0  # when this epoch last gave control back to the user's loop
+    _has_given = False  # a batch, in this epoch
 
-    def _reset(self, *arguments: Any, **options: Any) -> None:
-        self._returned_at = 0.0
-        super()._reset(*arguments, **options)
+    def _count_wait(self, start: float, *, is_new_epoch: bool = False) -> None:
+        since, self._returned_at = start if is_new_epoch else self._returned_at, perf_counter()
+        self._tally.loop_seconds += self._returned_at - since
+        self._tally.wait_seconds += self._returned_at - start
+        self._tally.steps += self._has_given and not is_new_epoch
+        self._has_given = not is_new_epoch
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        start = perf_counter()
+        super()._reset(loader, first_iter)
+        if not first_iter:  # which the constructor counts
+            self._count_wait(start, is_new_epoch=True)
 
     def __next__(self) -> Any:
         start = perf_counter()
@@ -74,9 +84,7 @@ class Counting(_BaseDataLoaderIter):
                 self.position.taken += 1
                 raise
             finally:
-                since, self._returned_at = self._returned_at or start, perf_counter()
-                self._tally.loop_seconds += self._returned_at - since
-                self._tally.wait_seconds += self._returned_at - start
+                self._count_wait(start)
         self.position.taken += 1
         if self._dataset_kind == _DatasetKind.Iterable and self.is_resumable:
             self.position.content = content_of(batch, self.position.content)
@@ -86,11 +94,13 @@ class Counting(_BaseDataLoaderIter):
 class InProcess(Counting, _SingleProcessDataLoaderIter):
     def __init__(self, epoch: Any) -> None:
         self.position, self.is_resumable, self._tally = epoch.position, epoch.is_resumable, epoch.tally
+        start = perf_counter()
         super().__init__(epoch)
         is_map = self._dataset_kind == _DatasetKind.Map
         if not is_map:
             self.position.draws = False  # it is replayed
         self._dataset_fetcher = _OwnFetcher(self._dataset_fetcher, epoch, is_watching=is_map and epoch.is_resumable)
+        self._count_wait(start, is_new_epoch=True)
 
 
 class _OwnFetcher:
@@ -132,6 +142,7 @@ class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
     def __init__(self, epoch: Any) -> None:
         self.position, self._pid, self._shutdown = epoch.position, os.getpid(), True
         self.is_resumable, self._tally = epoch.is_resumable, epoch.tally
+        start = perf_counter()
         why_not()  # its trials run once here, and not in each forked worker
         states = self.position.worker_states
         if len(states) != epoch.num_workers:
@@ -150,6 +161,7 @@ class OnProcesses(Counting, _MultiProcessingDataLoaderIter):
         epoch.collate_fn = self._shared
         epoch.worker_init_fn = partial(_start_worker, self._shared, epoch.worker_init_fn, states)
         super().__init__(epoch)
+        self._count_wait(start, is_new_epoch=True)
 
     def restart(self, epoch: Any) -> None:
         """The next epoch, for persistent workers. They finish what they were given, and draw on from there."""

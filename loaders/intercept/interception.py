@@ -49,12 +49,10 @@ class Interception:
         tally.batches += 1
         self._idle += 1
         if thread.session or (self._idle > IDLE_BATCHES and self._idle % TRIED_EVERY) or _lacking():
-            tally.unwatched += 1
-            return load(*arguments)
+            return _unwatched(tally, load, arguments)
         with _STAND_INS, _for_imported():
             if _doubt():
-                tally.unwatched += 1
-                return load(*arguments)
+                return _unwatched(tally, load, arguments)
             if self._plans is None and self._is_alone:
                 self._plans = weakref.WeakKeyDictionary()
             session = thread.session = Session(tally, self._plans, self._empty_floats)
@@ -67,6 +65,15 @@ class Interception:
                 self._idle = 0 if tally.images + tally.decoded + tally.other_calls > before else self._idle
 
 
+def _unwatched(tally: Tally, load: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    tally.unwatched += 1
+    outer, thread.tally = thread.tally, tally
+    try:
+        return load(*arguments)
+    finally:
+        thread.tally = outer
+
+
 @contextmanager
 def reading_files(count: int) -> Iterator[None]:
     """Around code of ours that reads so many images. Those that it leaves to Pillow are counted there."""
@@ -75,6 +82,8 @@ def reading_files(count: int) -> Iterator[None]:
     yield
     if session:
         session.tally.images = max(session.tally.images, before + count)
+    elif thread.tally and native.kernel:
+        thread.tally.unwatched_images += count
 
 
 def why_not() -> str:
@@ -111,7 +120,7 @@ def _lacking() -> str:
         return "our C code is missing"
     if not native.has_vector_code():
         return "without vector code, some of our stand-ins would be slower than the libraries"
-    return "" if pillow.HAS_CORE_PROPERTY else "that needs Pillow 11 or later"
+    return "" if pillow.HAS_CORE_PROPERTY else "our stand-ins need Pillow 11 or later"
 
 
 def _doubt() -> str:

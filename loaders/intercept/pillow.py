@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import weakref
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
 from ..codecs import jpeg, loading
 from ..current_session import thread
@@ -107,20 +108,12 @@ def deferred_rgb(image: Any) -> Core | None:
     return None
 
 
-def _load(theirs: Any) -> Any:
-    def load(image: Any) -> Any:
-        if (session := thread.session) and image.format != "WEBP" and (reason := try_loading(image, session)):
-            session.fall_back(session.open_file(), reason, "decoding")
-        return theirs(image)
-
-    return load
-
-
-def _load_webp(theirs: Any) -> Any:
-    """Its class decodes before it calls that of all files."""
+def _load(theirs: Any, *, has_own_load: bool = False) -> Any:
+    """A WebP is decoded before its class calls the `load` of all files, and a compressed TIFF's never calls that."""
 
     def load(image: Any) -> Any:
-        if (session := thread.session) and (reason := try_loading(image, session)):
+        session = thread.session
+        if session and (has_own_load or image.format != "WEBP") and (reason := try_loading(image, session)):
             session.fall_back(session.open_file(), reason, "decoding")
         return theirs(image)
 
@@ -329,11 +322,12 @@ def _merge(theirs: Any) -> Any:
 
 
 LOAD = StandIn(ImageFile.ImageFile, "load", _load)
-LOAD_WEBP = StandIn(WebPImagePlugin.WebPImageFile, "load", _load_webp)
+LOAD_WEBP = StandIn(WebPImagePlugin.WebPImageFile, "load", partial(_load, has_own_load=True))
 TO_BYTES = StandIn(Image.Image, "tobytes", _to_bytes)
 # Without all of these, a deferred core could reach Pillow's C.
 NEEDED = (StandIn(Image.Image, "im", _core), StandIn(Image.core, "blend", _blend), StandIn(Image.core, "merge", _merge))
 STAND_INS = (
+    StandIn(TiffImagePlugin.TiffImageFile, "_load_libtiff", _load),
     *NEEDED,
     TO_BYTES,
     LOAD,

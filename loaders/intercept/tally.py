@@ -25,17 +25,20 @@ class Tally:
     unwatched: int = 0  # those of them that ran without the stand-ins
     images: int = 0  # read from files
     fallen_back: int = 0  # those of them on which a library did some of the work
+    unwatched_images: int = 0  # of known data sets, without the stand-ins that would count their fallbacks
     decoded: int = 0  # other images, which our C decoded for OpenCV
     left_to_opencv: int = 0
     other_calls: int = 0  # that our C ran on pixels which it had not decoded
     fallbacks: Counter[Fallback] = field(default_factory=Counter)
     loop_seconds: float = 0  # of the user's loop over the loader
     wait_seconds: float = 0  # those of them in which it waited for a batch
+    steps: int = 0  # that were seen between two batches of one epoch
 
     def add(self, other: Tally) -> None:
         self.batches += other.batches
         self.unwatched += other.unwatched
         self.images += other.images
+        self.unwatched_images += other.unwatched_images
         self.decoded += other.decoded
         self.left_to_opencv += other.left_to_opencv
         self.fallen_back += other.fallen_back
@@ -43,12 +46,21 @@ class Tally:
         self.fallbacks.update(other.fallbacks)
         self.loop_seconds += other.loop_seconds
         self.wait_seconds += other.wait_seconds
+        self.steps += other.steps
+
+    @property
+    def left_undecoded(self) -> int:
+        """The images that a library decoded."""
+        decoding = sum(count for each, count in self.fallbacks.items() if each.call in ("decoding", "torchvision.io"))
+        return decoding + self.left_to_opencv
 
     def lines(self) -> list[str]:
         lines = []
         if self.images:
             share = 100 * (self.images - self.fallen_back) // self.images
             lines.append(f"{share}% of {_count(self.images, 'image')} went from file to tensor in our C.")
+        if self.unwatched_images:
+            lines.append(f"Our C loaded {_count(self.unwatched_images, 'image')}, but for any steps that it lacks.")
         if total := self.decoded + self.left_to_opencv:
             images, calls = _count(total, "image"), _count(self.other_calls, "call")
             lines.append(f"Our C decoded {self.decoded:,} of {images} for OpenCV, and ran {calls} on arrays.")

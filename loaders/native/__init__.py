@@ -16,7 +16,7 @@ except ImportError as error:
         why_missing = f"it cannot be loaded ({error})"
 
 COST = (
-    "A Preprocess runs in Pillow, and compiled recipes and loaders.DataLoader run your own transform, so they are "
+    "A Preprocess runs in Pillow, and loaders.compile and loaders.DataLoader run your own transform, so they are "
     "hardly faster than torch."
 )
 if os.path.exists(os.path.join(os.path.dirname(__file__), "..", "..", "setup.py")):

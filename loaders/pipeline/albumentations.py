@@ -33,7 +33,7 @@ class CompiledAlbumentations:
 
     def explain(self) -> str:
         return (
-            "Albumentations runs this recipe, with its own draws and targets. Within a loader of ours, our C decodes "
+            "Albumentations runs this transform, with its own draws and targets. In a loader of ours, our C decodes "
             "its files and runs its Normalize, its tables and its copies."
         )
 

@@ -131,7 +131,7 @@ class CompiledTransform:
         text = explain(self._pipeline, self._decoder, has_views=self._has_views)
         if self._calls_as_original:
             return (
-                f"In {self._calls_as_original:,} of {self._calls:,} calls, the whole recipe ran as the original: it "
+                f"In {self._calls_as_original:,} of {self._calls:,} calls, the whole transform ran as the original: it "
                 f"was given boxes, a second image, or an image that is not RGB or grey. For a single image:\n{text}"
             )
         return text

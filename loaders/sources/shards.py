@@ -54,7 +54,7 @@ def of_one_kind(folder: str, containers: Sequence[str], names: Sequence[str]) ->
     others = [name for name in containers if kind_of(name) != kind]
     if others := [name for name in others if kind_of(name) in ARCHIVES or _stem(name) not in stems]:
         raise ValueError(
-            f"{shown(folder)} holds several kinds of container, such as {shards[0]} and {others[0]}. Give one kind by "
+            f"{shown(folder)} holds several kinds of archive, such as {shards[0]} and {others[0]}. Give one kind by "
             f"a pattern, as in {_pattern(folder, shards[0])}, or join a data set for each with ConcatDataset."
         )
     return shards
@@ -79,8 +79,8 @@ def refuse_beside_images(folder: str, containers: Sequence[str], images: Sequenc
         is_shard = re.search(r"\d\.\D", posixpath.basename(name))
         if is_shard if inside is None else 2 * sum(each not in loose for each in inside) > len(inside):
             raise ValueError(
-                f"{shown(folder)} holds both loose images, such as {images[0]}, and containers, such as {name}. For "
-                f"the containers, give a pattern, as in {_pattern(folder, name)}. For the loose images, name their "
+                f"{shown(folder)} holds both loose images, such as {images[0]}, and archives, such as {name}. For "
+                f"the archives, give a pattern, as in {_pattern(folder, name)}. For the loose images, name their "
                 "class folders in classes=, or give them by a pattern too."
             )
 

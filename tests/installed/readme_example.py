@@ -16,4 +16,4 @@ readme = Path(sys.argv[1]).read_text(encoding="utf-8")
 Path("train.py").write_text(re.search(r"```python\n(# train.py\n.*?)```", readme, re.DOTALL)[1])
 done = subprocess.run([sys.executable, "-m", "loaders", "train.py"], capture_output=True, text=True)
 print(done.stderr, end="")
-assert done.returncode == 0 and "100% of 128 images went from file to tensor in our C" in done.stderr
+assert done.returncode == 0 and "128 images" in done.stderr and "Loading was sped up for" in done.stderr

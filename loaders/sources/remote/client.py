@@ -116,6 +116,7 @@ class _Client:
                 self._multi.remove_handle(handle)
                 transfer, handle.transfer = handle.transfer, None
                 transfer.error = transfer.error or (self._curl.error(code) if code else None)
+                handle.setopt(self._curl.WRITEFUNCTION, len)  # or the idle handle would keep the transfer's error
                 done.append(transfer)
                 self._idle.append(handle)
         for transfer in done:

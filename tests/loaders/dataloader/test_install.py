@@ -9,6 +9,7 @@ import textwrap
 import pytest
 import timm.data
 import torch
+from PIL import Image
 from torch.utils import data as td
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -16,7 +17,7 @@ from torchvision.datasets import ImageFolder
 import loaders
 from loaders import seeds
 from loaders.dataloader import install, iterators
-from loaders.intercept import Tally
+from loaders.intercept import Tally, why_not
 
 
 @pytest.fixture
@@ -40,6 +41,11 @@ def installed():
     loaders.uninstall()
 
 
+def all_of(count):
+    """Without the stand-ins, as with an old Pillow, nothing counts the fallbacks."""
+    return f"Our C loaded {count} images" if why_not() else f"100% of {count} images"
+
+
 def crops():
     return T.Compose([T.RandomResizedCrop(16), T.ToTensor()])
 
@@ -47,8 +53,15 @@ def crops():
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str)
 def test_torchs_own_loader_gives_its_batches_from_our_c(installed, photos, options):
     text = installed(lambda: td.DataLoader(ImageFolder(photos, crops()), 4, shuffle=True, **options))
-    assert text.startswith("ImageFolder at test_install.py:") and "100% of 42 images" in text
-    assert "Loading was sped up for all of the images." in text
+    assert text.startswith("ImageFolder at test_install.py:") and all_of(42) in text
+    assert "Loading was sped up for " in text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_known_data_set_is_reported_without_the_stand_ins_too(installed, photos, monkeypatch, workers):
+    monkeypatch.setattr("loaders.intercept.pillow.HAS_CORE_PROPERTY", False)
+    text = installed(lambda: td.DataLoader(ImageFolder(photos, crops()), 4, num_workers=workers))
+    assert "Our C loaded 42 images" in text and "sped up for the data sets that we know" in text and "Pillow 11" in text
 
 
 def test_the_wait_is_a_share_of_the_loop_without_the_time_between_epochs(installed, monkeypatch):
@@ -68,13 +81,52 @@ def test_the_wait_is_a_share_of_the_loop_without_the_time_between_epochs(install
     assert "The loop ran for 16.0 s, and waited for data 25% of that time." in install.summary()[1]
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_the_start_of_an_epoch_is_a_wait_too(installed, monkeypatch, persistent):
+    now = [1.0]
+    monkeypatch.setattr(iterators, "perf_counter", lambda: now[0])
+
+    class SlowSampler(td.SequentialSampler):
+        def __iter__(self):
+            now[0] += 2
+            yield from range(2)
+
+    loaders.install()
+    loader = td.DataLoader(range(2), sampler=SlowSampler(range(2)), num_workers=1, persistent_workers=persistent)
+    for _ in range(2):
+        for _ in loader:
+            now[0] += 1
+        now[0] += 100
+    assert "The loop ran for 8.0 s, and waited for data 50% of that time." in install.summary()[1]
+
+
+def test_no_wait_is_given_for_single_batches(installed):
+    loaders.install()
+    for _ in range(2):
+        next(iter(td.DataLoader(range(2))))
+    assert "waited" not in "".join(install.summary())
+
+
+@pytest.mark.skipif(bool(why_not()), reason=why_not())
+@pytest.mark.parametrize("is_known", [True, False])
+@pytest.mark.parametrize(
+    "ending, options", [("tif", {}), ("tif", {"compression": "tiff_lzw"}), ("bmp", {}), ("ppm", {}), ("gif", {})]
+)
+def test_a_format_that_pillow_decodes_is_not_called_ours(installed, paint, tmp_path, ending, options, is_known):
+    (tmp_path / "all").mkdir()
+    paint(80, 80).save(tmp_path / f"all/0.{ending}", **options)
+    own = {} if is_known else {"loader": lambda path: Image.open(path).convert("RGB")}
+    text = installed(lambda: td.DataLoader(ImageFolder(tmp_path, crops(), is_valid_file=bool, **own)))
+    assert ": 0% of 2 images" in text and "Pillow decodes" in text and "decoded no image" in text
+
+
 @pytest.mark.parametrize(
     "tally, said",
     [
         (Tally(), "Nothing was sped up"),
-        (Tally(images=4, fallen_back=3), "At most a part"),
-        (Tally(other_calls=9), "At most a part"),
-        (Tally(decoded=1, left_to_opencv=3), "At most a part"),
+        (Tally(images=4, fallen_back=3), "in part: our C decoded 4 of the 4"),
+        (Tally(other_calls=9), "decoded no image"),
+        (Tally(decoded=1, left_to_opencv=3), "in part: our C decoded 1 of the 4"),
         (Tally(images=4, fallen_back=2), "at least half"),
         (Tally(images=2, decoded=2), "for all of"),
     ],
@@ -91,7 +143,7 @@ def test_timms_loaders_are_reached(installed, photos, repeats):
             timm.data.ImageDataset(str(photos)), 16, 4, True, auto_augment="rand-m9", **options
         )
 
-    assert "100% of 40 images" in installed(make)
+    assert all_of(40) in installed(make)
 
 
 def test_uninstall_puts_torchs_iterator_back_and_both_may_be_repeated():
@@ -138,6 +190,7 @@ def test_a_wrong_command_gets_the_usage(command, arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(bool(why_not()), reason=why_not())
 @pytest.mark.parametrize("has_own_loaders", [False, True])
 def test_it_reaches_a_spawned_rank_and_its_spawned_workers_and_reports(command, photos, tmp_path, has_own_loaders):
     (tmp_path / "job").mkdir()
@@ -184,4 +237,4 @@ def test_our_own_loader_is_reported_too_and_a_wrapper_of_torchs_method_stays(com
     done = command(source, "job/train.py")
     assert done.stdout == "epoch\n" * 2
     assert re.findall(r": We watched (\d of \d)", done.stderr) == ["6 of 6", "2 of 2"]
-    assert done.stderr.endswith("loaders: Nothing was sped up, since we saw no work on images.\n")
+    assert done.stderr.splitlines()[-1].startswith("loaders: Nothing was sped up: ")

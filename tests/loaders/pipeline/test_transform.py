@@ -294,4 +294,4 @@ def test_a_step_that_works_in_place_reaches_no_other_view(paint, assert_same):
 def test_explain_says_when_calls_with_boxes_ran_as_the_original(photo):
     fast = loaders.compile(v2.RandomHorizontalFlip(1))
     fast(photo), fast(photo, tv_tensors.BoundingBoxes([[0, 0, 9, 9]], format="XYXY", canvas_size=(40, 60)))
-    assert fast.explain().startswith("In 1 of 2 calls, the whole recipe ran as the original")
+    assert fast.explain().startswith("In 1 of 2 calls, the whole transform ran as the original")

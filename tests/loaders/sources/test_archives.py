@@ -413,5 +413,5 @@ def test_a_folder_with_several_kinds_of_container_is_refused(tmp_path, small):
         assert len(ImageDataset(tmp_path)) == 1
     write_zip(tmp_path / "0.zip", [("b.jpg", image)])
     (tmp_path / "more.parquet").write_bytes(b"")
-    with pytest.raises(ValueError, match=r"several kinds of container, such as 0\.tar and 0\.zip"):
+    with pytest.raises(ValueError, match=r"several kinds of archive, such as 0\.tar and 0\.zip"):
         ImageDataset(tmp_path)

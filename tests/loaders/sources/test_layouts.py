@@ -104,7 +104,7 @@ def test_an_archive_that_was_unpacked_where_it_lies_is_passed_over(read):
 
 def test_a_second_kind_of_container_is_refused_unless_it_only_describes_a_shard(read):
     assert contents(read({"00000.tar": [b"0"], "00000.parquet": [b"x"]})) == b"0"
-    with pytest.raises(ValueError, match="several kinds of container"):
+    with pytest.raises(ValueError, match="several kinds of archive"):
         read({"00001.zip": [b"1"]})
 
 
