@@ -107,8 +107,12 @@ ipex: .venv-ipex/.ready ## Run the IPEX and loader tests on the CPU, with torch 
 	.venv-ipex/bin/python -c "import sys, bench.integrations.ipex; sys.exit(bench.integrations.ipex.unusable_reason())"
 	.venv-ipex/bin/python -m pytest tests/bench/integrations/test_ipex.py tests/bench/doctor tests/loaders $(ARGS)
 
-pillow-simd: .venv-simd/.ready ## Build Pillow-SIMD, then run the loader tests and compare the loaders with it
-	.venv-simd/bin/python -m pytest tests/loaders
+# Most tests ask for the usual Pillow's rounding. These ask for whatever the installed one gives.
+AS_INSTALLED = tests/loaders/intercept/test_programs.py tests/loaders/intercept/test_arrays.py \
+	tests/loaders/pipeline/test_installed.py tests/loaders/pipeline/test_draws.py \
+	tests/loaders/dataloader/test_like_torch.py::test_the_same_batches_errors_and_generators_states
+pillow-simd: .venv-simd/.ready ## Build Pillow-SIMD, then check that the batches are torch's, and compare the loaders
+	.venv-simd/bin/python -m pytest $(AS_INSTALLED)
 	.venv-simd/bin/loaderbench $(RUN) $(ARGS)
 
 # `build` makes the wheel from the sdist, which shows that the sdist is whole. auditwheel refuses a wheel without the C.

@@ -17,7 +17,7 @@ from ..datasets.wrappers import locate, parts_of
 from ..draws import GLOBAL
 from ..errors import BadImageError
 from ..intercept import reading_files
-from ..pipeline.compiled import CompiledTransform, compile
+from ..pipeline.compiled import CompiledTransform, compile, is_usual_pillow
 from ..pipeline.readers import patches, settings_of
 from ..pipeline.renderer import Renderer, fill_in_runs
 from ..sources.read_ahead import start_reading
@@ -44,6 +44,8 @@ class CompiledDataset:
     def _find_renderer(self) -> str:
         dataset, is_ours = self.dataset, isinstance(self.dataset, ImageDataset)
         if is_ours and dataset.preprocess:
+            if native.kernel and not is_usual_pillow():
+                return "the installed Pillow gives other pixels than our C"
             (self.renderer,) = renderers_of([dataset], "native")
             return ""
         if not callable(dataset.transform) or isinstance(dataset.transform, type):

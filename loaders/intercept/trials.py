@@ -14,6 +14,7 @@ from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
 from ..current_session import paused, thread
+from ..pipeline.readers import comparison
 from . import decoders, pillow
 from .deferred import differing
 from .session import Session
@@ -25,6 +26,7 @@ _MATRIX = (0.9, 0.3, -4.5, -0.2, 1.1, 3)
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Sharpness)
 _ADJUSTERS = (v2.adjust_brightness, v2.adjust_contrast, v2.adjust_saturation, v2.adjust_hue)
 _NORMAL = [0.4, 0.5, 0.6], [0.2, 0.3, 0.7]
+_ROUNDING = ("resize", "convert", "gaussian_blur", "filter", "blend", "transform")
 # In this order, so that each needs only those before it.
 TRIALS: dict[str, Callable[[Any], list[Any]]] = {
     "load": lambda image: [image],
@@ -60,6 +62,7 @@ def doubt() -> str:
     """Why nothing can be intercepted, or else nothing. It fills `differing`. The stand-ins must be in place."""
     with paused():
         files = list(map(_file, SIZES))
+    differing.update(() if comparison.rounds_as_pillow() else _ROUNDING)
     for name, trial in TRIALS.items():
         try:
             ours = _outcomes(trial, files, Session(Tally()))

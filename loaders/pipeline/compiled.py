@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torchvision import transforms
 
 from .. import current_sample, native
 from ..checks import one_of
@@ -65,6 +66,12 @@ def compile(
 
 def _exact_decoder() -> str:
     return "native" if native.kernel and comparison.decodes_as_pillow() else "pillow"
+
+
+def is_usual_pillow() -> bool:
+    """Whether it decodes and resizes as a Preprocess does in our C. Pillow-SIMD rounds otherwise."""
+    resize = transforms.Compose([transforms.Resize((19, 17)), transforms.CenterCrop(9)])
+    return _exact_decoder() == "native" and CompiledTransform(resize, {}).native
 
 
 def _compile_albumentations(transform: Any, options: dict[str, Any]) -> Any:

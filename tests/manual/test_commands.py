@@ -29,7 +29,7 @@ REPLACED = {
     "pytest": "pytest --collect-only",
     "make ": "make --dry-run ",
     "images: 1000": "images: 20",
-    "size: 96": "size: 32",
+    "size: 96": "size: 64",
     "num_samples: 3": "num_samples: 1",
     "epochs: 10": "epochs: 1",
 }

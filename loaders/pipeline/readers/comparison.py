@@ -67,6 +67,15 @@ def decodes_as_pillow() -> bool:
     return pixels is not None and pixels.tobytes() == any_format.decode("a test image", file.getvalue()).tobytes()
 
 
+@cache
+@paused()
+def rounds_as_pillow() -> bool:
+    """Pillow-SIMD rounds otherwise, and its grey in so few pixels that a small trial misses it."""
+    colours = np.random.RandomState(0).randint(0, 256, (256, 256, 3), np.uint8)
+    expected = (colours @ np.array([19595, 38470, 7471]) + 0x8000) >> 16
+    return bytes(Image.fromarray(colours).im.convert("L", 0)) == expected.astype(np.uint8).tobytes()
+
+
 def _changed(transform: Any, attributes: dict[str, Any]) -> Any:
     twin = copy.copy(transform)
     vars(twin).update(attributes)
@@ -82,7 +91,7 @@ def _verdict(key: tuple[object, ...], trials: list[tuple[Any, Step]], image_type
     if key not in verdicts:
         with seeds.globals_kept(), paused():
             agrees = all(_agrees(*trial, image_type, seed) for seed, trial in enumerate(trials))
-        verdicts[key] = "" if agrees else DIFFERS
+        verdicts[key] = "" if agrees and rounds_as_pillow() else DIFFERS
     return verdicts[key]
 
 

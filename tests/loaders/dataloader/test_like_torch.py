@@ -25,6 +25,7 @@ from torchvision.transforms import v2
 import loaders
 from bench import recipes
 from loaders import seeds
+from loaders.intercept import why_not
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes in total)")
 
@@ -386,7 +387,7 @@ def test_torchs_own_loader_is_native_on_loader_dataset(photos, monkeypatch):
     [
         ("ImageFolder", ["Every step is native", "2 worker processes write"]),
         ("a lambda", ["<lambda>: it is your own code", "worker processes"]),
-        ("own loader", ["it has its own loader=", "Our C stands in"]),
+        ("own loader", ["it has its own loader=", why_not() or "Our C stands in"]),
         ("subclass", ["Relabelled gives its own samples: it has its own __getitem__", "Load some batches"]),
         ("target_transform", ["your target_transform runs between them"]),
     ],

@@ -7,7 +7,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 import loaders
-from loaders.pipeline.readers import patches
+from loaders.pipeline.readers import comparison, patches
 
 RECIPE = v1.Compose([v1.RandomResizedCrop(12), v1.ColorJitter(0.5), v1.CenterCrop(9), v1.ToTensor()])
 
@@ -42,6 +42,7 @@ def test_a_users_patch_is_obeyed_and_explained(photos, monkeypatch, name, worker
     assert f"{name}" in (text := loaders.DataLoader(ImageFolder(photos, RECIPE), 8).explain()) and "replaced" in text
 
 
+@pytest.mark.skipif(not comparison.rounds_as_pillow(), reason="it counts the steps that are native")
 @pytest.mark.parametrize("change", ["pixels", "draws"])
 def test_a_release_that_works_otherwise_runs_itself_and_is_explained(photos, monkeypatch, change):
     """The changed function passes for the library's own, so only the comparison can find it."""
@@ -55,6 +56,17 @@ def test_a_release_that_works_otherwise_runs_itself_and_is_explained(photos, mon
     monkeypatch.setattr(Image.Image, "resize", other)
     monkeypatch.setattr(patches, "is_patch", lambda value: False)
     assert torch.equal(batches(loaders.DataLoader, photos), batches(torch.utils.data.DataLoader, photos))
+    own = loaders.ImageDataset(photos, loaders.Preprocess(9))
+    ours, torchs = (next(iter(kind(own, 8)))[0] for kind in (loaders.DataLoader, torch.utils.data.DataLoader))
+    assert torch.equal(ours, torchs)
     text = loaders.compile(RECIPE).explain()
     assert "RandomResizedCrop: the installed library gives other pixels or draws" in text
     assert text.startswith("1 of 4 steps")
+
+
+def test_a_pillow_that_rounds_otherwise_runs_every_step_itself(photos, monkeypatch):
+    assert comparison.rounds_as_pillow() == (".post" not in Image.__version__)  # as Pillow-SIMD's version ends
+    monkeypatch.setattr(comparison, "rounds_as_pillow", lambda: False)
+    monkeypatch.setattr(patches.current(), "verdicts", {})
+    assert not loaders.compile(v1.Grayscale()).native
+    assert torch.equal(batches(loaders.DataLoader, photos), batches(torch.utils.data.DataLoader, photos))
