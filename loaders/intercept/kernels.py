@@ -15,6 +15,7 @@ from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
 
 from ..current_session import thread
 from ..pipeline.image_type import fits
+from ..pipeline.lazy_image import resizes_crops_interleaved
 from ..pipeline.operations import ADJUSTMENTS, AS_TENSOR, FILTERS, Adjust, Operation, Resize, Size
 from .deferred import LEAST_PIXELS, Core, differing
 from .session import count_call
@@ -74,7 +75,7 @@ def _resize(theirs: Any) -> Any:
                     image,
                     Resize((height, width), FILTERS[method.value], AS_TENSOR, False),
                     (height, width),
-                    keeps_layout=is_dense,
+                    keeps_layout=is_dense or resizes_crops_interleaved(),
                 )
         return theirs(image, size, interpolation=interpolation, max_size=max_size, antialias=antialias)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,13 @@ from .source_image import SourceImage, as_value
 
 _IN_PLANES = {ADJUSTMENTS[name] for name in ("hue", "equalize", "greyscale")}
 _SIZED = (Crop, Resize, Pick, Warp)
+
+
+@cache
+def resizes_crops_interleaved() -> bool:
+    """Whether torch's smooth resize keeps the layout of a crop of interleaved bytes. 2.16 does, and 2.14 does not."""
+    crop = torch.zeros((1, 4, 4, 3), dtype=torch.uint8, device="cpu").permute(0, 3, 1, 2)[..., :3]
+    return torch.nn.functional.interpolate(crop, (2, 2), mode="bilinear", antialias=True).stride(1) == 1
 
 
 class UnsupportedSize(Exception):
@@ -82,7 +90,7 @@ class LazyImage:
             self.is_interleaved = lies_within(operation, (self.height, self.width))
             self._has_gaps = operation.size[0] > 1 and (has_gaps or operation.size[1] < self.width)
         elif isinstance(operation, Resize | Pick):
-            self.is_interleaved = not has_gaps
+            self.is_interleaved = not has_gaps or (isinstance(operation, Resize) and resizes_crops_interleaved())
         elif isinstance(operation, Convolve) or (isinstance(operation, Adjust) and operation.kind in _IN_PLANES):
             self.is_interleaved = False
 
