@@ -8,7 +8,7 @@ PHOTOS = --data "$(SAMPLES)/imagenet"
 ALONE = --encoder none --images 1200 --repeats 7
 FAST = pipeline,threads,tuned-dataloader,decode-only,decode-only-turbo
 
-RUN_imagenet = $(PHOTOS) $(ALONE) --loaders baseline,prefetch,$(FAST),dali,spdl
+RUN_imagenet = $(PHOTOS) $(ALONE) --loaders baseline,prefetch,$(FAST),dali,dali-torchvision,spdl
 RUN_camera = --data "$(SAMPLES)/camera" --encoder none --images 64 --repeats 7 --draft --loaders $(FAST)
 # The simulated device is faster than any loader that decodes, so a cache's first pass has nothing to hide behind.
 RUN_caches = --encoder simulated:50000 --images 1000 --repeats 9 --loaders baseline,prefetch,threads,pixel-cache,feature-cache
@@ -18,7 +18,7 @@ RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,threads,tuned-dataloader
 RUNS = imagenet camera caches yolov8n ofa-tiny pillow-simd
 
 # Files in tests/benchmarks, without their "test_".
-BENCHMARKS = dataloader jobs containers decoder formats detection first_pass profile harness serial draft scale
+BENCHMARKS = readme without_vector_code dataloader jobs containers decoder formats detection first_pass profile harness serial draft scale
 BENCHMARK_jobs = -k library  # publish-jobs has the others
 
 RECIPES = timm resnet simclr dino
