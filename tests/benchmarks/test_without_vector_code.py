@@ -18,7 +18,7 @@ import loaders, torch
 from bench.jobs import timing
 from tests.benchmarks.test_dataloader import Listed, images_per_second
 
-assert loaders.native.kernel.instruction_sets() == ("portable",)
+assert loaders.native.kernel.instruction_sets() == ["portable"]
 paths = sys.argv[1:]
 kinds = torch.utils.data.DataLoader, loaders.DataLoader
 both = [kind(Listed(paths * 2), 32, num_workers=2, persistent_workers=True) for kind in kinds]
