@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor, nn, nn
 
 from ... import native
 from ..image_type import ImageType
@@ -143,7 +143,9 @@ def _doubt(transform: Any) -> str:
             return f"it has a setting that we lack, {name}"
     for base in filter(library_of, kind.__mro__):
         for name, member in vars(base).items():
-            if patches.is_patch(member):
+            # Transformers adds a method to every Module, which no call of a transform reaches.
+            is_unused = base is nn.Module and not name.startswith("_") and name != "forward"
+            if patches.is_patch(member) and not is_unused:
                 return f"its class's {name} has been replaced"
     patched = patches.current().patched_for(transform)
     return patched and f"it may call {patched}, which has been replaced"

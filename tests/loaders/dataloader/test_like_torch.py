@@ -229,17 +229,18 @@ def test_batches_of_any_structure_and_size_come_back_and_can_be_kept():
 
 def test_a_program_ends_quietly_while_a_daemon_thread_loads(python, photos):
     source = """
-        import os, sys, threading
+        import os, sys, threading, warnings
         import loaders
         from torchvision import datasets, transforms
 
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # Python 3.12, of this script's forks
         data = datasets.ImageFolder(sys.argv[1], transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()]))
         list(loaders.DataLoader(data, 8))
         batches = threading.Semaphore(0)
 
         def load():
             while True:
-                for _ in loaders.DataLoader(data, 8, num_workers=2):
+                for _ in loaders.DataLoader(data, 8, num_workers=2, multiprocessing_context="fork"):
                     batches.release()
 
         for count in range(1, 7):  # each child is a program that ends at another point

@@ -70,3 +70,10 @@ def test_a_pillow_that_rounds_otherwise_runs_every_step_itself(photos, monkeypat
     monkeypatch.setattr(patches.current(), "verdicts", {})
     assert not loaders.compile(v1.Grayscale()).native
     assert torch.equal(batches(loaders.DataLoader, photos), batches(torch.utils.data.DataLoader, photos))
+
+
+@pytest.mark.skipif(not comparison.rounds_as_pillow(), reason="no step is native")
+@pytest.mark.parametrize("name, is_native", [("smart_apply", True), ("cuda", True), ("_call_impl", False)])
+def test_a_patch_of_every_module_counts_only_if_a_call_can_reach_it(monkeypatch, name, is_native):
+    monkeypatch.setattr(torch.nn.Module, name, lambda *_: None, raising=False)
+    assert loaders.compile(RECIPE).native == is_native

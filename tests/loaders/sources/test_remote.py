@@ -102,6 +102,7 @@ def test_large_objects_are_read_ahead_within_a_bound_on_bytes(server, here, read
         fetcher.start(item.span for item in items)
         for number, item in enumerate(items):
             reads.come_to_rest()
+            fetcher.look_at(item.span)  # by then the client's thread has let go of the last body too
             assert tracemalloc.get_traced_memory()[0] < 9 << 20
             assert any(read.is_done for read in reads._started.values())  # room that is freed is used again
             assert item.read() == bytes([number]) * (3 << 20)
