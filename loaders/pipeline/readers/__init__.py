@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn, nn
+from torch import Tensor, nn
 
 from ... import native
 from ..image_type import ImageType

@@ -236,5 +236,6 @@ def test_our_own_loader_is_reported_too_and_a_wrapper_of_torchs_method_stays(com
     """
     done = command(source, "job/train.py")
     assert done.stdout == "epoch\n" * 2
-    assert re.findall(r": We watched (\d of \d)", done.stderr) == ["6 of 6", "2 of 2"]
+    watched = [f"{0 if why_not() else count} of {count}" for count in (6, 2)]
+    assert re.findall(r": We watched (\d of \d)", done.stderr) == watched
     assert done.stderr.splitlines()[-1].startswith("loaders: Nothing was sped up: ")
