@@ -5,7 +5,7 @@ ENCODER ?= yolov8n
 DATA ?=
 ARGS ?=
 # The real jobs of `make bench`. They include those that gain least. `loaderbench jobs` runs all nineteen.
-JOBS ?= tutorial deit dino dreambooth detr text-recognition mosaic cifar
+JOBS ?= tutorial deit dino detr text-recognition mosaic
 PYTHON ?= python3
 # Where torch comes from, if not from the usual place for DEVICE.
 TORCH_INDEX ?=
@@ -59,7 +59,7 @@ help: ## List the targets
 	@echo '           OLDEST_PYTHON=python3.10  MIDDLE_PYTHON=python3.12  NEWEST_PYTHON=the newest on PATH'
 
 bench: $(VENV)/.bench ## Compare the loaders on DEVICE, feeding ENCODER from DATA, and time the real JOBS
-	$(BIN)/loaderbench $(RUN) $(ARGS)
+	$(BIN)/loaderbench $(RUN) --seconds 0.5 $(ARGS)
 	$(if $(JOBS),$(BIN)/loaderbench jobs $(JOBS) --repeats 3 --length 0.5 $(if $(DATA),--data "$$DATA"))
 
 doctor: $(VENV)/.bench ## Check this machine's devices, decoders and telemetry

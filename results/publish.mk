@@ -9,30 +9,26 @@ ALONE = --encoder none --images 1200 --repeats 7
 FAST = pipeline,threads,tuned-dataloader,decode-only,decode-only-turbo
 
 RUN_imagenet = $(PHOTOS) $(ALONE) --loaders baseline,prefetch,$(FAST),dali,dali-torchvision,spdl
-RUN_camera = --data "$(SAMPLES)/camera" --encoder none --images 64 --repeats 7 --draft --loaders $(FAST)
 # The simulated device is faster than any loader that decodes, so a cache's first pass has nothing to hide behind.
 RUN_caches = --encoder simulated:50000 --images 1000 --repeats 9 --loaders baseline,prefetch,threads,pixel-cache,feature-cache
-RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 2 --repeats 5 --loaders prefetch,pipeline,threads,pixel-cache,tuned-dataloader
-RUN_ofa-tiny = $(PHOTOS) --encoder ofa-tiny --repeats 5 --loaders prefetch,threads
-RUN_pillow-simd = $(PHOTOS) $(ALONE) --loaders prefetch,threads,tuned-dataloader
-RUNS = imagenet camera caches yolov8n ofa-tiny pillow-simd
+RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 1 --repeats 5 --loaders prefetch,threads,tuned-dataloader
+RUNS = imagenet caches yolov8n
 
 # Files in tests/benchmarks, without their "test_".
-BENCHMARKS = readme without_vector_code dataloader jobs containers decoder formats detection first_pass profile harness serial draft scale
-BENCHMARK_jobs = -k library  # publish-jobs has the others
+BENCHMARKS = readme containers without_vector_code dataloader formats detection draft profile
+BENCHMARK_containers = -k "local or remote or real"
+BENCHMARK_dataloader = -k "drop_in or cpu_time"
+BENCHMARK_formats = -k "ImageFolder or memory"
+BENCHMARK_detection = -k coco
+BENCHMARK_profile = -k "timm_loop-simulated"
 
-RECIPES = timm resnet simclr dino
-RECIPE_ROWS = imagefolder,threads,pipeline,tuned-dataloader,albumentations,dali
-# A pass over all the photos would take DataLoader too long with ten views of each.
-RECIPE_dino = --images 96
+RECIPES = timm simclr
+RECIPE_ROWS = imagefolder,threads,tuned-dataloader,albumentations,dali
 
 .NOTPARALLEL:
 .PHONY: publish publish-jobs publish-recipes publish-benchmarks
 
 publish: $(addprefix publish-,$(RUNS)) publish-jobs publish-recipes publish-benchmarks ## Repeat the published runs, on the photos under SAMPLES
-
-publish-pillow-simd: BIN = .venv-simd/bin
-publish-pillow-simd: .venv-simd/.ready
 
 publish-%: $(VENV)/.peers
 	rm -rf "$(PUBLISHED)/$*"
@@ -42,7 +38,7 @@ publish-jobs: $(VENV)/.dev
 	rm -rf "$(PUBLISHED)/jobs"
 	$(BIN)/loaderbench jobs $(PHOTOS) $(ARGS) --out "$(PUBLISHED)/jobs"
 
-publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time the four training recipes, and print one table
+publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time two training transforms, and print one table
 	@$(BIN)/python -m bench.reports.recipe_table $(foreach each,$(RECIPES),"$(PUBLISHED)/recipe-$(each)")
 
 publish-recipe-%: $(VENV)/.peers

@@ -75,7 +75,8 @@ def test_data_reaches_the_command_as_text(make, tmp_path, folder):
     command.chmod(0o755)
     arguments = make("-s", "-o", ".venv/.bench", "bench", f"DATA={folder}", "ARGS=--repeats 2").splitlines()
     run, jobs = arguments[: arguments.index("jobs")], arguments[arguments.index("jobs") :]
-    assert run == ["run", "--device", "auto", "--encoder", "yolov8n", "--data", folder, "--repeats", "2"]
+    assert run[:7] == ["run", "--device", "auto", "--encoder", "yolov8n", "--data", folder]
+    assert run[7:] == ["--seconds", "0.5", "--repeats", "2"]
     assert jobs[-2:] == ["--data", folder]
 
 
