@@ -76,10 +76,13 @@ def test_advice(benchmark, target, tmp_path, photos, job, step_seconds):
         _, (entry,) = profiled(tmp_path, script, *arguments)
         advice = entry["advice"]
         assert advice, entry
-        assert script.read_text().count(advice["before"]) == 1
-        edited.write_text("import loaders\n" + script.read_text().replace(advice["before"], advice["after"]))
-        benchmark.extra_info["advice"] = advice["after"]
-        before, after = (float(output(each, *arguments)[-1]) for each in (script, edited))
+        text, launcher = script.read_text(), ["-m", "loaders"] * ("drop_in" in advice["changes"])
+        if advice["before"]:
+            assert text.count(advice["before"]) == 1
+            text = text.replace(advice["before"], advice["after"])
+        edited.write_text(text)
+        benchmark.extra_info["advice"] = advice["changes"]
+        before, after = (float(output(*each, *arguments)[-1]) for each in ([script], [*launcher, edited]))
         return {
             "profiled img/s": entry["images_per_second"],
             "img/s before": before,
