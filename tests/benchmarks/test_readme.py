@@ -16,7 +16,8 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 
 @pytest.fixture
-def run_python(photos, tmp_path):
+def run_python(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     for number in range(IMAGES):
         link = tmp_path / "photos" / str(number % 2) / f"{number}.jpg"
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -51,6 +52,6 @@ def test_the_example(benchmark, run_python, tmp_path):
 
 def test_the_sample_of_profile(benchmark, run_python, tmp_path):
     (tmp_path / "train.py").write_text(Path(__file__).with_name("jobs").joinpath("timm_loop.py").read_text())
-    command = "-m", "bench", "profile", "--out", "profile", "--", sys.executable, "train.py", "photos", "0.03"
+    command = "-m", "bench", "profile", "--out", "profile", "--", "python", "train.py", "photos", "0.03"
     benchmark.extra_info["printed"] = benchmark.pedantic(run_python, command).stderr
     assert "python -m loaders" in benchmark.extra_info["printed"]
