@@ -25,7 +25,7 @@ def test_accuracy_of_draft(benchmark, samples, view):
 
     def encode(decoder, draft):
         dataset = loaders.ImageDataset(paths, replace(preprocess, fit="stretch", draft=draft), augment=augment)
-        with loaders.create("threads", dataset, batch_size=20, decoder=decoder) as loader, torch.inference_mode():
+        with loaders.create("threads", dataset, batch_size=20, decoder=decoder, seed=0) as loader, torch.no_grad():
             maps = torch.cat([model.forward_features(batch.images) for batch in loader])
             return model.forward_head(maps, pre_logits=True), model.forward_head(maps).argmax(1)
 
