@@ -15,14 +15,13 @@ RUN_yolov8n = $(PHOTOS) --encoder yolov8n --seconds 1 --repeats 5 --loaders pref
 RUNS = imagenet caches yolov8n
 
 # Files in tests/benchmarks, without their "test_".
-BENCHMARKS = readme containers without_vector_code dataloader formats detection draft profile
+BENCHMARKS = readme containers without_vector_code dataloader formats draft profile
 BENCHMARK_containers = -k "local or remote or real"
 BENCHMARK_dataloader = -k "drop_in or cpu_time"
 BENCHMARK_formats = -k "ImageFolder or memory"
-BENCHMARK_detection = -k coco
 BENCHMARK_profile = -k "timm_loop-simulated"
 
-RECIPES = timm simclr
+RECIPES = timm
 RECIPE_ROWS = imagefolder,threads,tuned-dataloader,albumentations,dali
 
 .NOTPARALLEL:
@@ -38,13 +37,13 @@ publish-jobs: $(VENV)/.dev
 	rm -rf "$(PUBLISHED)/jobs"
 	$(BIN)/loaderbench jobs $(PHOTOS) $(ARGS) --out "$(PUBLISHED)/jobs"
 
-publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time two training transforms, and print one table
+publish-recipes: $(addprefix publish-recipe-,$(RECIPES)) ## Time the training transforms in RECIPES, and print one table
 	@$(BIN)/python -m bench.reports.recipe_table $(foreach each,$(RECIPES),"$(PUBLISHED)/recipe-$(each)")
 
 publish-recipe-%: $(VENV)/.peers
 	rm -rf "$(PUBLISHED)/recipe-$*"
 	$(BIN)/loaderbench run --device cpu $(PHOTOS) --encoder none --batch-size 16 --num-workers 2 --repeats 5 \
-		--recipe $* --loaders $(RECIPE_ROWS) $(RECIPE_$*) $(ARGS) --out "$(PUBLISHED)/recipe-$*"
+		--recipe $* --loaders $(RECIPE_ROWS) $(ARGS) --out "$(PUBLISHED)/recipe-$*"
 
 publish-benchmarks: $(addprefix publish-benchmark-,$(BENCHMARKS))
 

@@ -96,8 +96,8 @@ def test_stage(benchmark, photos, device, stage):
         pytest.skip("there is no transfer to the CPU")
     paths = photos[:64]
     files = [local.read(path) for path in paths]
-    pictures = list(map(any_format.decode, paths, files))
-    arrays = list(map(np.asarray, pictures))
+    images = list(map(any_format.decode, paths, files))
+    arrays = list(map(np.asarray, images))
     out = np.zeros((1, 3, 256, 256), np.float32)
 
     def resize(source, *, in_pillow):
@@ -109,7 +109,7 @@ def test_stage(benchmark, photos, device, stage):
         "read": lambda at: local.read(paths[at]),
         "decode-pillow": lambda at: any_format.decode(paths[at], files[at]),
         "decode-turbo": lambda at: pictures.decode_only(paths[at], files[at], "turbo", any_format.UPRIGHT),
-        "resize-pillow": lambda at: resize(SourceImage.of_value(pictures[at]), in_pillow=True),
+        "resize-pillow": lambda at: resize(SourceImage.of_value(images[at]), in_pillow=True),
         "resize-turbo": lambda at: resize(SourceImage.of_pixels(arrays[at], PILLOW), in_pillow=False),
         "transfer": lambda at: host.to(device, non_blocking=True),
     }[stage]
