@@ -11,7 +11,7 @@ from bench.encoders import EncoderSpec, build
 from bench.measure.build_loader import views_of
 from bench.peers import PEERS
 from loaders import devices
-from loaders.codecs import any_format
+from loaders.codecs import any_format, pictures
 from loaders.cpus import default_workers
 from loaders.draws import GLOBAL
 from loaders.pipeline.image_type import PILLOW
