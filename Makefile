@@ -124,6 +124,8 @@ wheel: .venv-wheel/.ready ## Build an sdist and a manylinux wheel in dist/
 	cp build/wheel/*.tar.gz dist/
 
 installed: wheel $(VENV)/.bench .venv-oldest/.ready .venv-middle/.ready .venv-newest/.ready ## Use the wheel and a git URL, outside the checkout
+	@test "$$($(BIN)/python -V)" != "$$(.venv-newest/bin/python -V)" || \
+		{ echo "Both environments have the same Python. Remove .venv-newest, and set NEWEST_PYTHON to another."; exit 1; }
 	bash tests/installed/check.sh $(BIN)/python dist/loaderbench-*.whl
 	bash tests/installed/check.sh .venv-middle/bin/python dist/loaderbench-*.whl
 	bash tests/installed/check.sh .venv-newest/bin/python dist/loaderbench-*.whl
