@@ -1,13 +1,14 @@
 """The README's figures and samples of output are those of the published runs."""
 
 import json
+import re
 
 from bench.jobs import catalog
 from bench.jobs.schema import JobResults
 
 from .pages import README, ROOT, text_of
 
-[PUBLISHED] = [path.parent.parent for path in ROOT.glob("results/*/benchmarks/readme.json")]
+PUBLISHED = ROOT / re.search(r"\((results/[\w-]+)/jobs/", text_of(README))[1]  # the machine of its chart
 EXAMPLE, PROFILE = (
     each["extra_info"] for each in json.loads((PUBLISHED / "benchmarks/readme.json").read_text())["benchmarks"]
 )
