@@ -5,7 +5,7 @@ ENCODER ?= yolov8n
 DATA ?=
 ARGS ?=
 # The real jobs of `make bench`. They include those that gain least. `loaderbench jobs` runs all nineteen.
-JOBS ?= tutorial deit dino detr text-recognition mosaic
+JOBS = tutorial deit dino detr text-recognition mosaic
 PYTHON ?= python3
 # Where torch comes from, if not from the usual place for DEVICE.
 TORCH_INDEX ?=
