@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
 from torchvision.transforms.functional import pil_to_tensor
+from torchvision.transforms.v2.functional import resize_image
 
 from ..contracts import as_array
 from ..current_session import empty_tensor
@@ -24,9 +25,9 @@ _SIZED = (Crop, Resize, Pick, Warp)
 
 @cache
 def resizes_crops_interleaved() -> bool:
-    """Whether torch's smooth resize keeps the layout of a crop of interleaved bytes. 2.16 does, and 2.14 does not."""
-    crop = torch.zeros((1, 4, 4, 3), dtype=torch.uint8, device="cpu").permute(0, 3, 1, 2)[..., :3]
-    return torch.nn.functional.interpolate(crop, (2, 2), mode="bilinear", antialias=True).stride(1) == 1
+    """Whether v2's smooth resize keeps the layout of a crop of interleaved bytes, as it does with torch 2.16."""
+    crop = torch.zeros((4, 4, 3), dtype=torch.uint8, device="cpu").permute(2, 0, 1)[..., :3]
+    return bool(resize_image(crop, [2, 2]).stride(0) == 1)
 
 
 class UnsupportedSize(Exception):

@@ -115,6 +115,7 @@ LAYOUTS = {
     "an interleaved batch": lambda image: image[None],
     "two": lambda image: torch.stack([image] * 2),
     "a crop": lambda image: image[:, 3:-2, 5:],
+    "a crop of a batch": lambda image: image.permute(1, 2, 0)[None].permute(0, 3, 1, 2)[..., 3:-2, 5:],
     "a crop of planes": lambda image: image.contiguous()[:, 3:-2, 5:],
     "turned": lambda image: image.transpose(1, 2),
     "grey": lambda image: image[:1],
