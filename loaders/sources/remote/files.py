@@ -15,9 +15,10 @@ from ..paths import Paths
 from ..source import Downloads, Item, Stamp
 from ..urls import is_url, origin, shown
 from . import fetcher
+from .answered import AnsweredServers
 from .answers import Entry
 from .fetcher import Span
-from .patience import GaveUp, has_answered, note_answer
+from .patience import GaveUp
 
 MOST_MAIN_SERVERS = 32
 
@@ -78,16 +79,11 @@ class RemoteFiles:
         servers = Counter(origin(urls[at]) for at in range(0, len(urls), len(urls) // 1000 + 1))
         self._main = {server for server, count in servers.items() if count * MOST_MAIN_SERVERS >= servers.total()}
         self._downloads = downloads
+        self._answered = AnsweredServers()
 
-    def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
-        """A spawned worker must know too which servers have answered, and so are no wrong addresses."""
-        return vars(self), list(filter(has_answered, self._main))
-
-    def __setstate__(self, state: Any) -> None:
-        values, servers = state if isinstance(state, tuple) else (state, [])
-        vars(self).update({"_main": set()} | values)
-        for server in servers:
-            note_answer(server)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A data set that 40d63e6 pickled has neither."""
+        vars(self).update({"_main": set(), "_answered": AnsweredServers()} | state)
 
     def __getitem__(self, index: int) -> Item:
         if not is_url(url := self._urls[index]):

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import errno
 import logging
-import mmap
 import os
 import random
 import time
-import zlib
 from collections.abc import Callable
 from itertools import count
 from typing import TypeVar
@@ -24,7 +22,6 @@ MOST_ASKED_SECONDS = 3600  # for which a rate limit may hold one request up, bey
 RECOVERY_SECONDS = 30  # after an outage, a server that is still starting may deny objects that it has
 
 T = TypeVar("T")
-_answered = mmap.mmap(-1, 1 << 16)  # a byte for each server, which forked workers share
 _failed_at: dict[str, float] = {}
 _said_at: dict[str, float] = {}
 _jitter = random.SystemRandom()  # the global generator belongs to the user's transforms
@@ -38,14 +35,6 @@ class TryAgain(Exception):
 
 class GaveUp(ConnectionError):
     """After all patience, so the file is not to blame."""
-
-
-def note_answer(url: str) -> None:
-    _answered[zlib.crc32(origin(shown(url)).encode()) & 0xFFFF] = 1
-
-
-def has_answered(url: str) -> bool:
-    return bool(_answered[zlib.crc32(origin(shown(url)).encode()) & 0xFFFF])
 
 
 def patiently(

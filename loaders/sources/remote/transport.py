@@ -19,9 +19,10 @@ from .. import link_cache, stoppable
 from ..local import MAX_FILE_BYTES
 from ..urls import is_web, origin, shown, without_query
 from . import client, filesystems, hub, s3
+from .answered import has_answered, note_answer
 from .answers import Answer, error_for, unreachable, untrusted, version_of
 from .client import Request, Transfer
-from .patience import FEW_TRIES, TryAgain, has_answered, note_answer, patiently
+from .patience import FEW_TRIES, TryAgain, patiently
 
 MAX_REDIRECTS = 8
 RENEWED_EVERY = 32  # tries

@@ -9,8 +9,9 @@ import torch
 
 from loaders import BadImageError, ImageDataset
 from loaders.errors import OutageError
-from loaders.sources.remote import client, patience, s3, transport
+from loaders.sources.remote import answered, client, patience, s3, transport
 
+from .server import serving
 from .test_remote import images, requests_for
 
 pytestmark = pytest.mark.usefixtures("no_pauses")
@@ -161,11 +162,22 @@ def test_an_address_is_resolved_again_when_its_mirror_stays_down(server, here, j
     assert item.read() == jpeg
 
 
-def test_a_spawned_worker_knows_which_servers_have_answered(server, monkeypatch):
+def test_a_pickled_data_set_knows_which_servers_have_answered(server, monkeypatch):
     data = ImageDataset([f"{server.url}/good/photos/ant/00.jpg"])
     sent = data[0] and pickle.dumps(data)
-    monkeypatch.setattr(patience, "_answered", bytearray(len(patience._answered)))
-    assert not patience.has_answered(server.url) and pickle.loads(sent) and patience.has_answered(server.url)
+    monkeypatch.setattr(answered, "_flags", bytearray(len(answered._flags)))
+    assert not answered.has_answered(server.url) and pickle.loads(sent) and answered.has_answered(server.url)
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_waits_for_a_server_that_only_earlier_workers_reached(server, small, make, monkeypatch):
+    monkeypatch.setenv("LOADERBENCH_PATIENCE", "1")
+    options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    with serving(server.root) as own:
+        data = ImageDataset([f"{own.url}/good/photos/ant/00.jpg"], small.preprocess)
+        assert len(images(make("pipeline", data, **options))) == 1
+    with pytest.raises(OutageError, match="it has failed for"):
+        list(torch.utils.data.DataLoader(data, **options))
 
 
 def test_a_login_that_is_refused_blames_no_file_and_a_bad_redirect_does(server):
