@@ -105,5 +105,5 @@ def _is_gone(folder: str) -> bool:
 def _outage(what: str, example: Skipped) -> OSError:
     return OutageError(
         f'{what}, which on_error="skip" does not pass over. One file is {example.path}: {example.reason}. '
-        "Check the disk or the mount. If the files are gone for good, leave them out of the data set."
+        "Check the disk, the mount or the server. If the files are gone for good, leave them out of the data set."
     )

@@ -10,6 +10,7 @@ import xxhash
 from ..errors import BadImageError
 from .local import LocalFile
 from .members import Names
+from .remote.answered import AnsweredServers
 from .remote.files import RemoteFiles
 from .source import Column, Item, Stamp
 from .urls import is_url, joined
@@ -47,6 +48,7 @@ class Encoded:
 
     def __init__(self, title: str, values: Column, count: int, root: str = "") -> None:
         self._title, self._values, self._count, self._root = title, values, count, root
+        self._answered = AnsweredServers()  # a cell may hold an address
 
     @property
     def names(self) -> Sequence[str]:

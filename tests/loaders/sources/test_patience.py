@@ -4,6 +4,7 @@ import pickle
 import socket
 from types import SimpleNamespace
 
+import pandas
 import pytest
 import torch
 
@@ -170,12 +171,17 @@ def test_a_pickled_data_set_knows_which_servers_have_answered(server, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_spawned_worker_waits_for_a_server_that_only_earlier_workers_reached(server, small, make, monkeypatch):
+@pytest.mark.parametrize("given", ["a list", "a table that also holds bytes"])
+def test_a_spawned_worker_waits_for_a_server_that_only_earlier_workers_reached(
+    server, small, jpeg, make, monkeypatch, given
+):
     monkeypatch.setenv("LOADERBENCH_PATIENCE", "1")
     options = {"num_workers": 1, "multiprocessing_context": "spawn"}
     with serving(server.root) as own:
-        data = ImageDataset([f"{own.url}/good/photos/ant/00.jpg"], small.preprocess)
-        assert len(images(make("pipeline", data, **options))) == 1
+        url = f"{own.url}/good/photos/ant/00.jpg"
+        table = pandas.DataFrame({"image": [{"bytes": jpeg, "path": None}, {"bytes": None, "path": url}]})
+        data = ImageDataset([url, url] if given == "a list" else table, small.preprocess)
+        assert len(images(make("pipeline", data, **options))) == 2
     with pytest.raises(OutageError, match="it has failed for"):
         list(torch.utils.data.DataLoader(data, **options))
 
