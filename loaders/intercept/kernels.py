@@ -54,7 +54,10 @@ def _run(image: Any, operation: Operation, size: Size, *, keeps_layout: bool = T
     layout = torch.channels_last if is_interleaved and keeps_layout else torch.contiguous_format
     out = torch.empty((1, 3, *size), dtype=torch.uint8, device="cpu", memory_format=layout)
     Core("RGB", size[::-1], pixels, (operation,)).write(out.numpy())
-    return like(image, out if given.ndim == 4 else out[0])
+    if given.ndim == 3:
+        return like(image, out[0])
+    # Later kernels choose their layout by the stride of a batch of one. A resize sets it anew, as `[None]` does.
+    return like(image, out[0][None] if isinstance(operation, Resize) or given.stride(0) == 3 else out)
 
 
 def _resize(theirs: Any) -> Any:

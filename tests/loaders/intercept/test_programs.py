@@ -210,6 +210,7 @@ def described(value):
         return *facts, outcome(value.tobytes), outcome(value.getpalette), type(value._im)
     if isinstance(value, torch.Tensor):
         strides = [stride for stride, side in zip(value.stride(), value.shape, strict=True) if side > 1]
+        strides += value.stride()[:1] * (value.ndim == 4)  # even of a batch of one, since kernels go by it
         return type(value), value.dtype, value.shape, strides, value.numpy().tobytes()
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.strides, value.flags.writeable, value.tobytes()
