@@ -218,7 +218,8 @@ def _is_turned(info: tuple[tuple[str, Any], ...]) -> bool:
 
 def _note(transform: Any, value: Any, session: Session) -> None:
     if isinstance(value, torch.Tensor) and _is_slow_on(transform.__class__, value.dtype):
-        session.fall_back(session.latest, "it is given a tensor, and runs in torch", type(transform).__name__)
+        reason = f"it is given a tensor of {'floats' if value.is_floating_point() else 'integers'}, and runs in torch"
+        session.fall_back(session.latest, reason, type(transform).__name__)
 
 
 @lru_cache(maxsize=256)
@@ -253,7 +254,13 @@ def _call(theirs: Any) -> Any:
                 return lazy.value()
             if plan.parts:
                 return _apply(plan.parts, inputs[0], session)
-        return theirs(compose, *inputs)
+        if len(inputs) != 1 or not compose.transforms:
+            return theirs(compose, *inputs)
+        value = inputs[0]
+        for transform in compose.transforms:
+            _note(transform, value, session)
+            value = transform(value)
+        return value
 
     return call
 

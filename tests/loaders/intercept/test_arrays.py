@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision import io as tvio
 from torchvision import tv_tensors
-from torchvision.transforms import InterpolationMode
+from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 from loaders.intercept import Interception, Tally, why_not
@@ -136,3 +136,11 @@ def test_our_c_runs_v2s_resize_and_colour_steps(paint):
     # On some CPUs, older releases go through floats for a bilinear resize, and then keep all their resizes.
     resizes = getattr(F._geometry, "_do_native_uint8_resize_on_cpu", bool)(InterpolationMode.BILINEAR)
     assert compare(lambda: F.adjust_hue(F.adjust_contrast(F.resize(image, 100), 0.5), 0.1)).other_calls == 2 + resizes
+
+
+@pytest.mark.parametrize("is_made_anew", [False, True])
+def test_each_call_of_a_step_that_runs_in_torch_is_counted(is_made_anew):
+    image, steps = torch.rand(3, 40, 40), [v2.GaussianBlur(3, sigma=1)]
+    compose = v2.Compose(steps)
+    tally = compare(lambda: [(v2.Compose(steps) if is_made_anew else compose)(image) for _ in range(6)])
+    assert list(tally.fallbacks.values()) == [6] and "a tensor of floats" in str(tally.fallbacks)
