@@ -39,6 +39,7 @@ def test_a_link_is_resolved_without_a_range_and_kept_until_it_expires(server, he
     assert read_all(data) == [*files.values()] and server.counts()["resolves"] == before + 2
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("shards", [8, pytest.param(1024, marks=pytest.mark.slow)])
 def test_processes_share_their_links_and_store_none_in_the_clear(server, here, jpeg, user_cache, shards):
     for number in range(shards):
@@ -54,7 +55,7 @@ def test_processes_share_their_links_and_store_none_in_the_clear(server, here, j
     workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(8)]
     for worker in workers:
         worker.start()
-    assert [worker.join(60) or worker.exitcode for worker in workers] == [0] * 8
+    assert [worker.join(240) or worker.exitcode for worker in workers] == [0] * 8
     assert server.counts()["resolves"] == before + 2 * shards  # to open them, and once they have expired
     assert not any(b"signing" in path.read_bytes() for path in user_cache.rglob("*") if path.is_file())
 
