@@ -44,7 +44,9 @@ override DEVICE := $(or $(value DEVICE),auto)
 override ENCODER := $(value ENCODER)
 export DEVICE ENCODER DATA TORCH_INDEX NPU_TORCH
 RUN = run --device "$$DEVICE" --encoder "$$ENCODER" $(if $(DATA),--data "$$DATA")
-PYTEST = OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2
+# pytest-timeout can't end a test that is stuck with the GIL in hand. This prints its stacks, and ends the run.
+WATCHDOG = -o faulthandler_timeout=660 -o faulthandler_exit_on_timeout=true --max-worker-restart 0
+PYTEST = OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 $(WATCHDOG)
 
 .PHONY: help bench doctor test slow integrations lint asan fuzz neon accelerator ipex pillow-simd torch
 .PHONY: wheel installed matrix matrix-oldest matrix-middle matrix-newest
