@@ -239,11 +239,6 @@ def _call(theirs: Any) -> Any:
             or type(compose.transforms) is not list
         ):
             return theirs(compose, *inputs, **options)
-        if len(inputs) > 1 and type(compose) is v2.Compose:
-            for transform in compose.transforms:
-                _note(transform, inputs[0] if isinstance(inputs, tuple) and inputs else None, session)
-                outputs = inputs = transform(*inputs)
-            return outputs
         if len(inputs) == 1 and session.plans is not None:
             plan = session.plans.get(compose) or session.plans.setdefault(compose, _Plan())
             plan.update(compose, session)
@@ -254,13 +249,14 @@ def _call(theirs: Any) -> Any:
                 return lazy.value()
             if plan.parts:
                 return _apply(plan.parts, inputs[0], session)
-        if len(inputs) != 1 or not compose.transforms:
+        has_several = len(inputs) > 1 and type(compose) is v2.Compose
+        if not (compose.transforms and (has_several or len(inputs) == 1)):
             return theirs(compose, *inputs)
-        value = inputs[0]
         for transform in compose.transforms:
-            _note(transform, value, session)
-            value = transform(value)
-        return value
+            _note(transform, inputs[0] if isinstance(inputs, tuple) and inputs else None, session)
+            outputs = transform(*inputs)
+            inputs = outputs if has_several else (outputs,)
+        return outputs
 
     return call
 
