@@ -4,6 +4,7 @@ import sys as _sys
 
 # `python -m loaders` only starts another Python, and would wait seconds for torch.
 if _sys.argv[:1] != ["-m"] or _sys.orig_argv[-len(_sys.argv)] != "loaders":
+    from . import generator_state as _generator_state
     from .batch import Batch, FeatureBatch
     from .create.factory import create, names
     from .create.loader import Loader
@@ -18,6 +19,7 @@ if _sys.argv[:1] != ["-m"] or _sys.orig_argv[-len(_sys.argv)] != "loaders":
     from .pipeline.compiled import compile
     from .pipeline.preprocess import Preprocess
 
+    _generator_state.read_from_copies()
     _pickles.register_moved_modules()
 
 __all__ = [

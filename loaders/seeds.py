@@ -12,8 +12,6 @@ import numpy as np
 import torch
 import xxhash
 
-from .generator_state import torch_state
-
 GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 GLOBAL_GENERATORS = (random._inst, np.random.mtrand._rand, torch.default_generator)
 
@@ -37,7 +35,7 @@ def seed_globals(seed: int) -> None:
 def state_of(generator: Any) -> Any:
     """As plain values, which compare with `==` and may be stored as JSON."""
     if isinstance(generator, torch.Generator):
-        return torch_state(generator).numpy().tobytes().hex()
+        return generator.get_state().numpy().tobytes().hex()
     if isinstance(generator, random.Random):
         version, words, spare = generator.getstate()
         return [version, list(words), spare]

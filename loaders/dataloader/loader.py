@@ -18,7 +18,6 @@ from .. import native, seeds
 from ..datasets.joined_classes import check_classes
 from ..engine import program_end
 from ..engine.shared_batches import plain_states
-from ..generator_state import torch_state
 from ..intercept import Tally
 from . import lightning, position
 from .explanation import explain
@@ -167,7 +166,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         if self.__stand_in and self.__was_seeded_again():
             self.__stand_in = None
         before, generator = self.__position, self.generator or (self.__stand_in and self.__stand_in.generator)
-        now = Position(seed_source=torch_state(generator or torch.default_generator), draws=before.draws)
+        now = Position(seed_source=(generator or torch.default_generator).get_state(), draws=before.draws)
         if has_workers_seed or self._iterator is not None:
             now.seed_source, now.worker_states = before.seed_source, list(before.worker_states)
         sampler = NotingSampler(self._index_sampler, OrderSources(self, self.__stand_in), now)

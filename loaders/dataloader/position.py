@@ -21,7 +21,6 @@ import xxhash
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import seeds
-from ..generator_state import torch_state
 from ..migrations.loader_states import position_from_format_1
 from ..ranks import launched_as
 from ..samplers import checksum_of
@@ -96,9 +95,7 @@ class OrderSources:
     def states(self, *, with_samplers: bool = False) -> States:
         return {
             "rank": launched_as()[0],
-            "torch": [
-                (each.initial_seed(), torch_state(each)) for each in (torch.default_generator, *self._generators)
-            ],
+            "torch": [(each.initial_seed(), each.get_state()) for each in (torch.default_generator, *self._generators)],
             "python": random.getstate(),
             "numpy": tree_map_only(np.ndarray, np.ndarray.tolist, np.random.get_state(legacy=False)),
             "samplers": [copy.deepcopy(each.state_dict()) for each in self._stateful if with_samplers],

@@ -11,7 +11,7 @@ import inspect
 import random
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -19,43 +19,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..generator_state import CAN_DEADLOCK
 from ..seeds import GLOBAL_GENERATORS
 
 SETTERS = {"seed", "manual_seed", "set_state", "setstate", "set_rng_state", "set_random_seed"}
-# Reading a torch generator's state is the first half of rewinding it, and threads must not get that far.
-WATCHED = SETTERS | {"get_state"} if CAN_DEADLOCK else SETTERS
 MODULES = (random, np.random, torch, torch.random)
 FUNCTIONS = (random.seed, random.setstate, np.random.seed, np.random.set_state)  # as `from ... import` leaves them
 USE_PROCESSES = 'Use the "pipeline" strategy, whose workers each have their own generators, or num_workers=0.'
 
 
-class _Refusal(BaseException):
-    """Stops the dataset before the line runs, and passes its `except Exception`."""
-
-
 @contextmanager
 def refused(generators: Iterable[object]) -> Iterator[None]:
-    """Raises if this thread is about to set a global generator, or one of `generators`."""
+    """Raises afterwards if this thread has set a global generator, or one of `generators`."""
     shared = {id(each) for each in (*MODULES, *FUNCTIONS, *GLOBAL_GENERATORS, *generators)}
     found: list[str] = []
 
     def on_call(frame: FrameType, event: str, argument: object) -> Any:
-        return on_line if _watched_in(frame.f_code) else None
+        return on_line if not found and _setters_in(frame.f_code) else None
 
     def on_line(frame: FrameType, event: str, argument: object) -> Any:
-        for names in _watched_in(frame.f_code).get(frame.f_lineno, ()) if event == "line" else ():
-            owner = _looked_up(frame, names[:-1] or names)
-            if id(owner) in shared and (names[-1] in SETTERS or isinstance(owner, torch.Generator)):
+        for names in _setters_in(frame.f_code).get(frame.f_lineno, ()) if event == "line" else ():
+            if id(_looked_up(frame, names[:-1] or names)) in shared:
                 found.append(f"{'.'.join(names)} ({frame.f_code.co_filename}, line {frame.f_lineno})")
-                raise _Refusal
         return on_line
 
     theirs = sys.gettrace()
     sys.settrace(on_call)
     try:
-        with suppress(_Refusal):
-            yield
+        yield
     finally:
         sys.settrace(theirs)
     if found:
@@ -66,10 +56,10 @@ def refused(generators: Iterable[object]) -> Iterator[None]:
 
 
 @lru_cache(maxsize=4096)
-def _watched_in(code: CodeType) -> dict[int, list[tuple[str, ...]]]:
+def _setters_in(code: CodeType) -> dict[int, list[tuple[str, ...]]]:
     """Dotted names such as `np.random.seed`, by their line."""
     found: dict[int, list[tuple[str, ...]]] = {}
-    if WATCHED.isdisjoint(code.co_names):
+    if SETTERS.isdisjoint(code.co_names):
         return found
     starts, line = dict(dis.findlinestarts(code)), 0
     names: tuple[str, ...] = ()
@@ -81,7 +71,7 @@ def _watched_in(code: CodeType) -> dict[int, list[tuple[str, ...]]]:
             names = (name[-1] if isinstance(name, tuple) else name,)  # from 3.13 on, one may load two variables
         elif instruction.opname != "EXTENDED_ARG":
             names = ()
-        if names and names[-1] in WATCHED:
+        if names and names[-1] in SETTERS:
             found.setdefault(line, []).append(names)
     return found
 

@@ -1,6 +1,8 @@
 """No garbage is collected while the mutex of a shared torch generator is held, since that can deadlock two threads."""
 
+import copy
 import gc
+import pickle
 
 import pytest
 import torch
@@ -9,7 +11,6 @@ from torch.utils.data import Dataset
 
 import loaders
 from loaders import seeds
-from loaders.generator_state import read_from_a_copy
 
 
 class Rewinding(Dataset):
@@ -45,6 +46,9 @@ def refuse(generator):
 
 CALLS = {
     "get_rng_state": lambda generator: get_rng_state(),
+    "get_state": lambda generator: generator.get_state(),
+    "deepcopy": copy.deepcopy,
+    "pickle": pickle.dumps,
     "fork_rng": fork_rng,
     "saved_globals": lambda generator: seeds.saved_globals(),
     "state_of": seeds.state_of,
@@ -70,16 +74,13 @@ def test_a_collection_never_finds_a_generator_locked(fork, call):
     assert pipe.poll(60) and pipe.recv() == "done"
 
 
-def test_the_state_is_the_generators_own_and_reading_it_draws_nothing():
-    with torch.random.fork_rng(devices=[]):
-        torch.randn(1, dtype=torch.float64)  # leaves a spare number in the state
-        before = torch.default_generator.get_state()
-        assert torch.equal(torch.get_rng_state(), before) and torch.equal(torch.default_generator.get_state(), before)
-
-
-def test_a_function_that_another_library_has_replaced_is_left_alone():
-    def theirs():
-        return "theirs"
-
-    read_from_a_copy(theirs)
-    assert theirs() == "theirs"
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "twin_of", [copy.deepcopy, lambda generator: torch.Generator().set_state(generator.get_state())]
+)
+def test_the_state_is_whole(twin_of, dtype):
+    generator = torch.Generator().manual_seed(2**40 + 7)
+    torch.randn(1, dtype=dtype, generator=generator)  # leaves a spare number in the state
+    twin = twin_of(generator)
+    assert twin.initial_seed() == 2**40 + 7
+    assert torch.equal(*(torch.randn(3, dtype=dtype, generator=each) for each in (generator, twin)))
