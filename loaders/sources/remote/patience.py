@@ -60,11 +60,13 @@ def patiently(
                 raise
             again, is_known = TryAgain(str(error.strerror), doubt=error), True
         waited, patience = time.monotonic() - since, _seconds()
-        blamed = blamed + 1 if tries >= TRIES and again.asked is None and others_load and others_load() else 0
+        is_late = waited > patience + asked
+        is_server_up = (is_late or tries >= TRIES) and again.asked is None and others_load and others_load()
+        blamed = blamed + 1 if is_server_up and tries >= TRIES else 0
         is_wrong = again.doubt and not is_known and tries >= FEW_TRIES
         if is_wrong or blamed >= FEW_TRIES or (is_brief and (tries >= TRIES or waited > QUIET_SECONDS)):
             raise again.doubt or ConnectionError(errno.EIO, f"it failed {tries} times: {again.cause}", shown(url))
-        if waited > patience + asked:
+        if is_late and not is_server_up:
             raise GaveUp(errno.EIO, f"it has failed for {waited:.0f} s, at last with this: {again.cause}", shown(url))
         extra = 0 if is_brief else min(again.asked or 0, MOST_ASKED_SECONDS - asked)
         pause = extra + min(FIRST_PAUSE * 2 ** min(tries - 1, 30), LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
@@ -72,7 +74,7 @@ def patiently(
         if waited + pause > QUIET_SECONDS and time.monotonic() > _said_at.get(server, -SAID_EVERY) + SAID_EVERY:
             _said_at[server] = time.monotonic()
             message = "loaders: waiting for %s: %s. It has %.0f s more to come back."
-            logging.getLogger("loaders").warning(message, shown(url), again.cause, patience + asked - waited)
+            logging.getLogger("loaders").warning(message, shown(url), again.cause, max(0, patience + asked - waited))
         stoppable.sleep(pause)
     raise AssertionError
 

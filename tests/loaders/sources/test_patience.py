@@ -3,6 +3,7 @@
 import pickle
 import socket
 from types import SimpleNamespace
+from unittest import mock
 
 import pandas
 import pytest
@@ -74,6 +75,25 @@ def test_it_waits_five_minutes_says_so_within_one_and_then_blames_no_file(server
     first = caplog.records[0]
     assert "waiting for s3://good/photos/ant/00.jpg: HTTP 503" in first.getMessage()
     assert first.args[-1] > patience.USUAL_SECONDS - 60 and len(caplog.records) <= 12
+
+
+@pytest.mark.parametrize("seconds", ["0", "3", "330"])
+def test_a_file_that_goes_missing_just_after_an_outage_is_bad_whatever_the_patience(
+    server, here, clock, monkeypatch, seconds
+):
+    source = ImageDataset(f"{server.url}/good/{here.name}/photos")._source
+    server.fail("503")
+    source[1].read()
+    monkeypatch.setenv("LOADERBENCH_PATIENCE", seconds)
+    (here / "photos/ant/00.jpg").unlink()
+    with pytest.raises(BadImageError, match=r"00\.jpg.*does not exist"):
+        source[0].read()
+
+
+def test_a_file_is_not_blamed_sooner_for_little_patience(server, jpeg, clock, monkeypatch):
+    monkeypatch.setenv("LOADERBENCH_PATIENCE", "0")
+    results = [patience.TryAgain("HTTP 503")] * (patience.TRIES - 1) + [jpeg]
+    assert patience.patiently(server.url, mock.Mock(side_effect=results), others_load=lambda: True) == jpeg
 
 
 def test_the_hubs_rate_limit_is_waited_out_however_long_that_takes(server, here, clock, caplog):
