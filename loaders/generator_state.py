@@ -36,4 +36,5 @@ def _from_a_copy(read: Callable[[torch.Generator], Any]) -> Callable[[torch.Gene
         # CUDA's can't be copied while a graph is being captured, and loading does not use them.
         return read(generator.clone_state() if generator.device.type == "cpu" else generator)
 
+    read_copy.__module__ = torch.Generator.__module__  # where a pickle looks for it
     return read_copy

@@ -84,3 +84,7 @@ def test_the_state_is_whole(twin_of, dtype):
     twin = twin_of(generator)
     assert twin.initial_seed() == 2**40 + 7
     assert torch.equal(*(torch.randn(3, dtype=dtype, generator=each) for each in (generator, twin)))
+
+
+def test_the_method_itself_can_still_be_pickled():
+    assert pickle.loads(pickle.dumps(torch.Generator.get_state)) is torch.Generator.get_state
