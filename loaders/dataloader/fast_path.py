@@ -45,7 +45,7 @@ class CompiledDataset:
         dataset, is_ours = self.dataset, isinstance(self.dataset, ImageDataset)
         if is_ours and dataset.preprocess:
             if native.kernel and not is_usual_pillow():
-                return "the installed Pillow gives other pixels than our C"
+                return "we could not confirm that our C gives the installed Pillow's pixels"
             (self.renderer,) = renderers_of([dataset], "native")
             return ""
         if not callable(dataset.transform) or isinstance(dataset.transform, type):
@@ -189,4 +189,4 @@ def _settings(dataset: Any) -> tuple[str, object]:
     ):
         return "its transform or loader is a property or method, which may differ for each sample", None
     made_with = dataset._making() if isinstance(dataset, ImageDataset) else dataset.transform
-    return access.doubt(dataset), (settings_of(made_with), torch.get_default_dtype())
+    return patches.function_mode() or access.doubt(dataset), (settings_of(made_with), torch.get_default_dtype())

@@ -91,7 +91,7 @@ def _conclusion(tally: Tally) -> str:
     """It names no gain, since the script has run only one way."""
     ours, seen = tally.images - tally.fallen_back + tally.decoded, tally.images + tally.decoded + tally.left_to_opencv
     if seen and 2 * ours >= seen:
-        found = f"Loading was sped up for {'all' if ours == seen else 'at least half'} of the images."
+        found = f"Loading was sped up for {'all' if ours == seen else 'at least half'} of the images that we saw."
     elif tally.unwatched_images:
         found = "Loading was sped up for the data sets that we know."
     elif (decoded := seen - tally.left_undecoded) > 0:

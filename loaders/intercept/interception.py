@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from .. import native
 from ..current_session import thread
+from ..pipeline.readers import patches
 from . import albumentations, compose, decoders, kernels, opencv, pillow, processors, tensors, trials
 from .session import Session
 from .stand_ins import StandIns
@@ -120,7 +121,7 @@ def _lacking() -> str:
         return "our C code is missing"
     if not native.has_vector_code():
         return "without vector code, some of our stand-ins would be slower than the libraries"
-    return "" if pillow.HAS_CORE_PROPERTY else "our stand-ins need Pillow 11 or later"
+    return patches.function_mode() if pillow.HAS_CORE_PROPERTY else "our stand-ins need Pillow 11 or later"
 
 
 def _doubt() -> str:

@@ -60,7 +60,8 @@ class Tally:
             share = 100 * (self.images - self.fallen_back) // self.images
             lines.append(f"{share}% of {_count(self.images, 'image')} went from file to tensor in our C.")
         if self.unwatched_images:
-            lines.append(f"Our C loaded {_count(self.unwatched_images, 'image')}, but for any steps that it lacks.")
+            images = _count(self.unwatched_images, "image")
+            lines.append(f"Our C loaded {images}. Steps that it lacks ran in their library, and were not counted.")
         if total := self.decoded + self.left_to_opencv:
             images, calls = _count(total, "image"), _count(self.other_calls, "call")
             lines.append(f"Our C decoded {self.decoded:,} of {images} for OpenCV, and ran {calls} on arrays.")

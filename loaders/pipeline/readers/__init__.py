@@ -136,6 +136,8 @@ def _doubt(transform: Any) -> str:
         return "we have no native step for it" if key[0] else "it is your own code"
     if any(getattr(transform, hooks, None) for hooks in _HOOKS):
         return "it has a hook"
+    if isinstance(transform, nn.Module) and patches.has_global_hook():
+        return "a hook is registered for every Module"
     for name in vars(transform).keys() - _OF_EVERY_MODULE:
         if hasattr(kind, name) and name not in reader.settings:
             return f"its {name} has been replaced"

@@ -9,6 +9,9 @@ from itertools import chain
 from types import CodeType, FunctionType
 from typing import Any
 
+import torch
+from torch.nn.modules import module as torch_module
+
 LIBRARIES = {"PIL", "numpy", "timm", "torch", "torchvision", "typing_extensions"} | (
     sys.stdlib_module_names - {"unittest"}
 )
@@ -70,13 +73,28 @@ def current() -> Installed:
     modules = [sys.modules[name] for name in _MODULES if name in sys.modules]
     classes = [getattr(sys.modules[module], name) for module, name in _CLASSES if module in sys.modules]
     namespaces = [vars(each) for each in (*modules, *classes)]
-    values = list(chain.from_iterable(each.values() for each in namespaces))
+    values = [has_global_hook(), *chain.from_iterable(each.values() for each in namespaces)]
     if not any(_are_same(values, each) for each in (_latest.seen, _latest._values)):
         originals = list(map(ORIGINALS.get, map(id, values), values))
         if not _are_same(originals, _latest._values):
             _latest = Installed(namespaces, originals)
         _latest.seen = values
     return _latest
+
+
+def has_global_hook() -> bool:
+    """Whether torch runs a hook around every Module's call, and so around most transforms."""
+    return bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
+
+
+def function_mode() -> str:
+    """Why torch's own functions may do something else in this thread, such as draw on a GPU, or else nothing."""
+    for mode in torch.overrides._get_current_function_mode_stack():
+        if type(mode).__module__ != "torch.utils._device":
+            return f"the torch function mode {type(mode).__name__} is active"
+        if mode.device.type != "cpu":
+            return f"torch's default device is {mode.device}"
+    return ""
 
 
 def _are_same(first: list[Any], second: list[Any]) -> bool:

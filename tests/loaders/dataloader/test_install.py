@@ -9,10 +9,12 @@ import textwrap
 import pytest
 import timm.data
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils import data as td
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import loaders
 from loaders import seeds
@@ -128,11 +130,61 @@ def test_a_format_that_pillow_decodes_is_not_called_ours(installed, paint, tmp_p
         (Tally(other_calls=9), "decoded no image"),
         (Tally(decoded=1, left_to_opencv=3), "in part: our C decoded 1 of the 4"),
         (Tally(images=4, fallen_back=2), "at least half"),
-        (Tally(images=2, decoded=2), "for all of"),
+        (Tally(images=2, decoded=2), "for all of the images that we saw"),
     ],
 )
 def test_the_conclusion_claims_no_more_than_was_counted(tally, said):
     assert said in install._conclusion(tally)
+
+
+class Heads(torch.overrides.TorchFunctionMode):
+    """Changes torch's draws, as a default device does."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        return result * 0 if function is torch.rand else result
+
+
+def mirrored(module, inputs):
+    return ImageOps.mirror(inputs[0]) if type(module).__name__ == "Resize" else None
+
+
+AROUND_EVERY_CALL = {
+    "a hook": lambda: register_module_forward_hook(lambda _, __, out: out * 2 if torch.is_tensor(out) else None),
+    "a pre-hook": lambda: register_module_forward_pre_hook(mirrored),
+    "a function mode": Heads,
+}
+
+
+@pytest.mark.parametrize("change", AROUND_EVERY_CALL)
+@pytest.mark.parametrize("is_known", [True, False])
+@pytest.mark.parametrize("library", [T, v2], ids=["v1", "v2"])
+@pytest.mark.parametrize("kind", [td.DataLoader, loaders.DataLoader], ids=["installed", "ours"])
+def test_what_torch_runs_around_every_call_counts_from_the_next_batch(
+    installed, photos, change, is_known, library, kind
+):
+    def batches(kind):
+        seeds.seed_globals(1)
+        steps = [library.Resize((16, 16)), library.RandomHorizontalFlip(), library.PILToTensor()]
+        steps += [library.ConvertImageDtype(torch.float32), library.Normalize([0.5], [0.5])]
+        own = {} if is_known else {"loader": lambda path: Image.open(path).convert("RGB")}
+        epoch = iter(kind(ImageFolder(photos, library.Compose(steps), **own), 5))
+        found = [next(epoch)]
+        with AROUND_EVERY_CALL[change]():
+            found += [next(epoch), next(epoch)]
+        return torch.cat([images for images, _ in (*found, *epoch)])
+
+    theirs = batches(td.DataLoader)
+    loaders.install()
+    assert torch.equal(batches(kind), theirs)
+
+
+def test_only_a_default_device_other_than_the_cpu_keeps_us_out():
+    usual = why_not()
+    with torch.device("cpu"):
+        assert why_not() == usual
+    with torch.device("meta"):
+        assert why_not() == (usual or "torch's default device is meta")
 
 
 @pytest.mark.parametrize("repeats", [False, True])
