@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import random
 import threading
+import weakref
 from array import array
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -127,11 +128,9 @@ class SeededDraws(Draws):
             except IndexError:
                 self.numpy = np.random.RandomState()
             self.numpy.seed(self._seed >> 32)
+            # It is spare again when this object goes. A __del__ would discard any Ctrl-C that is raised within it.
+            self._watcher = weakref.ref(self, partial(next, map(_SPARE.append, [self.numpy])))
         return object.__getattribute__(self, name)
-
-    def __del__(self, spare: list[np.random.RandomState] = _SPARE) -> None:
-        if "numpy" in vars(self):
-            spare.append(self.numpy)
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,8 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import filterfalse, starmap
 from multiprocessing import Pipe, heap, reduction
 from typing import Any
 
@@ -140,15 +142,19 @@ class Slots:
             view = view.copy()
             self.give_back(number)
             return view
-        lent, forked, is_taken, owner = self._lent, self._forked, self._is_taken, os.getpid()
-
-        def dropped(_: object, process: Callable[[], int] = os.getpid) -> None:
-            if number not in forked and process() == owner:
-                del lent[number]
-                is_taken.slot(0)[number] = 0
-
-        lent[number] = weakref.ref(view, dropped)
+        self._lent[number] = weakref.ref(view, self._callback_to_free(number))
         return view
+
+    def _callback_to_free(self, number: int) -> Callable[[object], object]:
+        """It runs no Python, since a Ctrl-C that is raised within a weak reference's callback is discarded."""
+        steps = zip(  # one after another, up to the first that gives nothing
+            filter(os.getpid().__eq__, starmap(os.getpid, [()])),  # only in the process that lent it
+            filterfalse(self._forked.__contains__, [number]),  # and only if no child has it too
+            map(self._lent.__delitem__, [number]),
+            map(self._is_taken.slot(0).__setitem__, [number], [0]),
+            strict=False,
+        )
+        return partial(next, steps)
 
     def close(self) -> None:
         """One kept batch, or a process forked meanwhile, keeps the whole block mapped. It need not stay filled."""

@@ -12,7 +12,8 @@ import threading
 import psutil
 import pytest
 
-from loaders import ImageDataset, WorkerError
+from loaders import ImageDataset, WorkerError, draws
+from loaders.engine.buffers import Memory, Slots
 from loaders.sources import local
 
 PIDFD_OPEN = 434  # conda builds Python without os.pidfd_open
@@ -140,6 +141,34 @@ def test_ctrl_c_stops_the_workers_quietly(create, own_strategy, small, fork, cap
     assert pipe.poll(30)
     assert pipe.recv() == ([], 1)
     assert capfd.readouterr().err == ""
+
+
+def python_calls_in(action):
+    """Python discards a Ctrl-C that is raised in a finaliser, so those of batches and samples must run none."""
+    calls = []
+    gc.disable()
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return calls
+
+
+def test_a_dropped_batch_frees_its_slot_and_can_swallow_no_ctrl_c():
+    slots = Slots(Memory(1, 64, shared=False))
+    held = [slots.lend(slots.take(), 64)]
+    assert slots.take() is None
+    assert python_calls_in(held.clear) == []
+    assert slots.take() == 0
+
+
+def test_a_finished_sample_hands_on_its_generator_and_can_swallow_no_ctrl_c():
+    held = [draws.SeededDraws(1)]
+    generator = held[0].numpy
+    assert python_calls_in(held.clear) == []
+    assert draws.SeededDraws(2).numpy is generator
 
 
 def test_a_closed_loader_says_so(make, strategy, small):
